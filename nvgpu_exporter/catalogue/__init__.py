@@ -1,0 +1,39 @@
+"""What can be read from a GPU: one row per reading."""
+
+from .groups import GROUPS, GROUPS_OFF, GROUPS_ON
+from .readings import CLOCK_EVENT_BITS, READINGS
+from .rows import Call, Computed, Field, Gpm, Reading, Source, Unit
+
+__all__ = [
+    "BY_KEY",
+    "CLOCK_EVENT_BITS",
+    "GROUPS",
+    "GROUPS_OFF",
+    "GROUPS_ON",
+    "INFO",
+    "PREFIX",
+    "READINGS",
+    "Call",
+    "Computed",
+    "Field",
+    "Gpm",
+    "Reading",
+    "Source",
+    "Unit",
+]
+
+PREFIX = "nvidia_gpu_"
+
+BY_KEY = {reading.key: reading for reading in READINGS}
+
+INFO = {
+    "pci_bus_id": "PCI address, as `00000000:3B:00.0`",
+    "pci_device_id": "PCI device and vendor ids, as `0x233010DE`",
+    "pci_subsystem_id": "PCI subsystem id, as `0x16C110DE`",
+    "serial": "the board's serial number",
+    "vbios_version": "VBIOS version",
+    "architecture": "such as `Hopper`",
+    "compute_capability": "such as `9.0`",
+    "virtualization": "`none`, `passthrough`, `vgpu`, `host_vgpu` or `host_vsga`",
+    "driver_model": "`WDDM`, `TCC` or `MCDM`; only on Windows",
+}

@@ -1,0 +1,156 @@
+"""The table of readings. A plain metric is one row here; the reader, the Collector and the docs follow."""
+
+from . import units as u
+from .rows import Call, Computed, Field, Gpm, Reading, Source, Unit
+
+CLOCK_EVENT_BITS = {
+    "gpu_idle": 0x1,
+    "applications_clocks_setting": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+    "display_clock_setting": 0x100,
+    "board_limit": 0x200,
+    "reliability": 0x400,
+}
+
+_RENUMBERED = (580, 126)  # field ids 251 to 273 changed meaning inside the 580 branch
+_ALL_LINKS = 0xFFFFFFFF
+_CLOCKS = {"graphics": "NVML_CLOCK_GRAPHICS", "sm": "NVML_CLOCK_SM", "memory": "NVML_CLOCK_MEM", "video": "NVML_CLOCK_VIDEO"}  # fmt: skip
+_THRESHOLDS = {"shutdown": "SHUTDOWN", "slowdown": "SLOWDOWN", "gpu_max": "GPU_MAX", "memory_max": "MEM_MAX"}
+_ECC_TYPES = {"corrected": "NVML_MEMORY_ERROR_TYPE_CORRECTED", "uncorrected": "NVML_MEMORY_ERROR_TYPE_UNCORRECTED"}
+_ECC_SPANS = {"volatile": "NVML_VOLATILE_ECC", "aggregate": "NVML_AGGREGATE_ECC"}
+_ECC_LOCATIONS = {"l1_cache": "L1_CACHE", "l2_cache": "L2_CACHE", "device_memory": "DEVICE_MEMORY"}
+_PIPES = {"tensor": "ANY_TENSOR_UTIL", "fp64": "FP64_UTIL", "fp32": "FP32_UTIL", "fp16": "FP16_UTIL"}
+
+
+def _row(
+    group: str, key: str, unit: Unit, text: str, *sources: Source, by: str = "", static: bool = False, exported: bool = True
+) -> Reading:  # fmt: skip
+    return Reading(key, unit, text, group, sources, tuple(by.split()), static, exported)
+
+
+def _memory(part: str) -> tuple[Source, ...]:
+    # The first version counts the driver's reserve as used, as nvidia-smi did on drivers that have no other.
+    return Call("MemoryInfo", ("nvmlMemory_v2",), part), Call("MemoryInfo", (), part)
+
+
+def _time_held(reason: str, *sources: Source, exported: bool = True) -> Reading:
+    text = "Time for which this reason has held the clocks down, since the driver loaded."
+    return _row("clocks", f"clock_event_seconds_total.{reason}", u.NANOSECONDS, text, *sources, by="reason", exported=exported)  # fmt: skip
+
+
+# fmt: off
+READINGS: tuple[Reading, ...] = (
+    _row("modes", "compute_mode", u.CODE, "Compute mode: 0 default, 1 exclusive thread, 2 prohibited, 3 exclusive process.", Call("ComputeMode")),
+    _row("modes", "persistence_mode_enabled", u.FLAG, "Whether persistence mode is on.", Call("PersistenceMode")),
+    _row("modes", "mig_mode_enabled", u.FLAG, "Whether MIG mode is on.", Call("MigMode", (), 0)),
+    _row("modes", "mig_mode_pending", u.FLAG, "Whether MIG mode will be on after the next reset.", Call("MigMode", (), 1), exported=False),
+    _row("modes", "ecc_mode_enabled", u.FLAG, "Whether ECC is on.", Call("EccMode", (), 0)),
+    _row("modes", "ecc_mode_pending", u.FLAG, "Whether ECC will be on after the next reset.", Call("EccMode", (), 1), exported=False),
+    _row("modes", "display_active", u.FLAG, "Whether a display is initialized on the GPU.", Call("DisplayActive"), exported=False),
+    _row("modes", "vgpu_licensed", u.FLAG, "Whether the vGPU software has a licence. Absent where none is needed.", Computed("GridLicensableFeatures")),
+
+    _row("memory", "memory_total_bytes", u.CAPACITY_BYTES, "Total memory.", *_memory("total")),
+    _row("memory", "memory_used_bytes", u.BYTES, "Memory in use, without the driver's reserve.", *_memory("used")),
+    _row("memory", "memory_free_bytes", u.BYTES, "Memory that can still be allocated.", *_memory("free")),
+    _row("memory", "memory_reserved_bytes", u.BYTES, "Memory that the driver keeps for itself.", Call("MemoryInfo", ("nvmlMemory_v2",), "reserved")),
+    _row("memory", "bar1_memory_total_bytes", u.CAPACITY_BYTES, "Size of the BAR1 window, through which the host maps GPU memory.", Call("BAR1MemoryInfo", (), "bar1Total")),
+    _row("memory", "bar1_memory_used_bytes", u.BYTES, "Part of the BAR1 window that is mapped.", Call("BAR1MemoryInfo", (), "bar1Used")),
+
+    _row("utilization", "utilization_ratio", u.PERCENT, "Share of the driver's last sample period in which a kernel ran.", Call("UtilizationRates", (), "gpu")),
+    _row("utilization", "memory_utilization_ratio", u.PERCENT, "Share of the driver's last sample period in which memory was read or written.", Call("UtilizationRates", (), "memory")),
+    _row("utilization", "encoder_utilization_ratio", u.PERCENT, "How busy the video encoder is.", Call("EncoderUtilization", (), 0)),
+    _row("utilization", "decoder_utilization_ratio", u.PERCENT, "How busy the video decoder is.", Call("DecoderUtilization", (), 0)),
+    _row("utilization", "jpeg_utilization_ratio", u.PERCENT, "How busy the JPEG decoder is.", Call("JpgUtilization", (), 0)),
+    _row("utilization", "optical_flow_utilization_ratio", u.PERCENT, "How busy the optical flow accelerator is.", Call("OfaUtilization", (), 0)),
+    _row("utilization", "encoder_sessions", u.SMALL_COUNT, "Active video encoder sessions.", Call("EncoderStats", (), 0)),
+    _row("peaks", "utilization_peak_ratio", u.PERCENT, "Highest utilization in the driver's samples over the peak window.", Computed("Samples")),
+
+    _row("power", "power_watts", u.MILLIWATTS, "Power draw: the one-second average where the GPU has one, else the instant value.", Call("PowerUsage"), Field("POWER_AVERAGE"), Field("POWER_INSTANT")),
+    _row("power", "power_average_watts", u.MILLIWATTS, "Power draw, averaged over one second.", Field("POWER_AVERAGE")),
+    _row("power", "power_instant_watts", u.MILLIWATTS, "Power draw at this instant.", Field("POWER_INSTANT")),
+    _row("peaks", "power_peak_watts", u.MILLIWATTS, "Highest power draw in the driver's samples over the peak window.", Computed("Samples")),
+    _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Call("EnforcedPowerLimit"), Call("PowerManagementLimit")),
+    _row("power", "power_requested_limit_watts", u.MILLIWATTS, "The power limit that software has asked for.", Call("PowerManagementLimit"), exported=False),
+    _row("power", "power_default_limit_watts", u.MILLIWATTS, "The power limit that the card starts with.", Call("PowerManagementDefaultLimit"), static=True),
+    _row("power", "power_min_limit_watts", u.MILLIWATTS, "The lowest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 0), static=True),
+    _row("power", "power_max_limit_watts", u.MILLIWATTS, "The highest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 1), static=True),
+    _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Call("TotalEnergyConsumption")),
+    _row("power", "performance_state", u.PSTATE, "P-state, from 0 (fastest) to 15.", Call("PerformanceState")),
+
+    _row("temperature", "temperature_celsius", u.CELSIUS, "Temperature of the GPU die.", Call("TemperatureV", ("NVML_TEMPERATURE_GPU",)), Call("Temperature", ("NVML_TEMPERATURE_GPU",))),
+    _row("temperature", "memory_temperature_celsius", u.NONZERO_CELSIUS, "Temperature of the memory.", Field("MEMORY_TEMP")),
+    _row("temperature", "temperature_margin_celsius", u.MARGIN_CELSIUS, "Degrees left below the maximum operating temperature (T.Limit). Falls as the GPU heats.", Call("MarginTemperature")),
+    *(_row("temperature", f"temperature_threshold_celsius.{name}", u.NONZERO_CELSIUS, "Temperature at which the card reaches this threshold.", Call("TemperatureThreshold", (f"NVML_TEMPERATURE_THRESHOLD_{nvml}",)), by="threshold", static=True)
+      for name, nvml in _THRESHOLDS.items()),
+    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the card reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", static=True, exported=name != "memory_max")
+      for name, nvml in _THRESHOLDS.items()),
+    _row("fans", "fan_speed_ratio", u.FAN_PERCENT, "Speed that the driver asks of the fan; a blocked fan does not show. Can exceed 1.", Computed("NumFans, FanSpeed_v2, else FanSpeed"), by="fan"),
+
+    *(_row("clocks", f"clock_hertz.{name}", u.MEGAHERTZ, "Current clock.", Call("ClockInfo", (nvml,)), by="clock")
+      for name, nvml in _CLOCKS.items()),
+    *(_row("clocks", f"clock_max_hertz.{name}", u.MEGAHERTZ, "Maximum clock.", Call("MaxClockInfo", (nvml,)), by="clock", static=True)
+      for name, nvml in _CLOCKS.items()),
+    _row("clocks", "clock_events_mask", u.BITS, "The active clock event reasons, as NVML's bits.", Call("CurrentClocksEventReasons"), Call("CurrentClocksThrottleReasons"), exported=False),
+    _row("clocks", "clock_events_supported_mask", u.BITS, "The clock event reasons that the GPU can report, as NVML's bits.", Call("SupportedClocksEventReasons"), Call("SupportedClocksThrottleReasons"), static=True, exported=False),
+    *(_row("clocks", f"clock_event_active.{reason}", u.FLAG, "Whether this reason holds the clocks down now.", Computed("CurrentClocksEventReasons"), by="reason")
+      for reason in CLOCK_EVENT_BITS),
+    _time_held("gpu_idle", Field("PERF_POLICY_LOW_UTILIZATION")),
+    _time_held("sw_power_cap", Field("PERF_POLICY_POWER")),
+    _time_held("sync_boost", Field("PERF_POLICY_SYNC_BOOST")),
+    _time_held("sw_thermal_slowdown", Field("CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN", since_driver=_RENUMBERED)),
+    _time_held("hw_thermal_slowdown", Field("CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN", since_driver=_RENUMBERED)),
+    _time_held("hw_power_brake_slowdown", Field("CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN", since_driver=_RENUMBERED)),
+    _time_held("board_limit", Field("PERF_POLICY_BOARD_LIMIT")),
+    _time_held("reliability", Field("PERF_POLICY_RELIABILITY")),
+    _time_held("thermal", Field("PERF_POLICY_THERMAL")),
+
+    _row("pcie", "pcie_link_generation", u.LINK_SIZE, "Current PCIe generation. Drops while the GPU is idle.", Call("CurrPcieLinkGeneration")),
+    _row("pcie", "pcie_link_generation_max", u.LINK_SIZE, "Highest PCIe generation of the GPU and its slot together.", Call("MaxPcieLinkGeneration"), static=True),
+    _row("pcie", "pcie_link_width", u.LINK_SIZE, "Current PCIe lanes.", Call("CurrPcieLinkWidth")),
+    _row("pcie", "pcie_link_width_max", u.LINK_SIZE, "PCIe lanes that the GPU can use. Its slot may have fewer.", Call("MaxPcieLinkWidth"), static=True),
+    _row("pcie", "pcie_replays_total", u.COUNT, "PCIe packets sent again.", Call("PcieReplayCounter")),
+    *(_row("gpm", f"pcie_bytes_total.{way}", u.GPM_MIB_PER_SECOND, "PCIe traffic, seen from the GPU.", Gpm(f"PCIE_{way.upper()}_PER_SEC"), by="direction")
+      for way in ("tx", "rx")),
+    *(_row("pcie_sampled", f"pcie_throughput_bytes_per_second.{way}", u.KIB_PER_SECOND, "PCIe traffic during a sample of 20 ms, seen from the GPU.", Call("PcieThroughput", (f"NVML_PCIE_UTIL_{way.upper()}_BYTES",)), by="direction")
+      for way in ("tx", "rx")),
+
+    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the card's life (aggregate).", Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span")
+      for kind, nvml_kind in _ECC_TYPES.items() for span, nvml_span in _ECC_SPANS.items()),
+    *(_row("ecc_locations", f"ecc_corrected_errors_total.{name}", u.COUNT, "Corrected ECC errors in this location since the driver loaded.", Call("MemoryErrorCounter", (_ECC_TYPES["corrected"], _ECC_SPANS["volatile"], f"NVML_MEMORY_LOCATION_{nvml}")), by="location")
+      for name, nvml in _ECC_LOCATIONS.items()),
+    *(_row("ecc", f"remapped_rows_total.{cause}", u.SMALL_COUNT, "Memory rows replaced by spares.", Call("RemappedRows", (), position), by="cause")
+      for position, cause in enumerate(("correctable", "uncorrectable"))),
+    _row("ecc", "row_remap_pending", u.FLAG, "Whether a row remap waits for a GPU reset.", Call("RemappedRows", (), 2)),
+    _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Call("RemappedRows", (), 3)),
+    *(_row("ecc", f"retired_pages_total.{cause}", u.SMALL_COUNT, "Memory pages taken out of use.", Field(field), by="cause")
+      for cause, field in (("single_bit", "RETIRED_SBE"), ("double_bit", "RETIRED_DBE"))),
+    _row("ecc", "page_retirement_pending", u.FLAG, "Whether a page retirement waits for a reboot.", Call("RetiredPagesPendingStatus")),
+    _row("ecc", "recovery_action", u.CODE, "What the driver asks for: 0 nothing, 1 GPU reset, 2 node reboot, 3 drain P2P, 4 drain and reset, 5 recover the IMEX domain, 6 bus reset, 7 system reboot.", Field("GET_GPU_RECOVERY_ACTION")),
+
+    _row("nvlink", "nvlink_links", u.SMALL_COUNT, "NVLinks that the GPU has, connected or not.", Computed("field NVLINK_LINK_COUNT")),
+    _row("nvlink", "nvlink_links_up", u.SMALL_COUNT, "NVLinks that are up, or asleep to save power.", Computed("field NVLINK_GET_STATE, else NvLinkState")),
+    *(_row("nvlink", f"nvlink_bytes_total.{way}", u.TRAFFIC_KIB, "NVLink payload over all links.", Field(f"NVLINK_THROUGHPUT_DATA_{way.upper()}", _ALL_LINKS), by="direction")
+      for way in ("tx", "rx")),
+    *(_row("nvlink", f"nvlink_errors_total.{kind}", u.COUNT, "NVLink errors over all links.", Computed("fields NVLINK_ERROR_DL_*, else NVLINK_COUNT_*"), by="type")
+      for kind in ("replay", "recovery", "crc", "receive")),
+    _row("nvlink_links", "nvlink_link_up", u.FLAG, "Whether this NVLink is up, or asleep to save power.", Computed("field NVLINK_GET_STATE, else NvLinkState"), by="link"),
+    _row("nvlink_links", "nvlink_link_bytes_total", u.TRAFFIC_KIB, "Payload on this NVLink.", Computed("fields NVLINK_THROUGHPUT_DATA_*"), by="link direction"),
+    _row("nvlink_links", "nvlink_link_errors_total", u.COUNT, "Errors on this NVLink.", Computed("fields NVLINK_ERROR_DL_*, else NVLINK_COUNT_*"), by="link type"),
+    _row("nvlink", "fabric_state", u.CODE, "Registration with the NVLink fabric: 1 not started, 2 in progress, 3 complete.", Computed("GpuFabricInfoV")),
+    _row("nvlink", "fabric_ready", u.FLAG, "Whether registration with the NVLink fabric is complete and succeeded.", Computed("GpuFabricInfoV")),
+
+    _row("mig", "mig_slots", u.SMALL_COUNT, "How many of the smallest MIG instances fit on the GPU.", Computed("MaxMigDeviceCount"), exported=False),
+
+    _row("gpm", "graphics_active_seconds_total", u.GPM_PERCENT, "Time in which the graphics or compute engine was active.", Gpm("GRAPHICS_UTIL")),
+    _row("gpm", "sm_active_seconds_total", u.GPM_PERCENT, "Time in which an SM was busy, averaged over the SMs. Its rate is SM activity, from 0 to 1.", Gpm("SM_UTIL")),
+    _row("gpm", "sm_occupancy_seconds_total", u.GPM_PERCENT, "Resident warps as a share of the maximum, summed over time. Its rate is SM occupancy, from 0 to 1.", Gpm("SM_OCCUPANCY")),
+    *(_row("gpm", f"pipe_active_seconds_total.{pipe}", u.GPM_PERCENT, "Time in which this arithmetic pipe was active. Its rate is from 0 to 1.", Gpm(nvml), by="pipe")
+      for pipe, nvml in _PIPES.items()),
+    _row("gpm", "dram_active_seconds_total", u.GPM_PERCENT, "Memory bandwidth as a share of the maximum, summed over time. Its rate is from 0 to 1.", Gpm("DRAM_BW_UTIL")),
+)
+# fmt: on

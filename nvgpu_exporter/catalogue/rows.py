@@ -1,0 +1,74 @@
+"""The shape of a catalogue row, and the ways in which a row can name its NVML source."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Call(NamedTuple):
+    """`pynvml.nvmlDeviceGet<function>(handle, *args)`. A string in `args` names a pynvml constant."""
+
+    function: str
+    args: tuple[int | str, ...] = ()
+    pick: str | int | None = None
+    """An attribute or position in the result."""
+
+
+class Field(NamedTuple):
+    """`NVML_FI_DEV_<name>`. All of a GPU's fields are fetched in one call."""
+
+    name: str
+    scope: int = 0
+    since_driver: tuple[int, ...] = ()
+    """Older drivers give this id another meaning."""
+
+
+class Gpm(NamedTuple):
+    """`NVML_GPM_METRIC_<name>`: a rate, which the tracker integrates into a counter."""
+
+    name: str
+
+
+class Computed(NamedTuple):
+    """Needs more than one call, so a module of `nvml/` reads it."""
+
+    description: str
+
+
+Source = Call | Field | Gpm | Computed
+
+
+class Unit(NamedTuple):
+    """Turns the driver's number into a base unit, and says which of its numbers are possible."""
+
+    name: str
+    low: float
+    high: float
+    times: float = 1
+    per: float = 1
+
+
+class Reading(NamedTuple):
+    key: str
+    """The metric's name without its prefix, then a dot and a value for each of `labels`.
+
+    A key without those values stands for one reading per fan or link: `fan_speed_ratio.0`, `fan_speed_ratio.1`.
+    """
+    unit: Unit
+    help: str
+    group: str
+    sources: tuple[Source, ...]
+    """The first that the GPU supports is used."""
+    labels: tuple[str, ...] = ()
+    static: bool = False
+    """Fixed in the hardware, so not asked on every read."""
+    exported: bool = True
+    """False for what is only in the JSON snapshot and the other naming schemes."""
+
+    @property
+    def metric(self) -> str:
+        return self.key.partition(".")[0]
+
+    @property
+    def kind(self) -> str:
+        return "counter" if self.metric.endswith("_total") else "gauge"

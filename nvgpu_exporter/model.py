@@ -1,0 +1,145 @@
+"""The snapshot: all that reaches the outputs. What could not be read is a missing key or None."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TYPE_CHECKING, Protocol
+
+from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+__all__ = [
+    "Allocation",
+    "Driver",
+    "DriverState",
+    "Gpu",
+    "Health",
+    "MigDevice",
+    "MigInstance",
+    "Owner",
+    "Problem",
+    "Process",
+    "Snapshot",
+    "SnapshotSource",
+    "Status",
+    "Verdict",
+    "Workload",
+    "XidCount",
+]
+
+
+class Health(IntEnum):
+    OK = 0
+    DEGRADED = 1
+    FAILED = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    reason: str
+    action: str
+    health: Health
+    detail: str
+    """One sentence for a person, with the figures that tripped the rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    health: Health
+    problems: tuple[Problem, ...] = ()
+    """Worst first."""
+
+
+@dataclass(frozen=True, slots=True)
+class XidCount:
+    code: int
+    count: int
+    last_timestamp_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """One owner's use of one GPU or GPU instance. The totals run from when the owner was first seen."""
+
+    owner: Owner
+    gpu_instance: int | None = None
+    processes: int = 0
+    """0 for an owner that has left, and stays only until its last increase has been scraped."""
+    memory_used_bytes: float | None = None
+    utilization_ratio: float | None = None
+    held_seconds: float = 0.0
+    busy_seconds: float | None = None
+    idle_seconds: float | None = None
+    energy_joules: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """A container that the kubelet gave this GPU, or one of its MIG devices, whether or not it uses it."""
+
+    namespace: str
+    pod: str
+    container: str
+    gpu_instance: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    """A GPU that is not `up` has its last known identity and `info`, and no readings, MIG devices or processes."""
+
+    uuid: str
+    index: int
+    minor_number: int | None = None
+    name: str = ""
+    status: Status = Status.OK
+    down_seconds: float = 0.0
+    """How long it has had a status other than OK."""
+    info: Mapping[str, str] = field(default_factory=dict)
+    """Facts in words, by the keys of `catalogue.INFO`."""
+    readings: Mapping[str, float] = field(default_factory=dict)
+    """By the keys of `catalogue.READINGS`, in base units."""
+    rates: Mapping[str, float] = field(default_factory=dict)
+    """Per-second rates of the GPM and NVLink traffic counters, by the counter's key, over at least one second."""
+    mig_devices: tuple[MigDevice, ...] = ()
+    mig_instances: tuple[MigInstance, ...] = ()
+    processes: tuple[Process, ...] | None = None
+    """None where the driver gave no list; empty where it says that nothing runs."""
+    read_errors: int = 0
+    xids_watched: bool = False
+    xids: tuple[XidCount, ...] = ()
+    verdict: Verdict | None = None
+    workloads: tuple[Workload, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+
+    @property
+    def up(self) -> bool:
+        return self.status is Status.OK
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    node: str
+    source: str
+    """`nvml`, `demo` or `replay`."""
+    timestamp_seconds: float
+    """Unix time at which the read began."""
+    duration_seconds: float
+    driver: Driver
+    gpus: tuple[Gpu, ...] = ()
+    """By index. A GPU that is gone keeps its last index, which another may now have."""
+    sources: Mapping[str, bool] = field(default_factory=dict)
+    """Whether each side source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`."""
+
+
+class SnapshotSource(Protocol):
+    """What an output knows of the sampler. Any thread may call it; it answers within the read timeout."""
+
+    def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
+        """Reuse a snapshot at most this old, else join the read in flight, else start one. Cannot be cancelled."""
+
+    def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
+        """`request`, and wait for it."""

@@ -1,0 +1,137 @@
+"""What one read of the driver yields, before anything remembered is added.
+
+These cross the pipe from the worker, so they are named tuples: quick to pickle, and light to import.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import Enum
+from types import MappingProxyType
+from typing import NamedTuple
+
+
+class Status(str, Enum):
+    """Why a GPU has no readings, or OK."""
+
+    OK = "ok"
+    STUCK = "stuck"  # a call on it has not returned
+    LOST = "lost"  # the driver says that it fell off the bus
+    RESET_REQUIRED = "reset_required"
+    CRASHED = "crashed"  # reading it crashes the library
+    GONE = "gone"  # it was here, and the driver no longer lists it
+    ERROR = "error"  # the driver lists it, but cannot open or read it
+    NO_PERMISSION = "no_permission"  # hidden from this process; says nothing of the hardware
+    UNREAD = "unread"  # the driver is down or released
+
+
+class DriverState(str, Enum):
+    UP = "up"
+    DOWN = "down"
+    RELEASED = "released"
+
+
+class Driver(NamedTuple):
+    state: DriverState
+    device_count: int | None = None
+    version: str = ""
+    cuda_version: str = ""
+    reason: str = ""
+    """While down, a short fixed word such as `library_not_found`."""
+    cause: str = ""
+    cure: str = ""
+    error_code: int | None = None
+    """While down, NVML's return code, if it gave one."""
+
+
+class Owner(NamedTuple):
+    """A label that does not apply, or is not known, is empty."""
+
+    user: str = ""
+    command: str = ""
+    container: str = ""
+    namespace: str = ""
+    pod: str = ""
+    slurm_job: str = ""
+
+
+class Process(NamedTuple):
+    pid: int
+    kinds: tuple[str, ...]
+    """The driver's lists that name it: `compute`, `graphics`, `mps`."""
+    memory_used_bytes: int | None = None
+    utilization_ratio: float | None = None
+    """Share of the time since the last read in which it ran a kernel. None where the driver cannot say."""
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+    owner: Owner = Owner()
+
+
+class MigDevice(NamedTuple):
+    """A compute instance: what a job is given. Several can share one GPU instance."""
+
+    uuid: str
+    gpu_instance: int
+    compute_instance: int | None
+    profile: str
+    """Such as `1g.10gb` or `1c.3g.40gb`; empty where the driver gives none."""
+
+
+class MigInstance(NamedTuple):
+    """A GPU instance: the slice that owns memory."""
+
+    gpu_instance: int
+    profile: str
+    slices: int | None
+    """Its size, out of the GPU's `mig_slots` reading."""
+    readings: Mapping[str, float]
+    """Memory, BAR1 and GPM, by the same keys as a GPU's."""
+    rates: Mapping[str, float] = MappingProxyType({})
+
+
+class Activity(NamedTuple):
+    """GPM's averages, per second, over the time since its last sample."""
+
+    seconds: float
+    """0 where the last sample is too recent for a new one; `rates` is then empty."""
+    rates: Mapping[str, float]
+
+
+class RawGpu(NamedTuple):
+    position: int
+    """NVML's index."""
+    status: Status
+    uuid: str = ""
+    minor_number: int | None = None
+    name: str = ""
+    info: Mapping[str, str] | None = None
+    readings: Mapping[str, float] | None = None
+    errors: tuple[str, ...] = ()
+    """A line for each reading that failed."""
+    notes: tuple[str, ...] = ()
+    """Lines for the log that are no failure, such as a missing privilege."""
+    activity: Mapping[int | None, Activity] | None = None
+    """By GPU instance; None is the whole GPU."""
+    samples: Mapping[str, tuple[tuple[float, float], ...]] | None = None
+    """By peak key: (age in seconds, value) of the driver's new samples, oldest first."""
+    mig_devices: tuple[MigDevice, ...] = ()
+    mig_instances: tuple[MigInstance, ...] = ()
+    processes: tuple[Process, ...] | None = None
+    xids_watched: bool = False
+
+
+class RawRead(NamedTuple):
+    driver: Driver
+    gpus: tuple[RawGpu, ...] = ()
+
+
+class XidEvent(NamedTuple):
+    """One or more Xids of one code. NVML's events name the GPU both ways, the kernel log only by PCI address."""
+
+    code: int
+    times: int
+    timestamp_seconds: float
+    source: str
+    """`xid_events` or `kernel_log`."""
+    uuid: str = ""
+    pci_bus_id: str = ""

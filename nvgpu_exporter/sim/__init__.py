@@ -1,0 +1,1 @@
+"""A simulated NVIDIA driver below pynvml, for `--demo`, `--replay` and the tests."""
