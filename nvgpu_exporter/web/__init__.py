@@ -1,0 +1,1 @@
+"""The HTTP side: routes, limits, TLS and auth, and the status page."""

@@ -1,0 +1,68 @@
+"""What each path answers."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from ..model import DriverState, Snapshot, SnapshotSource
+from ..snapshot_json import to_json
+from .messages import Handler, Request, Response
+from .rendering import Render, Renderer
+
+LIVENESS_PATHS = ("/livez", "/health", "/-/healthy", "/-/ready")
+REUSE_SECONDS = 1.0
+"""How old a snapshot may be for anything but a scrape."""
+
+_JSON = "application/json"
+
+
+class Routes:
+    def __init__(self, source: SnapshotSource, render: Render) -> None:
+        self._source = source
+        thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="render")
+        self._as_metrics = Renderer(render, thread)
+        self._as_json = Renderer(lambda snapshot, _: (_dump(to_json(snapshot)), _JSON), thread)
+        self._handlers: dict[str, Handler] = {
+            **dict.fromkeys(LIVENESS_PATHS, _alive),
+            "/healthz": self._health,
+            "/api/v1/snapshot": self._snapshot,
+            "/favicon.ico": _not_found,
+        }
+
+    async def __call__(self, request: Request) -> Response:
+        if request.method not in ("GET", "HEAD"):
+            return Response(405, b"Only GET and HEAD are served.\n").with_headers(("allow", "GET, HEAD"))
+        otherwise = _not_found if request.path.startswith("/api/") else self._metrics
+        return await self._handlers.get(request.path, otherwise)(request)
+
+    async def _read(self, max_age_seconds: float) -> Snapshot:
+        return await asyncio.wrap_future(self._source.request(max_age_seconds))
+
+    async def _metrics(self, request: Request) -> Response:
+        accept = request.headers.get("accept", "")
+        return await self._as_metrics.respond(await self._read(0), accept, request.accepts("accept-encoding", "gzip"))
+
+    async def _snapshot(self, request: Request) -> Response:
+        snapshot = await self._read(REUSE_SECONDS)
+        return await self._as_json.respond(snapshot, "", request.accepts("accept-encoding", "gzip"))
+
+    async def _health(self, _: Request) -> Response:
+        driver = (await self._read(REUSE_SECONDS)).driver
+        if driver.state is not DriverState.DOWN:
+            return Response(200, _dump({"driver": driver.state.value}), _JSON)
+        why = {"driver": driver.state.value, "reason": driver.reason, "cause": driver.cause, "cure": driver.cure}
+        return Response(503, _dump(why), _JSON)
+
+
+async def _alive(_: Request) -> Response:
+    return Response(200, b"ok\n")
+
+
+async def _not_found(_: Request) -> Response:
+    return Response(404, b"Not found. Try /metrics, /healthz or /api/v1/snapshot.\n")
+
+
+def _dump(data: object) -> bytes:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode() + b"\n"

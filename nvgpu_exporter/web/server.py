@@ -1,0 +1,120 @@
+"""Accepts connections and hands them to uvicorn's HTTP protocol.
+
+uvicorn's own server wakes ten times a second, waits for hung requests before it stops, and sees a connection only
+after its TLS handshake. This loop sleeps until a client or `stop` wakes it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any
+
+from uvicorn.config import Config
+from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
+
+from .address import Address
+from .asgi import App
+from .connections import Connection, Connections, Limits
+from .messages import Handler
+
+logger = logging.getLogger(__name__)
+
+_ACCEPT_PAUSE_SECONDS = 0.1
+
+
+class WebServer:
+    def __init__(self, address: Address, handler: Handler, limits: Limits | None = None) -> None:
+        self._limits = limits or Limits()
+        self._connections = Connections(self._limits.connections)
+        self._uvicorn_state = ServerState()
+        self._uvicorn_config = Config(
+            App(handler),
+            interface="asgi3",
+            http="h11",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",  # Its warnings are about what clients send.
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=int(self._limits.idle_seconds) + 1,
+            h11_max_incomplete_event_size=self._limits.request_bytes,
+        )
+        self._stopped: Future[None] = Future()
+        self._listeners = address.listen()
+        self.address = address._replace(port=self._listeners[0].getsockname()[1])
+
+    def run(self) -> None:
+        """Serve until `stop`. Installs no signal handlers."""
+        try:
+            asyncio.run(self._serve())
+        finally:
+            for listener in self._listeners:
+                listener.close()
+
+    def stop(self) -> None:
+        """From any thread, even before `run`. Requests in progress are dropped."""
+        with suppress(InvalidStateError):
+            self._stopped.set_result(None)
+
+    async def _serve(self) -> None:
+        accepting = [asyncio.create_task(self._accept(listener)) for listener in self._listeners]
+        logger.info("listening on %s", self.address)
+        await asyncio.wrap_future(self._stopped)
+        for task in accepting:
+            task.cancel()
+        self._connections.drop_all()
+        await asyncio.wait([*accepting, *self._uvicorn_state.tasks], timeout=0.2)
+
+    async def _accept(self, listener: socket.socket) -> None:
+        listener.setblocking(False)
+        while True:
+            await _readable(listener)
+            try:
+                client, (peer, *_) = listener.accept()
+            except (BlockingIOError, ConnectionError):
+                continue
+            except OSError as error:
+                logger.warning("cannot accept a connection: %s", error.strerror)
+                await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
+            else:
+                self._admit(client, peer)
+
+    def _admit(self, client: socket.socket, peer: str) -> None:
+        state: dict[str, Any] = {}
+        http = H11Protocol(config=self._uvicorn_config, server_state=self._uvicorn_state, app_state=state)
+        connection = state["connection"] = Connection(peer, self._limits, http)
+
+        def forget(_: object) -> None:
+            self._connections.drop(connection)
+            client.close()
+            state.clear()
+
+        task = asyncio.create_task(self._converse(client, connection))
+        task.add_done_callback(forget)
+        connection.opened_by(task)
+        self._connections.admit(connection)
+
+    async def _converse(self, client: socket.socket, connection: Connection) -> None:
+        try:
+            client.setblocking(False)
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, client)
+        except OSError as error:
+            logger.debug("connection from %s failed: %s", connection.peer, error)
+        else:
+            await connection.closed.wait()
+
+
+async def _readable(sock: socket.socket) -> None:
+    loop, ready, descriptor = asyncio.get_running_loop(), asyncio.Event(), sock.fileno()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)
