@@ -1,0 +1,90 @@
+"""What each Xid means, and what each class of Xid does to the verdict."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..model import Health
+
+NOTICE_SECONDS = 600.0
+"""How long an Xid that leaves the GPU ok stays among its problems."""
+
+
+class XidClass(NamedTuple):
+    health: Health
+    action: str | None
+    """None where the Xid is only counted."""
+    description: str
+
+
+XID_CLASSES = {
+    "ignore": XidClass(Health.OK, None, "harmless, or a side effect of another Xid"),
+    "app": XidClass(Health.OK, "check_app", "an application has to be restarted"),
+    "watch": XidClass(Health.OK, "check_logs", "worth a look; if it is serious, the driver asks for recovery"),
+    "unknown": XidClass(Health.OK, "check_logs", "not in this table, so reported without a judgement"),
+    "power": XidClass(Health.DEGRADED, "check_power", "the card lacks power"),
+    "reset_when_idle": XidClass(Health.DEGRADED, "reset_gpu", "running jobs can finish before the reset"),
+    "reset": XidClass(Health.FAILED, "reset_gpu", "the GPU is unfit until it is reset"),
+    "reboot": XidClass(Health.FAILED, "reboot_node", "the GPU is unfit until the node restarts"),
+    "replace": XidClass(Health.FAILED, "replace_gpu", "the hardware needs service"),
+}
+
+
+class Xid(NamedTuple):
+    class_name: str
+    meaning: str
+
+
+_ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
+    ((8,), "app", "channel timed out"),
+    ((11, 25, 32), "app", "bad command stream"),
+    ((13,), "app", "graphics engine exception"),
+    ((31,), "app", "GPU memory page fault"),
+    ((37, 38), "ignore", "firmware error"),
+    ((39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136)), "app", "copy engine error"),
+    ((43,), "app", "channel stopped after a fault"),
+    ((44,), "ignore", "context switch fault"),
+    ((45,), "ignore", "clean-up after a kill or an earlier error"),
+    ((46,), "reset", "GPU stopped processing"),
+    ((48,), "reset", "double-bit ECC error"),
+    ((54,), "power", "auxiliary power is missing"),
+    ((60, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139), "app", "video, JPEG or optical flow engine error"),
+    ((62,), "reset", "microcontroller halted"),
+    ((63,), "reset_when_idle", "row remap or page retirement recorded"),
+    ((64,), "reset", "row remap or page retirement failed"),
+    ((66, 67), "ignore", "illegal access by the driver"),
+    ((69,), "app", "graphics class error"),
+    ((74,), "reset", "NVLink error"),
+    ((78,), "watch", "vGPU failed to start"),
+    ((79,), "reboot", "GPU fell off the bus"),
+    ((80,), "app", "corrupt data sent to the GPU"),
+    ((92,), "watch", "high rate of single-bit ECC errors"),
+    ((93,), "ignore", "InfoROM wear limit"),
+    ((94,), "app", "contained memory error"),
+    ((95,), "reset", "uncontained memory error"),
+    ((106, 107), "ignore", "test message"),
+    ((109,), "reset", "context switch timed out"),
+    ((110,), "reset", "security fault"),
+    ((119,), "reset", "GSP timed out"),
+    ((120,), "reset", "GSP error"),
+    ((121,), "watch", "chip-to-chip link error"),
+    ((136,), "reset", "link training failed"),
+    ((137,), "app", "NVLink access fault"),
+    ((140,), "reset", "unrecovered ECC error"),
+    ((141,), "ignore", "CUDA fast-path error"),
+    ((142,), "replace", "video encoder error"),
+    ((143,), "reset", "GPU failed to initialize"),
+    (tuple(range(144, 151)), "watch", "NVLink 5 error"),
+    ((151,), "reboot", "key rotation failed"),
+    ((152, 153), "ignore", "deep learning accelerator error"),
+    ((154,), "watch", "recovery action changed"),
+    ((155,), "reset", "NVLink software-defined error"),
+    ((156,), "reset", "resource retired"),
+    ((157, 160, 161), "watch", "retirement event or failure"),
+    ((158,), "reset", "fatal timeout"),
+    ((159,), "watch", "coherent link error"),
+    (tuple(range(162, 173)), "watch", "power smoothing, confidential computing, PCIe or ECC detail"),
+)
+
+XIDS = {code: Xid(class_name, meaning) for codes, class_name, meaning in _ROWS for code in codes}
+UNKNOWN_XID = Xid("unknown", "unknown code")

@@ -1,0 +1,55 @@
+"""What counts as a sick GPU."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from ..health.xids import XID_CLASSES
+from .base import Flag, Settings
+from .values import Duration, Words, duration
+
+
+def _override(text: str) -> tuple[int, str]:
+    code, _, name = (part.strip() for part in text.partition("="))
+    if not (code.isascii() and code.isdigit() and len(code) <= 4 and name in XID_CLASSES):
+        raise ValueError(f"{text!r} is not CODE=CLASS, such as 109=app; the classes are {', '.join(XID_CLASSES)}")
+    return int(code), name
+
+
+class HealthSettings(Settings):
+    health_stuck_timeout: Annotated[
+        Duration, Flag("--health.stuck-timeout", "A stuck GPU is degraded, and after this long failed.", "DURATION")
+    ] = duration("60s")
+    health_fabric_timeout: Annotated[
+        Duration, Flag("--health.fabric-timeout", "How long a GPU may take to join the NVLink fabric.", "DURATION")
+    ] = duration("2m")
+    health_pcie_width: Annotated[
+        int | None,
+        Field(ge=1, le=32),
+        Flag("--health.pcie-width", "PCIe lanes that a busy GPU must have. Without it: the most it has had.", "LANES"),
+    ] = None
+    health_xid_class: Annotated[
+        Words,
+        Flag(
+            "--health.xid-class",
+            f"Give an Xid another class, of: {', '.join(XID_CLASSES)}.",
+            "CODE=CLASS",
+            repeatable=True,
+        ),
+    ] = ()
+    kernel_log: Annotated[bool, Flag("--kernel-log", "Also read Xids from the kernel log, if it is readable.")] = True
+    kernel_log_path: Annotated[
+        Path, Flag("--kernel-log.path", "The kernel log: the device, or a file such as /var/log/kern.log.", "FILE")
+    ] = Path("/dev/kmsg")
+
+    @field_validator("health_xid_class")
+    @classmethod
+    def _known_classes(cls, overrides: tuple[str, ...]) -> tuple[str, ...]:
+        for text in overrides:
+            _override(text)
+        return overrides
+
+    @property
+    def xid_classes(self) -> dict[int, str]:
+        return dict(map(_override, self.health_xid_class))

@@ -1,0 +1,84 @@
+"""Named faults for the demo, with which users rehearse their paging."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..durations import parse_duration
+from .machine import Change
+
+DEMO_GPUS = 8
+_DRIVER_NOT_LOADED, _GPU_IS_LOST, _UNKNOWN = 9, 15, 999  # NVML's return codes
+_HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL, _POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
+_SPEC = re.compile(r"(?P<name>[^:@]+)(?::(?P<gpu>[0-9]{1,4}))?(?:@(?P<delay>.+))?")
+_XID = re.compile(r"xid-?([0-9]{1,3})")
+
+
+class Fault(NamedTuple):
+    description: str
+    change: Change
+    delay_seconds: float = 0.0
+    """A fault that shows only as a change waits, so that the healthy state is read first."""
+    on_one_gpu: bool = True
+
+
+def _set(**values: object) -> Change:
+    return {"set": values}
+
+
+_ECC_ERRORS = {"corrected.volatile": 0, "corrected.aggregate": 0, "uncorrected.volatile": 2, "uncorrected.aggregate": 2}
+
+FAULTS = {
+    "lost": Fault("the GPU falls off the bus", {"error": _GPU_IS_LOST}),
+    "hang": Fault("every call on the GPU blocks", {"hang": True}),
+    "crash": Fault("reading the GPU crashes the library", {"call": "nvmlDeviceGetTemperature*", "crash": True}),
+    "overheat": Fault(
+        "the GPU passes its slowdown temperature",
+        _set(temperature=91, temperature_margin=-4, clock_events=_HW_SLOWDOWN | _SW_THERMAL | _HW_THERMAL),
+    ),
+    "power-brake": Fault("the system asserts the power brake", _set(clock_events=_HW_SLOWDOWN | _POWER_BRAKE)),
+    "ecc": Fault("two uncorrectable ECC errors", _set(ecc_errors=_ECC_ERRORS)),
+    "remap-pending": Fault("a row remap waits for a reset", _set(remapped_rows=[0, 1, 1, 0])),
+    "remap-failed": Fault("a row remap has failed", _set(remapped_rows=[0, 8, 0, 1])),
+    "needs-reset": Fault("the driver asks for a GPU reset", _set(recovery_action=1)),
+    "pcie-narrow": Fault("the busy GPU's PCIe link drops to x4", _set(pcie_width=4, utilization=100), 60.0),
+    "nvlink-down": Fault("two of the 18 NVLinks go down", _set(nvlink_states=[0] * 2 + [1] * 16)),
+    "nvlink-errors": Fault(
+        "a burst of NVLink errors", _set(nvlink_errors={"replay": 900, "recovery": 12, "crc": 4000}), 60.0
+    ),
+    "fabric": Fault("registration with the NVLink fabric fails", _set(fabric=[3, _UNKNOWN])),
+    "driver-down": Fault("the driver stops answering", {"error": _DRIVER_NOT_LOADED}, on_one_gpu=False),
+}
+FAULT_NAMES = ", ".join([*FAULTS, "xid79 (or any other code)"])
+
+
+def fault_changes(specs: Sequence[str], start_unix_seconds: float) -> list[Change]:
+    """The changes for faults written as `NAME[:GPU][@DELAY]`. Raises ValueError."""
+    return [_change(spec, start_unix_seconds) for spec in specs]
+
+
+def _change(spec: str, start_unix_seconds: float) -> Change:
+    parts = _SPEC.fullmatch(spec)
+    if not parts:
+        raise ValueError(f"{spec!r} is not NAME[:GPU][@DELAY], such as lost:3@30s")
+    fault = _fault(parts["name"])
+    change = fault.change.copy()
+    change["at"] = start_unix_seconds + (parse_duration(parts["delay"]) if parts["delay"] else fault.delay_seconds)
+    if fault.on_one_gpu:
+        change["gpu"] = int(parts["gpu"] or 0)
+        if change["gpu"] >= DEMO_GPUS:
+            raise ValueError(f"there is no GPU {change['gpu']}; the demo has 0 to {DEMO_GPUS - 1}")
+    elif parts["gpu"]:
+        raise ValueError(f"{parts['name']} strikes every GPU; leave out ':{parts['gpu']}'")
+    return change
+
+
+def _fault(name: str) -> Fault:
+    plain = name.lower().replace("_", "-")
+    if xid := _XID.fullmatch(plain):
+        return Fault("an Xid", {"xid": int(xid[1])})
+    if plain not in FAULTS:
+        raise ValueError(f"there is no fault {name!r}; choose from {FAULT_NAMES}")
+    return FAULTS[plain]

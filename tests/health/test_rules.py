@@ -1,0 +1,177 @@
+# ruff: noqa: E501
+from dataclasses import replace
+
+import pytest
+
+from nvgpu_exporter.health import ACTIONS, Examiner, Limits
+from nvgpu_exporter.health.rules import RULES
+from nvgpu_exporter.health.xids import XID_CLASSES
+from nvgpu_exporter.model import Gpu, Health, Status
+
+OK, DEGRADED, FAILED = Health
+ABSOLUTE = {
+    "temperature_threshold_celsius.gpu_max": 85,
+    "temperature_threshold_celsius.slowdown": 89,
+    "temperature_threshold_celsius.shutdown": 92,
+    "temperature_threshold_celsius.memory_max": 95,
+}
+T_LIMIT = {
+    "temperature_margin_threshold_celsius.gpu_max": 0,
+    "temperature_margin_threshold_celsius.slowdown": -2,
+    "temperature_margin_threshold_celsius.shutdown": -8,
+}
+BUSY = {"utilization_ratio": 1.0}
+
+
+def gpu(readings=None, index=0, **fields):
+    return Gpu(f"GPU-{index}", index, **{"name": "H100", "readings": readings or {}, **fields})
+
+
+def events(*reasons):
+    return {f"clock_event_active.{reason}": 1 for reason in reasons}
+
+
+def summary(examined):
+    return examined.verdict.health, {problem.reason: problem.action for problem in examined.verdict.problems}
+
+
+def after(*reads, limits=None):
+    """The verdict on a GPU that gave these readings, a minute apart."""
+    examiner = Examiner(limits)
+    for minute, read in enumerate(reads):
+        (last,) = examiner.examine([read if isinstance(read, Gpu) else gpu(read)], minute * 60.0)
+    return summary(last)
+
+
+SICK = [
+    ([gpu(status=Status.LOST)], FAILED, {"lost": "reboot_node"}),
+    ([gpu(status=Status.GONE)], FAILED, {"gone": "reboot_node"}),
+    ([gpu(status=Status.CRASHED)], FAILED, {"crashes_library": "reset_gpu"}),
+    ([gpu(status=Status.RESET_REQUIRED)], FAILED, {"reset_required": "reset_gpu"}),
+    ([gpu(status=Status.ERROR)], FAILED, {"unreadable": "check_logs"}),
+    ([gpu(status=Status.STUCK, down_seconds=59)], DEGRADED, {"stuck": "check_logs"}),
+    ([gpu(status=Status.STUCK, down_seconds=60)], FAILED, {"hung": "reboot_node"}),
+    ([{"recovery_action": 1}], FAILED, {"recovery_reset": "reset_gpu"}),
+    ([{"recovery_action": 2}], FAILED, {"recovery_reboot": "reboot_node"}),
+    ([{"recovery_action": 4}], DEGRADED, {"recovery_drain": "reset_gpu"}),
+    ([{"recovery_action": 5}], DEGRADED, {"recovery_imex": "check_link"}),
+    ([{"recovery_action": 9}], DEGRADED, {"recovery_unknown": "check_logs"}),
+    ([{"ecc_errors_total.uncorrected.volatile": 1}], FAILED, {"ecc_uncorrectable": "reset_gpu"}),
+    ([{"row_remap_failed": 1}], FAILED, {"row_remap_failed": "replace_gpu"}),
+    ([{"row_remap_pending": 1}], DEGRADED, {"row_remap_pending": "reset_gpu"}),
+    ([{"page_retirement_pending": 1}], DEGRADED, {"page_retirement_pending": "reboot_node"}),
+    ([ABSOLUTE | {"temperature_celsius": 85}], DEGRADED, {"too_hot": "check_cooling"}),
+    ([ABSOLUTE | {"temperature_celsius": 92}], FAILED, {"critically_hot": "check_cooling"}),
+    ([{"temperature_threshold_celsius.slowdown": 100, "temperature_celsius": 100}], DEGRADED, {"too_hot": "check_cooling"}),
+    ([T_LIMIT | {"temperature_margin_celsius": 0}], DEGRADED, {"too_hot": "check_cooling"}),
+    ([T_LIMIT | {"temperature_margin_celsius": -8}], FAILED, {"critically_hot": "check_cooling"}),
+    ([{"temperature_margin_celsius": -3}], DEGRADED, {"too_hot": "check_cooling"}),
+    ([ABSOLUTE | {"memory_temperature_celsius": 95}], DEGRADED, {"memory_too_hot": "check_cooling"}),
+    ([events("hw_slowdown", "hw_thermal_slowdown")], DEGRADED, {"hw_thermal_slowdown": "check_cooling"}),
+    ([events("hw_slowdown", "hw_power_brake_slowdown")], DEGRADED, {"power_brake": "check_power"}),
+    ([events("hw_slowdown")], DEGRADED, {"hw_slowdown": "check_power"}),
+    ([events("hw_slowdown") | ABSOLUTE | {"temperature_celsius": 90}], DEGRADED, {"too_hot": "check_cooling"}),
+    ([{"pcie_link_width": 16}, BUSY | {"pcie_link_width": 8}], DEGRADED, {"pcie_link_narrow": "check_link"}),
+    ([{"pcie_link_width": 16}, {"pcie_link_width": 8, "power_watts": 300, "power_limit_watts": 400}], DEGRADED, {"pcie_link_narrow": "check_link"}),
+    ([{"nvlink_links_up": 12}, {"nvlink_links_up": 11}], DEGRADED, {"nvlink_down": "check_link"}),
+    ([{"fabric_ready": 0, "fabric_state": 3}], DEGRADED, {"fabric_not_ready": "check_link"}),
+    ([{"fabric_ready": 0, "fabric_state": 2}] * 3, DEGRADED, {"fabric_not_ready": "check_link"}),
+    ([{"fabric_ready": 1}, {"fabric_ready": 0, "fabric_state": 2}], DEGRADED, {"fabric_not_ready": "check_link"}),
+]  # fmt: skip
+
+WELL = {
+    "nothing can be read": [{}],
+    "idle, with its link slowed down": [
+        BUSY | {"pcie_link_width": 16, "pcie_link_generation": 4},
+        events("gpu_idle") | {"utilization_ratio": 0.02, "pcie_link_width": 2, "pcie_link_generation": 1},
+    ],
+    "idle with MIG on": [{"pcie_link_width": 16}, {"pcie_link_width": 8, "power_watts": 60, "power_limit_watts": 400}],
+    "at its software power cap": [BUSY | events("sw_power_cap") | {"power_watts": 702, "power_limit_watts": 700}],
+    "busy in a narrow slot": [BUSY | {"pcie_link_width": 8, "pcie_link_width_max": 16}] * 2,
+    "unified memory that shows as x1": [BUSY | {"pcie_link_width": 1, "pcie_link_width_max": 16}] * 2,
+    "a stopped fan on a cool card": [ABSOLUTE | {"fan_speed_ratio.0": 0, "temperature_celsius": 35}],
+    "a degree below its limits": [ABSOLUTE | T_LIMIT | {"temperature_celsius": 84, "temperature_margin_celsius": 1}],
+    "a margin given as a threshold": [{"temperature_threshold_celsius.slowdown": 2, "temperature_celsius": 45}],
+    "a threshold given as a margin": [
+        {"temperature_margin_threshold_celsius.shutdown": 96, "temperature_margin_celsius": 40}
+    ],
+    "old errors": [
+        {
+            "ecc_errors_total.corrected.volatile": 7,
+            "ecc_errors_total.corrected.aggregate": 9000,
+            "ecc_errors_total.uncorrected.aggregate": 3,
+            "ecc_errors_total.uncorrected.volatile": 0,
+            "remapped_rows_total.uncorrectable": 3,
+            "retired_pages_total.double_bit": 2,
+        }
+    ],
+    "NVLinks that were never up": [{"nvlink_links": 12, "nvlink_links_up": 0}] * 2,
+    "NVLinks that MIG switched off": [{"nvlink_links_up": 12}, {"nvlink_links_up": 0, "mig_mode_enabled": 1}],
+    "joining the fabric at boot": [{"fabric_ready": 0, "fabric_state": 2}] * 2,
+    "cooled down": [ABSOLUTE | {"temperature_celsius": 93}, ABSOLUTE | {"temperature_celsius": 70}],
+    "answering again": [gpu(status=Status.STUCK, down_seconds=600), {}],
+    "reset after an ECC error": [{"ecc_errors_total.uncorrected.volatile": count} for count in (1, 0)],
+}
+
+
+@pytest.mark.parametrize(("reads", "health", "problems"), SICK, ids=["+".join(case[2]) for case in SICK])
+def test_a_sick_gpu_gets_its_reason_and_action(reads, health, problems):
+    assert after(*reads) == (health, problems)
+
+
+@pytest.mark.parametrize("story", WELL)
+def test_a_well_gpu_raises_no_alarm(story):
+    assert after(*WELL[story]) == (OK, {})
+
+
+def test_every_rule_is_tried_above_and_every_action_has_a_next_step():
+    assert sorted(rule.reason for rule in RULES) == sorted({reason for case in SICK for reason in case[2]})
+    assert {row.action for row in (*RULES, *XID_CLASSES.values())} - {None} == set(ACTIONS)
+
+
+@pytest.mark.parametrize("status", [Status.UNREAD, Status.NO_PERMISSION])
+def test_a_gpu_that_we_may_not_look_at_has_no_verdict(status):
+    assert Examiner().examine([gpu(status=status)], 0)[0].verdict is None
+
+
+def test_the_worst_problem_comes_first_and_each_gives_its_figures():
+    readings = ABSOLUTE | {"temperature_celsius": 90, "row_remap_pending": 1, "row_remap_failed": 1}
+    verdict = Examiner().examine([gpu(readings)], 0)[0].verdict
+    assert [problem.reason for problem in verdict.problems] == ["row_remap_failed", "row_remap_pending", "too_hot"]
+    assert verdict.problems[-1].detail == "The GPU is at 90 °C; its slowdown point is 89 °C."
+
+
+def test_a_gpu_with_broken_memory_does_not_get_better_by_hanging():
+    problems = {"row_remap_failed": "replace_gpu", "stuck": "check_logs"}
+    assert after({"row_remap_failed": 1}, gpu(status=Status.STUCK)) == (FAILED, problems)
+    assert after({"row_remap_failed": 1}, gpu(status=Status.UNREAD), {})[0] is FAILED
+
+
+def test_a_configured_width_catches_a_link_that_was_always_narrow():
+    limits = Limits(pcie_width=16)
+    assert after(BUSY | {"pcie_link_width": 8}, limits=limits) == (DEGRADED, {"pcie_link_narrow": "check_link"})
+    assert after(BUSY | {"pcie_link_width": 16}, limits=limits) == (OK, {})
+    assert after({"utilization_ratio": 0, "pcie_link_width": 8}, limits=limits) == (OK, {})
+
+
+@pytest.mark.parametrize(
+    ("fabric", "healths"), [({"fabric_ready": 1}, [OK, DEGRADED, OK]), ({}, [OK] * 3)], ids=["switch", "bridges"]
+)
+def test_only_on_a_switch_fabric_are_like_gpus_expected_to_have_like_links(fabric, healths):
+    gpus = [gpu(fabric | {"nvlink_links_up": up}, index) for index, up in enumerate((18, 17, 8))]
+    gpus[2] = replace(gpus[2], name="H800")
+    assert [examined.verdict.health for examined in Examiner().examine(gpus, 0)] == healths
+
+
+def test_releasing_the_driver_forgets_the_links_that_a_gpu_had():
+    examiner = Examiner()
+    examiner.examine([gpu({"pcie_link_width": 16, "nvlink_links_up": 12})], 0)
+    rewired = [gpu(BUSY | {"pcie_link_width": 8, "nvlink_links_up": 0})]
+    assert len(examiner.examine(rewired, 1)[0].verdict.problems) == 2
+    examiner.start_afresh()
+    assert summary(examiner.examine(rewired, 2)[0]) == (OK, {})
+
+
+def test_a_problem_is_logged_when_it_begins(caplog):
+    after({}, *[gpu(status=Status.LOST)] * 3)
+    assert caplog.messages == ["GPU 0 is failed: The GPU has fallen off the bus. Action: reboot_node"]
