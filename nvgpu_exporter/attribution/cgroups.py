@@ -1,0 +1,89 @@
+"""From /proc/<pid>/cgroup to the container, pod or Slurm job that a process is in.
+
+A path is walked from its root, since only a prefix of it is the system's word. Below a user's slice, a service, a
+container or a job, names may be chosen by whoever runs there. No shape is anchored at `/`: from inside a cgroup
+namespace, the ancestors that a process shares with the reader show as `..`.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+_ID = r"(?P<container_id>[0-9a-f]{64})"
+_POD = re.compile(r"(?:[a-z-]+-)?pod(?P<uid>[0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice)?")
+_CONTAINER = re.compile(
+    rf"(?:(?:docker|cri-containerd|crio|libpod|libpod-payload|nerdctl)-)?{_ID}(?:\.scope)?",
+)
+_USERS_CONTAINER = re.compile(rf"(?:docker|libpod|libpod-payload|nerdctl)-{_ID}(?:\.scope)?")
+_SLURM_ROOT = re.compile(r"slurm(?:_.+)?|(?:.+_)?slurmstepd\.scope")
+_SLURM_JOB = re.compile(r"job_(?P<number>[0-9]{1,20})|(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13})")
+_USER_SLICE = re.compile(r"user[-@](?P<uid>[0-9]{1,10})\.(?:slice|service)")
+_RUNTIME_SERVICE = re.compile(
+    r"(?:containerd|crio|docker|kubelet|k0s\w*|k3s[\w-]*|rke2-\w+|snap\.(?:microk8s|k8s)\..+)\.service"
+)
+_CONTAINERD_TASK = re.compile(r"(?:/\.\.)*/default/(?P<name>[A-Za-z0-9][\w.-]{0,75})", re.ASCII)
+
+
+class Placement(NamedTuple):
+    slurm_job: str = ""
+    pod_uid: str = ""
+    container_id: str = ""
+    """64 hex digits, or the name of a plain containerd task."""
+    inner_id: str = ""
+    """A pod's container within that container, as under kind. It counts only if the kubelet's files know it."""
+    user_made: bool = False
+    """Whether a user could have named the container's cgroup. It is then never taken for a pod's."""
+    slice_uid: int | None = None
+    """The user in whose slice a rootless container runs. Its processes may have any of that user's subuids."""
+
+
+def parse(text: str) -> Placement:
+    """Under cgroup v1 each hierarchy has a line, and most say nothing: the one that says most wins."""
+    paths = dict.fromkeys(fields[2] for line in text.split("\n") if len(fields := line.split(":", 2)) == 3)
+    return max(map(_place, paths), key=_weight, default=Placement())
+
+
+def _weight(placement: Placement) -> tuple[bool, ...]:
+    job, pod, container, _, user_made, _ = placement
+    return bool(job), bool(pod), bool(container) and not user_made, bool(container)
+
+
+def _place(path: str) -> Placement:
+    path = path.removesuffix(" (deleted)")
+    if task := _CONTAINERD_TASK.fullmatch(path):
+        return Placement(container_id=task["name"])
+    # containerd may write `<slice>:<runtime>:<id>` for the last two levels.
+    levels = re.split("[/:]", path)
+    pod_uid = ""
+    in_slurm = False
+    for depth, level in enumerate(levels):
+        if container := _CONTAINER.fullmatch(level):
+            inner_id = "" if pod_uid else _pods_container(levels[depth + 1 :])
+            return Placement(pod_uid=pod_uid, container_id=container["container_id"], inner_id=inner_id)
+        if in_slurm and (job := _SLURM_JOB.fullmatch(level)):
+            return _user_made(levels[depth + 1 :])._replace(slurm_job=job["number"] or job["sluid"])
+        if user := _USER_SLICE.fullmatch(level):
+            return _user_made(levels[depth + 1 :], int(user["uid"]))
+        if level.endswith(".service") and not _RUNTIME_SERVICE.fullmatch(level):
+            return _user_made(levels[depth + 1 :])
+        if _SLURM_ROOT.fullmatch(level):
+            in_slurm = True
+        elif pod := _POD.fullmatch(level):
+            pod_uid = pod["uid"].replace("_", "-")
+    return Placement(pod_uid=pod_uid)
+
+
+def _pods_container(levels: list[str]) -> str:
+    container = _CONTAINER.fullmatch(levels[-1]) if any(map(_POD.fullmatch, levels)) else None
+    return container["container_id"] if container else ""
+
+
+def _user_made(levels: list[str], slice_uid: int | None = None) -> Placement:
+    """Rootless Docker and Podman, and Podman as a service."""
+    for level in levels:
+        if _POD.fullmatch(level):
+            break
+        if container := _USERS_CONTAINER.fullmatch(level):
+            return Placement(container_id=container["container_id"], user_made=True, slice_uid=slice_uid)
+    return Placement()

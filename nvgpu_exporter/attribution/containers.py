@@ -1,0 +1,154 @@
+"""Names of pods and containers, from the files that the kubelet and the runtimes keep. Any call here can block.
+
+No runtime's socket is used: whoever may ask it for a name may also start a privileged container.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+import stat
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .cgroups import Placement
+
+log = logging.getLogger(__name__)
+
+_MAX_FILE_BYTES = 4 * 2**20
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
+# The kubelet cuts a file name at 255 bytes, which shortens the id.
+_CONTAINER_LOG = re.compile(r"([a-z0-9.-]+)_([a-z0-9-]+)_([a-z0-9-]+)-([0-9a-f]{12,64})\.log")
+_POD_LOGS = re.compile(r"([a-z0-9-]+)_([a-z0-9.-]+)_([0-9a-f-]{32,36})")
+_SHORT_ID = 12
+
+
+class Names(NamedTuple):
+    container: str
+    namespace: str = ""
+    pod: str = ""
+
+
+class Wanted(NamedTuple):
+    placement: Placement
+    home: str
+    """Where the container's files are if it is rootless; empty if they are the system's."""
+
+
+def ids_as_names(placement: Placement) -> Names:
+    """What stands in for names that cannot be found."""
+    container = placement.container_id
+    return Names(container[:_SHORT_ID] if len(container) == 64 else container, pod=placement.pod_uid)
+
+
+def find_names(rootfs: Path, wanted: Collection[Wanted]) -> Iterator[tuple[Wanted, Names]]:
+    files = _Files(rootfs)
+    for one in wanted:
+        if names := files.kubelet_names(one.placement) or files.runtime_names(one):
+            yield one, names
+        elif one.placement.pod_uid:
+            log.warning(
+                "a pod is shown by its uid: no name for it is in %s; in a container, mount the host's "
+                "/var/log/containers and /var/log/pods under --path.rootfs",
+                rootfs / "var/log",
+            )
+
+
+class _Files:
+    """Reads each folder and index at most once."""
+
+    def __init__(self, rootfs: Path) -> None:
+        self._rootfs = rootfs
+        self._documents: dict[Path, Any] = {}
+        self._containers = {
+            link[4][:_SHORT_ID]: (link[4], Names(container=link[3], namespace=link[2], pod=link[1]))
+            for name in _list(rootfs / "var/log/containers")
+            if (link := _CONTAINER_LOG.fullmatch(name))
+        }
+        self._pods = {pod[3]: pod for name in _list(rootfs / "var/log/pods") if (pod := _POD_LOGS.fullmatch(name))}
+
+    def kubelet_names(self, placement: Placement) -> Names | None:
+        if placement.user_made:
+            return None
+        for container_id in (placement.container_id, placement.inner_id):
+            known_id, names = self._containers.get(container_id[:_SHORT_ID], ("", None))
+            if names and container_id.startswith(known_id):
+                return names
+        if pod := self._pods.get(placement.pod_uid):
+            # These folders hold no ids, so they name the container only if the pod has just one.
+            containers = [name for name in _list(self._rootfs / "var/log/pods" / pod[0]) if _NAME.fullmatch(name)]
+            container = containers[0] if len(containers) == 1 else ids_as_names(placement).container
+            return Names(container, namespace=pod[1], pod=pod[2])
+        return None
+
+    def runtime_names(self, wanted: Wanted) -> Names | None:
+        if wanted.placement.pod_uid:
+            return None
+        container_id = wanted.placement.container_id
+        if wanted.home:
+            data = self._rootfs / wanted.home.lstrip("/") / ".local/share"
+            docker = data / "docker"
+        else:
+            data = self._rootfs / "var/lib"
+            moved = _get(self._json(self._rootfs / "etc/docker/daemon.json"), "data-root")
+            docker = self._rootfs / moved.lstrip("/") if isinstance(moved, str) else data / "docker"
+        name = (
+            self._docker(docker, container_id) or self._podman(data, container_id) or self._nerdctl(data, container_id)
+        )
+        return Names(name) if isinstance(name, str) and _NAME.fullmatch(name) else None
+
+    def _docker(self, root: Path, container_id: str) -> object:
+        name = _get(_parse(root / "containers" / container_id / "config.v2.json"), "Name")
+        return name.removeprefix("/") if isinstance(name, str) else None
+
+    def _podman(self, data: Path, container_id: str) -> object:
+        for index in ("containers.json", "volatile-containers.json"):
+            entries = self._json(data / "containers/storage/overlay-containers" / index)
+            for entry in entries if isinstance(entries, list) else ():
+                if _get(entry, "id") == container_id and isinstance(names := _get(entry, "names"), list) and names:
+                    return names[0]
+        return None
+
+    def _nerdctl(self, data: Path, container_id: str) -> object:
+        try:
+            files = list(data.glob("nerdctl/*/names/*/*"))
+        except (OSError, ValueError):
+            return None
+        return next((file.name for file in files if _read(file).strip() == container_id.encode()), None)
+
+    def _json(self, path: Path) -> Any:
+        if path not in self._documents:
+            self._documents[path] = _parse(path)
+        return self._documents[path]
+
+
+def _get(document: object, key: str) -> object:
+    return document.get(key) if isinstance(document, dict) else None
+
+
+def _list(folder: Path) -> list[str]:
+    try:
+        return [entry.name for entry in folder.iterdir()]
+    except OSError:
+        return []
+
+
+def _parse(path: Path) -> Any:
+    try:
+        return json.loads(_read(path))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _read(path: Path) -> bytes:
+    """Empty for what is no plain file: in a user's home it could be a pipe, or a link to a device."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return b""
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            return file.read(_MAX_FILE_BYTES) or b""
+    except (OSError, ValueError):
+        return b""

@@ -1,0 +1,68 @@
+"""The owners of this machine's GPUs, from /proc, the user directory, the runtimes' files and the kubelet."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from ..raw import Owner, RawGpu
+from .containers import Wanted, find_names, ids_as_names
+from .facts import OwnerFacts
+from .kubelet import USUAL_SOCKET, Kubelet
+from .processes import ProcessTable
+from .procfs import Identity
+from .remembered import Remembered
+from .users import find_users
+
+log = logging.getLogger(__name__)
+
+
+class HostOwners:
+    """An `OwnerSource`. Each of its sources is read on a thread of its own, and fails alone."""
+
+    def __init__(self, procfs: Path, rootfs: Path, kubelet_socket: Path | None = None) -> None:
+        self._processes = ProcessTable(procfs)
+        self._users = Remembered("the user directory", partial(find_users, rootfs))
+        self._names = Remembered("the names of containers", partial(find_names, rootfs))
+        self._kubelet = Kubelet(kubelet_socket or rootfs / USUAL_SOCKET, expected=kubelet_socket is not None)
+        self._kubelet.ask()  # loads gRPC, if it is needed, while the driver starts
+
+    def lookup(self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float) -> OwnerFacts:
+        self._kubelet.ask()
+        pids = {process.pid for gpu in gpus for process in gpu.processes or ()}
+        identities, visible = self._processes.identify(pids, read_began_seconds, deadline_seconds)
+        owners, named = self._name(set(identities.values()), deadline_seconds)
+        allocations = self._kubelet.allocations(gpus, deadline_seconds)
+        sources = {"processes": visible and named}
+        if self._kubelet.in_use:
+            sources["kubelet"] = allocations is not None
+        return OwnerFacts({pid: owners[identity] for pid, identity in identities.items()}, allocations or {}, sources)
+
+    def close(self) -> None:
+        """Nothing is held between reads."""
+
+    def _name(self, identities: set[Identity], deadline_seconds: float) -> tuple[dict[Identity, Owner], bool]:
+        """Ids stand in for the names that are not found in time."""
+        uids = {identity: identity.placement.slice_uid or identity.uid for identity in identities}
+        users, users_answered = self._users.get(set(uids.values()), deadline_seconds)
+        wanted = {}
+        for identity, uid in uids.items():
+            placement = identity.placement
+            if placement.container_id or placement.pod_uid:
+                rootless = placement.user_made and uid != 0
+                wanted[identity] = Wanted(placement, (users[uid].home if uid in users else "/") if rootless else "")
+        names, names_answered = self._names.get(set(wanted.values()), deadline_seconds)
+        if not (users_answered and names_answered):
+            slow = "the runtimes' files" if users_answered else "the user directory"
+            log.warning("%s did not answer in time; new owners are shown by their ids until then", slow)
+
+        owners = {}
+        for identity, uid in uids.items():
+            user = users[uid].name if uid in users else str(uid)
+            where = ("", "", "")
+            if identity in wanted:
+                where = names.get(wanted[identity]) or ids_as_names(identity.placement)
+            owners[identity] = Owner(user, identity.command, *where, identity.placement.slurm_job)
+        return owners, users_answered and names_answered

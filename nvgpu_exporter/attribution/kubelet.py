@@ -1,0 +1,93 @@
+"""Which containers the kubelet has given each GPU."""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import UserError, import_extra
+from ..model import Allocation
+from ..raw import RawGpu, Status
+from .devices import index_devices, plain_id
+from .errands import Errand
+
+log = logging.getLogger(__name__)
+
+USUAL_SOCKET = "var/lib/kubelet/pod-resources/kubelet.sock"
+FRESH_SECONDS = 1.0
+"""How long an answer is reused. The kubelet's rate limit is shared with every other client on the node."""
+
+
+class _Answer(NamedTuple):
+    at_seconds: float
+    held: Sequence[tuple[str, Allocation]] | None
+    """None if it failed."""
+
+
+class Kubelet:
+    def __init__(self, socket: Path, expected: bool) -> None:
+        """A socket that is not `expected` is no source until it has been seen."""
+        self.in_use = expected
+        self._socket = socket
+        self._errand = Errand("the kubelet")
+        self._answer = _Answer(-math.inf, None)
+        self._gpus: dict[str, RawGpu] = {}
+
+    def ask(self) -> None:
+        """Starts the call, so that it runs beside the reading of /proc."""
+        if time.monotonic() - self._answer.at_seconds > FRESH_SECONDS:
+            self._errand.start(self._call)
+
+    def allocations(self, gpus: Sequence[RawGpu], deadline_seconds: float) -> dict[str, tuple[Allocation, ...]] | None:
+        """None if the kubelet has not answered."""
+        if not self._errand.wait(deadline_seconds):
+            if self.in_use:
+                log.warning("the kubelet at %s did not answer in time; allocations are left out", self._socket)
+            return None
+        # A GPU that is down keeps its devices: that is when one asks whose it is.
+        self._gpus.update((gpu.uuid, gpu) for gpu in gpus if gpu.uuid and gpu.status is Status.OK)
+        if self._answer.held is None:
+            return None
+        current = {gpu.uuid for gpu in gpus}
+        down = [gpu for gpu in gpus if gpu.uuid and gpu.uuid not in self._gpus]
+        # The GPUs that are here come last, and so win a minor number that has changed hands.
+        index = index_devices(sorted([*self._gpus.values(), *down], key=lambda gpu: gpu.uuid in current))
+        by_gpu: dict[str, dict[Allocation, None]] = {}
+        for device_id, allocation in self._answer.held:
+            if device := index.get(device_id):
+                by_gpu.setdefault(device.uuid, {})[replace(allocation, gpu_instance=device.gpu_instance)] = None
+        return {uuid: tuple(allocations) for uuid, allocations in by_gpu.items()}
+
+    def _call(self) -> None:
+        held = None
+        try:
+            held = self._list()
+        except (OSError, UserError) as error:
+            cause = getattr(error, "strerror", None) or error
+            cure = "; only root may open it" if isinstance(error, PermissionError) else ""
+            message = "cannot ask the kubelet at %s which pods hold GPUs: %s%s"
+            log.warning(message, self._socket, cause, cure, extra={"once": (message, type(error))})
+        finally:
+            self._answer = _Answer(time.monotonic(), held)
+
+    def _list(self) -> list[tuple[str, Allocation]] | None:
+        try:
+            self._socket.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            if not self.in_use:
+                return None
+            raise
+        except PermissionError:
+            self.in_use = True
+            raise
+        self.in_use = True
+        # We only ever fork to exec the worker. gRPC's fork handlers would stall that, and write to the log.
+        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+        client = import_extra(f"{__package__}.pod_resources", "kubernetes")
+        return list(dict.fromkeys((plain_id(name), holder) for name, holder in client.list_devices(self._socket)))

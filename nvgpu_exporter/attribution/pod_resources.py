@@ -1,0 +1,49 @@
+"""The kubelet's pod-resources API. Importing this loads gRPC."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from urllib.parse import quote
+
+import grpc
+
+from ..model import Allocation
+from ..protobuf_messages import declare
+
+_TIMEOUT_SECONDS = 5.0
+_MAX_REPLY_BYTES = 64 * 2**20  # a busy node's passes gRPC's default of 4 MiB
+_DRA_DRIVER = "gpu.nvidia.com"
+_OPTIONS = (
+    ("grpc.max_receive_message_length", _MAX_REPLY_BYTES),
+    ("grpc.default_authority", "localhost"),  # else the socket's path, which some servers refuse
+    ("grpc.use_local_subchannel_pool", 1),  # else a new channel inherits the last one's back-off
+)
+_Reply = declare(
+    {
+        "Reply": {1: "repeated Pod pods"},
+        "Pod": {1: "string name", 2: "string namespace", 3: "repeated Container containers"},
+        "Container": {1: "string name", 2: "repeated Devices devices", 5: "repeated Claim claims"},
+        "Devices": {2: "repeated string ids"},
+        "Claim": {4: "repeated Claimed devices"},
+        "Claimed": {2: "string driver", 4: "string name"},
+    }
+)["Reply"]
+
+
+def list_devices(socket: Path) -> list[tuple[str, Allocation]]:
+    """Each device id, of any vendor, with the container that has it. Raises ConnectionError."""
+    # A channel per call leaves nothing ticking between reads, and finds a restarted kubelet at once.
+    with grpc.insecure_channel(f"unix:{quote(bytes(socket.absolute()))}", _OPTIONS) as channel:
+        call = channel.unary_unary("/v1.PodResourcesLister/List", response_deserializer=_Reply.FromString)
+        try:
+            reply = call(b"", timeout=_TIMEOUT_SECONDS)
+        except grpc.RpcError as error:
+            raise ConnectionError(f"{error.code().name}: {error.details()}") from None
+    held = []
+    for pod in reply.pods:
+        for container in pod.containers:
+            ids = [device_id for devices in container.devices for device_id in devices.ids]
+            ids += [each.name for claim in container.claims for each in claim.devices if each.driver == _DRA_DRIVER]
+            allocation = Allocation(pod.namespace, pod.name, container.name)
+            held += [(device_id, allocation) for device_id in ids]
+    return held

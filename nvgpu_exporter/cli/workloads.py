@@ -1,0 +1,31 @@
+"""Wires the attribution of GPUs to their owners."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ..attribution import HostOwners, Ledger, OwnerSource, expose
+from ..model import Snapshot
+from ..settings.workloads import WorkloadSettings
+
+
+def build_ledger(settings: WorkloadSettings) -> Ledger:
+    return Ledger(
+        labels=settings.workloads_labels,
+        max_owners=settings.workloads_max_owners,
+        max_gap_seconds=settings.workloads_max_gap,
+        linger_seconds=settings.workloads_linger,
+    )
+
+
+def build_host_owners(settings: WorkloadSettings) -> OwnerSource:
+    return HostOwners(settings.path_procfs, settings.path_rootfs, settings.kubelet_socket)
+
+
+def exposure(settings: WorkloadSettings) -> Callable[[Snapshot], Snapshot]:
+    return partial(expose, labels=settings.workloads_labels, with_pids=settings.collector_processes)
+
+
+def describe_exposure(settings: WorkloadSettings) -> str:
+    labels = ", ".join(settings.workloads_labels) or "none"
+    pids = "shown" if settings.collector_processes else "hidden"
+    return f"owner labels shown over HTTP: {labels} (--workloads.labels); pids are {pids} (--collector.processes)"

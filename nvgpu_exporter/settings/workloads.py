@@ -1,0 +1,61 @@
+"""How GPU processes get their owners, and how much of an owner is shown."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from ..raw import Owner
+from .base import Flag, Settings
+from .values import Duration, Words, duration
+
+
+class WorkloadSettings(Settings):
+    workloads_labels: Annotated[
+        Words,
+        Flag(
+            "--workloads.labels", "The owner labels that HTTP outputs may show, or `none`.", "LABELS", repeatable=True
+        ),
+    ] = Owner._fields
+    workloads_max_owners: Annotated[
+        int, Field(ge=1), Flag("--workloads.max-owners", "Owners per GPU; more are summed as `(overflow)`.", "COUNT")
+    ] = 64
+    workloads_max_gap: Annotated[
+        Duration,
+        Flag(
+            "--workloads.max-gap",
+            "Longest time between reads that is billed to owners. Keep it above the scrape interval.",
+            "DURATION",
+        ),
+    ] = duration("3m")
+    workloads_linger: Annotated[
+        Duration,
+        Flag(
+            "--workloads.linger",
+            "How long an owner's totals stay after it has left. Keep it above the scrape interval.",
+            "DURATION",
+        ),
+    ] = duration("5m")
+    collector_processes: Annotated[bool, Flag("--collector.processes", "Show pids, in metrics and JSON.")] = False
+    path_procfs: Annotated[Path, Flag("--path.procfs", "Where the host's /proc is mounted.", "FOLDER")] = Path("/proc")
+    path_rootfs: Annotated[
+        Path, Flag("--path.rootfs", "Where the host's / is mounted, for user, pod and container names.", "FOLDER")
+    ] = Path("/")
+    kubelet_socket: Annotated[
+        Path | None,
+        Flag(
+            "--kubelet.socket",
+            "The kubelet's pod-resources socket. Without it: the usual one under --path.rootfs, if it is there.",
+            "FILE",
+        ),
+    ] = None
+
+    @field_validator("workloads_labels")
+    @classmethod
+    def _known_labels(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
+        if labels == ("none",):
+            return ()
+        for label in labels:
+            if label not in Owner._fields:
+                raise ValueError(f"there is no label {label!r}; choose from {', '.join(Owner._fields)}, or none alone")
+        return tuple(label for label in Owner._fields if label in labels)
