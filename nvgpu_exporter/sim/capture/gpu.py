@@ -1,0 +1,81 @@
+"""One GPU of a report: the table of `layout`, and the values that take more than one field."""
+
+from typing import cast
+from xml.etree.ElementTree import Element
+
+from ...catalogue import CLOCK_EVENT_BITS
+from ..machine import SimGpu, SimMigDevice
+from . import layout
+from . import values as v
+from .processes import read_processes
+from .tree import find_all, text_of
+
+UNKNOWN_ERROR = 999
+GPU_ERRORS = {"GPU is lost": 15, "GPU requires reset": 16}
+"""NVML's return codes that speak of the whole GPU, by what nvidia-smi prints for them."""
+
+_ECC_KINDS = {
+    "corrected": ("single_bit/total", "sram_correctable|dram_correctable"),
+    "uncorrected": (
+        "double_bit/total",
+        "sram_uncorrectable|sram_uncorrectable_parity|sram_uncorrectable_secded|sram_uncorrectable_sec_ded"
+        "|dram_uncorrectable",
+    ),
+}
+_FABRIC_STATE = v.one_of(not_started=1, in_progress=2, completed=3)
+_FABRIC_STATUS = v.one_of(success=0, n_a=3, not_supported=3)
+
+
+def read_gpu(section: Element) -> SimGpu:
+    parts = {
+        "pci_bus_id": v.bus_id(section.get("id", "")),
+        **(layout.read(section, layout.GPU) or {}),
+        **_clock_events(section),
+        "ecc_errors": _ecc_errors(section) or None,
+        "fabric": _fabric(section),
+        "mig_devices": _mig_devices(section) or None,
+        "processes": read_processes(section),
+        "error": _error(section),
+    }
+    return cast(SimGpu, {key: value for key, value in parts.items() if value is not None})
+
+
+def _clock_events(section: Element) -> dict[str, int]:
+    shown = layout.read(section, layout.CLOCK_EVENTS)
+    if not shown:
+        return {}
+    return {
+        "clock_events": sum(CLOCK_EVENT_BITS[reason] for reason, active in shown.items() if active),
+        "clock_events_supported": sum(CLOCK_EVENT_BITS[reason] for reason in shown),
+    }
+
+
+def _ecc_errors(section: Element) -> dict[str, int]:
+    """Up to Volta a report has the total. Later ones have only its parts, and a part that failed leaves it unknown."""
+    totals = {}
+    for span in ("volatile", "aggregate"):
+        for kind, paths in _ECC_KINDS.items():
+            fields = find_all(section, " ".join(f"ecc_errors/{span}/{path}" for path in paths))
+            counts = [v.long_count(text) for text in map(text_of, fields) if text != "N/A"]
+            if counts and None not in counts:
+                totals[f"{kind}.{span}"] = min(sum(filter(None, counts)), 2**64 - 1)
+    return totals
+
+
+def _fabric(section: Element) -> list[int] | None:
+    state = v.first(section, "fabric/state", _FABRIC_STATE)
+    status = v.first(section, "fabric/status", _FABRIC_STATUS)
+    return None if state is None else [state, UNKNOWN_ERROR if status is None else status]
+
+
+def _mig_devices(section: Element) -> list[SimMigDevice]:
+    shown = (
+        layout.read(device, layout.MIG_DEVICE) for device in find_all(section, "mig_devices/mig_device mig_device")
+    )
+    devices: list[SimMigDevice] = [device for device in shown if device and "gpu_instance" in device]
+    return [{**device, "slot": slot} for slot, device in enumerate(devices)]
+
+
+def _error(section: Element) -> int | None:
+    shown = {text_of(field) for field in section.iter() if field.tag not in ("process_name", "name")}
+    return next((code for text, code in GPU_ERRORS.items() if text in shown), None)

@@ -1,0 +1,192 @@
+"""Where a report keeps each of a GPU's values. A step has XML's names first, then those of the text form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+
+from ...catalogue import CLOCK_EVENT_BITS
+from . import values as v
+
+
+class At(NamedTuple):
+    path: str
+    parse: v.Parser[Any]
+
+
+Layout = At | list[At] | Mapping[str, "Layout"]
+
+
+def read(section: Element, layout: Layout) -> Any:
+    """A list is what one NVML call returns, so it is whole or None. A mapping keeps the keys that have values."""
+    if isinstance(layout, At):
+        return v.first(section, *layout)
+    if isinstance(layout, list):
+        items = [read(section, item) for item in layout]
+        return None if None in items else items
+    return {key: value for key, item in layout.items() if (value := read(section, item)) is not None} or None
+
+
+_POWER = "gpu_power_readings|power_readings"
+_LINK = "pci/pci_gpu_link_info|gpu_link_info"
+_REASONS = "clocks_event_reasons|clocks_throttle_reasons"
+_CORRECTED = "ecc_errors/volatile/single_bit"
+_ARCHITECTURE = v.one_of(
+    kepler=2, maxwell=3, pascal=4, volta=5, turing=6, ampere=7, ada_lovelace=8, ada=8, hopper=9, blackwell=10, rubin=13
+)
+_RECOVERY_ACTION = v.one_of(
+    none=0, reset=1, gpu_reset=1, reboot=2, node_reboot=2, drain_p2p=3, drain_and_reset=4, recover_imex_domain=5,
+    bus_reset=6, system_reboot=7,
+)  # fmt: skip
+_OTHER_REASON_NAMES = {
+    "gpu_idle": ("idle",),
+    "applications_clocks_setting": ("user_defined_clocks",),
+    "display_clock_setting": ("display_clocks_setting",),
+}
+
+
+def _mode(section: str, suffix: str, parse: v.Parser[int] = v.flag) -> list[At]:
+    return [At(f"{section}/{when}_{suffix}|{when}", parse) for when in ("current", "pending")]
+
+
+def _clocks(section: str) -> Layout:
+    names = {"graphics": "graphics_clock", "sm": "sm_clock", "memory": "mem_clock", "video": "video_clock"}
+    return {clock: At(f"{section}/{name}|{clock}", v.megahertz) for clock, name in names.items()}
+
+
+def _temperature(names: str) -> At:
+    return At(f"temperature/{names}", v.celsius)
+
+
+def _margin_threshold(xml_name: str, text_name: str) -> At:
+    return _temperature(
+        f"gpu_temp_{xml_name}_tlimit_threshold|{text_name}_t_limit_temp|{text_name}_t_limit_temp_specification"
+    )
+
+
+def _time_held(xml_name: str, text_name: str) -> At:
+    return At(f"clocks_event_reasons_counters/clocks_event_reasons_counters_{xml_name}|{text_name}", v.nanoseconds)
+
+
+def _power_limit(names: str) -> At:
+    return At(f"{_POWER}/{names} {_POWER}/gpu_ceiling_power_limit/{names}", v.milliwatts)
+
+
+def _reason(reason: str) -> At:
+    prefixes = ("clocks_event_reason_", "clocks_throttle_reason_", "")
+    names = "|".join(prefix + name for prefix in prefixes for name in (reason, *_OTHER_REASON_NAMES.get(reason, ())))
+    return At(f"{_REASONS}/{names} {_REASONS}/hw_slowdown/{names}", v.flag)
+
+
+CLOCK_EVENTS = {reason: _reason(reason) for reason in CLOCK_EVENT_BITS}
+
+_MEMORY = {
+    **{
+        f"memory_{part}": At(f"fb_memory_usage|shared_fb_memory_usage|memory_usage/{part}", v.memory_bytes)
+        for part in ("total", "reserved", "used", "free")
+    },
+    **{
+        f"bar1_{part}": At(f"bar1_memory_usage|shared_bar1_memory|bar1_memory/{part}", v.memory_bytes)
+        for part in ("total", "used")
+    },
+}
+
+INSTANCE_IDS = {
+    "gpu_instance": At("gpu_instance_id", v.count),
+    "compute_instance": At("compute_instance_id", v.count),
+}
+
+MIG_DEVICE = {**INSTANCE_IDS, **_MEMORY}
+
+GPU: Mapping[str, Layout] = {
+    "uuid": At("uuid|gpu_uuid", v.words),
+    "name": At("product_name", v.words),
+    "minor_number": At("minor_number", v.count),
+    "serial": At("serial|serial_number", v.words),
+    "vbios_version": At("vbios_version", v.words),
+    "pci_bus_id": At("pci/pci_bus_id|bus_id", v.bus_id),
+    "pci_device_id": At("pci/pci_device_id|device_id", v.pci_id),
+    "pci_subsystem_id": At("pci/pci_sub_system_id|sub_system_id", v.pci_id),
+    "architecture": At("product_architecture", _ARCHITECTURE),
+    "virtualization": At(
+        "gpu_virtualization_mode/virtualization_mode",
+        v.one_of(none=0, pass_through=1, vgpu=2, host_vgpu=3, host_vsga=4),
+    ),
+    "driver_model": _mode("driver_model", "dm", v.one_of(wddm=0, tcc=1, mcdm=2)),
+    "compute_mode": At("compute_mode", v.one_of(default=0, exclusive_thread=1, prohibited=2, exclusive_process=3)),
+    "persistence_mode": At("persistence_mode", v.flag),
+    "display_active": At("display_active", v.flag),
+    "mig_mode": _mode("mig_mode", "mig"),
+    "ecc_mode": _mode("ecc_mode", "ecc"),
+    "vgpu_licensed": At(
+        "vgpu_software_licensed_product|grid_licensed_product/license_status", v.one_of(licensed=1, unlicensed=0)
+    ),
+    **_MEMORY,
+    "utilization": At("utilization/gpu_util|gpu", v.percent),
+    **{
+        f"{engine}_utilization": At(f"utilization/{engine}_util|{engine}", v.percent)
+        for engine in ("memory", "encoder", "decoder", "jpeg", "ofa")
+    },
+    "encoder_sessions": At("encoder_stats/session_count|active_sessions", v.count),
+    "power_usage": At(f"{_POWER}/power_draw", v.milliwatts),
+    "power_average": At(f"{_POWER}/average_power_draw", v.milliwatts),
+    "power_instant": At(f"{_POWER}/instant_power_draw|instantaneous_power_draw", v.milliwatts),
+    "power_limit": _power_limit("current_power_limit|enforced_power_limit"),
+    "power_requested_limit": _power_limit("requested_power_limit|power_limit"),
+    **{f"power_{end}_limit": _power_limit(f"{end}_power_limit") for end in ("default", "min", "max")},
+    "performance_state": At("performance_state", v.performance_state),
+    "temperature": _temperature("gpu_temp|gpu_current_temp|gpu"),
+    "memory_temperature": _temperature("memory_temp|memory_current_temp"),
+    "temperature_margin": _temperature("gpu_temp_tlimit|gpu_t_limit_temp|gpu_current_t_limit_temp"),
+    "thresholds": {
+        "shutdown": _temperature("gpu_temp_max_threshold|gpu_shutdown_temp"),
+        "slowdown": _temperature("gpu_temp_slow_threshold|gpu_slowdown_temp"),
+        "gpu_max": _temperature("gpu_temp_max_gpu_threshold|gpu_max_operating_temp"),
+        "memory_max": _temperature("gpu_temp_max_mem_threshold|memory_max_operating_temp"),
+    },
+    "margin_thresholds": {
+        "shutdown": _margin_threshold("max", "gpu_shutdown"),
+        "slowdown": _margin_threshold("slow", "gpu_slowdown"),
+        "gpu_max": _margin_threshold("max_gpu", "gpu_max_operating"),
+        "memory_max": _margin_threshold("max_mem", "memory_max_operating"),
+    },
+    "fans": [At("fan_speed", v.percent)],
+    "clocks": _clocks("clocks"),
+    "max_clocks": _clocks("max_clocks"),
+    "clock_event_nanoseconds": {
+        "sw_power_cap": _time_held("sw_power_cap", "sw_power_capping"),
+        "sync_boost": _time_held("sync_boost", "sync_boost"),
+        "sw_thermal_slowdown": _time_held("sw_therm_slowdown", "sw_thermal_slowdown"),
+        "hw_thermal_slowdown": _time_held("hw_therm_slowdown", "hw_thermal_slowdown"),
+        "hw_power_brake_slowdown": _time_held("hw_power_brake", "hw_power_braking"),
+    },
+    "pcie_generation": At(f"{_LINK}/pcie_gen|pcie_generation/current_link_gen|current", v.count),
+    "pcie_generation_max": At(f"{_LINK}/pcie_gen|pcie_generation/max_link_gen|max", v.count),
+    "pcie_width": At(f"{_LINK}/link_widths|link_width/current_link_width|current", v.lanes),
+    "pcie_width_max": At(f"{_LINK}/link_widths|link_width/max_link_width|max", v.lanes),
+    "pcie_replays": At("pci/replay_counter|replays_since_reset", v.count),
+    "pcie_throughput": {way: At(f"pci/{way}_util|{way}_throughput", v.kilobytes_per_second) for way in ("tx", "rx")},
+    "ecc_locations": {
+        "l1_cache": At(f"{_CORRECTED}/l1_cache", v.long_count),
+        "l2_cache": At(f"{_CORRECTED}/l2_cache", v.long_count),
+        "device_memory": At(f"{_CORRECTED}/device_memory ecc_errors/volatile/dram_correctable", v.long_count),
+    },
+    "retired_pages": {
+        cause: At(f"retired_pages/{xml_name}/retired_count retired_pages/{cause}_ecc", v.count)
+        for cause, xml_name in (
+            ("single_bit", "multiple_single_bit_retirement"),
+            ("double_bit", "double_bit_retirement"),
+        )
+    },
+    "remapped_rows": [
+        At("remapped_rows/remapped_row_corr|correctable_error", v.count),
+        At("remapped_rows/remapped_row_unc|uncorrectable_error", v.count),
+        At("remapped_rows/remapped_row_pending|pending", v.flag),
+        At("remapped_rows/remapped_row_failure|remapping_failure_occurred", v.flag),
+    ],
+    "retirement_pending": At(
+        "retired_pages/pending_retirement|pending_blacklist|pending_page_blacklist|pending", v.flag
+    ),
+    "recovery_action": At("gpu_recovery_action", _RECOVERY_ACTION),
+}

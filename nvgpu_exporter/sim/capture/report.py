@@ -1,0 +1,85 @@
+"""From a file to a machine: which form it has, which GPUs it lists, and which it says could not be opened."""
+
+import logging
+import re
+from collections import Counter
+from pathlib import Path
+from typing import cast
+
+from ...errors import UserError
+from ...logs import printable
+from ...text_files import read_text
+from ..machine import Machine, SimGpu
+from . import values as v
+from .gpu import GPU_ERRORS, UNKNOWN_ERROR, read_gpu
+from .text_form import parse_text
+from .tree import BadReport
+from .xml_form import is_xml, parse_xml
+
+MAX_BYTES = 8 * 2**20
+MAX_GPUS = 64
+
+_UNOPENED = re.compile(
+    r"^Unable to determine the device handle for GPU ?(?:([0-9]{1,3}): )?([0-9A-Fa-f:.]{7,16}): (.{1,200}).*\n?",
+    re.MULTILINE,
+)
+_FAILURE = re.compile(
+    r"(?:NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found|Unable to det).{0,120}"
+)
+
+log = logging.getLogger(__name__)
+
+
+def load_capture(path: Path) -> Machine:
+    """Raises UserError unless the file holds a whole report."""
+    text = read_text(path, MAX_BYTES)
+    try:
+        return parse_capture(text)
+    except BadReport as problem:
+        raise UserError(f"{path} {problem}; save a new one with: nvidia-smi -q -x > capture.xml") from None
+
+
+def parse_capture(text: str) -> Machine:
+    if not text.strip():
+        raise BadReport("is empty")
+    unopened = {v.bus_id(match[2]): match for match in _UNOPENED.finditer(text)}
+    report = parse_xml(text) if is_xml(text) else parse_text(_UNOPENED.sub("", text), len(unopened))
+    sections = report.findall("gpu")
+    if not sections:
+        failure = _FAILURE.search(text)
+        raise BadReport(
+            f"has no report, only the error '{printable(failure[0].strip())}'"
+            if failure
+            else "lists no GPU: it is cut short, or not the output of nvidia-smi -q"
+        )
+    if len(sections) + len(unopened) > MAX_GPUS:
+        raise BadReport(f"lists more than the limit of {MAX_GPUS} GPUs")
+    gpus = [read_gpu(section) for section in sections]
+    _forget_shared_uuids(gpus)
+    for address, match in unopened.items():
+        if address and all(gpu.get("pci_bus_id") != address for gpu in gpus):
+            _add_unopened(gpus, address, match[1], match[3])
+    attached = v.first(report, "attached_gpus", v.count) or 0
+    if len(gpus) < attached:
+        log.warning("the capture lists only %d of its machine's %d GPUs", len(gpus), attached)
+    machine: Machine = {"gpus": gpus}
+    if driver_version := v.first(report, *v.DRIVER_VERSION):
+        machine["driver_version"] = driver_version
+    if cuda_version := v.first(report, "cuda_version|cuda_umd_version", v.cuda_version):
+        machine["cuda_version"] = cuda_version
+    return machine
+
+
+def _forget_shared_uuids(gpus: list[SimGpu]) -> None:
+    """People blank UUIDs before they post a report. One that several GPUs share identifies none of them."""
+    uses = Counter(gpu.get("uuid") for gpu in gpus)
+    for gpu in gpus:
+        if uses[gpu.get("uuid")] > 1:
+            gpu.pop("uuid", None)
+
+
+def _add_unopened(gpus: list[SimGpu], address: str, index: str | None, reason: str) -> None:
+    """Where nvidia-smi gives no index, it follows from the address: the driver lists GPUs in PCI order."""
+    position = int(index) if index else sum(gpu.get("pci_bus_id", "") < address for gpu in gpus)
+    code = next((code for text, code in GPU_ERRORS.items() if reason.startswith(text)), UNKNOWN_ERROR)
+    gpus.insert(position, cast(SimGpu, {"pci_bus_id": address, "error": code}))

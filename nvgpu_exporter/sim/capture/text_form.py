@@ -1,0 +1,102 @@
+"""The output of `nvidia-smi -q`: `Name : value` lines, nested by their indentation."""
+
+import re
+from xml.etree.ElementTree import Element, SubElement
+
+from .tree import BadReport, find_all, text_of
+from .values import DRIVER_VERSION, PROCESS_LIST, count, first, snake_case
+
+_HEADING = re.compile(r"GPU ([0-9A-Fa-f]{1,8}(?::[0-9A-Fa-f]{1,2}){2}(?:\.[0-9A-Fa-f])?)")
+_CUT_HEADING = re.compile(r"G|GP|GPU(?: [0-9A-Fa-f:.]*)?")
+_PROCESS_END = "used_gpu_memory"
+_WHOLE_PROCESS_MEMORY = re.compile(r"\d+ Mi?B|N/A|\D{8,}")
+_CAPABILITIES_SINCE_DRIVER = 560
+
+
+def parse_text(text: str, unopened_gpus: int) -> Element:
+    """The first report in the text. Lines above and below it are passed over."""
+    report = Element("nvidia_smi_log")
+    open_sections: list[tuple[int, Element]] = []
+    in_gpus = in_command_line = closed = False
+    lines = text.rstrip(" \t").removesuffix("\n").split("\n")
+    for line in lines:
+        content = line.strip()
+        indent = len(line[: len(line) - len(line.lstrip())].expandtabs(4))
+        name, _, value = content.partition(":")
+        name = snake_case(name)
+        if in_command_line and name != _PROCESS_END:
+            continue  # a command line can span lines, and they can look like anything
+        if not content:
+            closed = closed or bool(open_sections)
+        elif heading := _HEADING.fullmatch(content):
+            open_sections = [(indent, SubElement(report, "gpu", id=heading[1]))]
+            in_gpus, closed = True, False
+        elif not in_gpus:
+            SubElement(report, name).text = value
+        elif name in ("nvsmi_log", "attached_gpus"):
+            break
+        elif open_sections and indent > open_sections[0][0]:
+            while open_sections[-1][0] >= indent:
+                open_sections.pop()
+            parent = open_sections[-1][1]
+            field = SubElement(parent, name)
+            field.text = value
+            open_sections.append((indent, field))
+            in_command_line, closed = (parent.tag, name) == ("process_id", "name"), False
+        elif open_sections and name == "product_name":
+            raise BadReport("has lost its indentation, which tells one 'Total' from another")
+        else:
+            open_sections = []
+    if in_gpus and _CUT_HEADING.fullmatch(lines[-1].strip()):
+        raise BadReport("is cut short in a GPU's heading")
+    for gpu in report.findall("gpu"):
+        _check_whole(gpu)
+    if in_gpus and not closed:
+        _check_unclosed_end(report, unopened_gpus)
+    for processes in find_all(report, f"gpu/{PROCESS_LIST}"):
+        _group_processes(processes)
+    return report
+
+
+def _check_whole(gpu: Element) -> None:
+    """A full report starts each GPU with its name, and gives nothing that we read after its processes."""
+    lists = find_all(gpu, PROCESS_LIST)
+    if lists and len(lists[0]):
+        memory = lists[0][-1].findtext(_PROCESS_END, "").strip()
+        whole = bool(_WHOLE_PROCESS_MEMORY.fullmatch(memory))
+    elif lists:
+        whole = len(text_of(lists[0])) >= len("N/A")
+    else:
+        whole = len(gpu) > 0 and gpu.find("product_name") is None
+    if not whole:
+        raise BadReport(f"is cut short: GPU {gpu.get('id')} stops before the end of its 'Processes' section")
+
+
+def _check_unclosed_end(report: Element, unopened_gpus: int) -> None:
+    """nvidia-smi closes each GPU with an empty line. A paste can lose that, so look for other signs of the end."""
+    gpus = report.findall("gpu")
+    last = gpus[-1]
+    attached = first(report, "attached_gpus", count) or 0
+    branch = int((first(report, *DRIVER_VERSION) or "0").partition(".")[0])
+    if len(gpus) + unopened_gpus < attached:
+        sign = f"it lists {len(gpus)} of {attached} GPUs"
+    elif last.find("product_name") is None:
+        sign = "it has only some sections"
+    elif last[-1].tag == "processes" and len(last[-1]) and branch >= _CAPABILITIES_SINCE_DRIVER:
+        sign = "it stops in a list of processes"
+    else:
+        return
+    raise BadReport(f"is cut short: {sign}, and lacks the empty line with which nvidia-smi ends")
+
+
+def _group_processes(processes: Element) -> None:
+    """Give the list XML's shape. In text, the instance ids come before the `Process ID` that the rest hangs from."""
+    grouped = []
+    fields: list[Element] = []
+    for field in processes:
+        fields.append(field)
+        if field.tag == "process_id":
+            grouped.append(Element("process_info"))
+            grouped[-1].extend([*fields, *field])
+            fields = []
+    processes[:] = grouped
