@@ -133,6 +133,7 @@ class Snapshot:
     """By index. A GPU that is gone keeps its last index, which another may now have."""
     sources: Mapping[str, bool] = field(default_factory=dict)
     """Whether each side source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`."""
+    worker_restarts: int = 0
 
 
 class SnapshotSource(Protocol):

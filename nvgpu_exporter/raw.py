@@ -123,6 +123,9 @@ class RawGpu(NamedTuple):
 class RawRead(NamedTuple):
     driver: Driver
     gpus: tuple[RawGpu, ...] = ()
+    releases: int = 0
+    """How often the driver has been released. After each time, what was known of the GPUs no longer holds."""
+    worker_restarts: int = 0
 
 
 class XidEvent(NamedTuple):

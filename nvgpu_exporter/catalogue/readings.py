@@ -87,7 +87,7 @@ READINGS: tuple[Reading, ...] = (
     _row("temperature", "temperature_margin_celsius", u.MARGIN_CELSIUS, "Degrees left below the maximum operating temperature (T.Limit). Falls as the GPU heats.", Call("MarginTemperature")),
     *(_row("temperature", f"temperature_threshold_celsius.{name}", u.NONZERO_CELSIUS, "Temperature at which the card reaches this threshold.", Call("TemperatureThreshold", (f"NVML_TEMPERATURE_THRESHOLD_{nvml}",)), by="threshold", static=True)
       for name, nvml in _THRESHOLDS.items()),
-    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the card reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", static=True, exported=name != "memory_max")
+    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the card reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", exported=name != "memory_max")
       for name, nvml in _THRESHOLDS.items()),
     _row("fans", "fan_speed_ratio", u.FAN_PERCENT, "Speed that the driver asks of the fan; a blocked fan does not show. Can exceed 1.", Computed("NumFans, FanSpeed_v2, else FanSpeed"), by="fan"),
 
@@ -146,6 +146,7 @@ READINGS: tuple[Reading, ...] = (
 
     _row("mig", "mig_slots", u.SMALL_COUNT, "How many of the smallest MIG instances fit on the GPU.", Computed("MaxMigDeviceCount"), exported=False),
 
+    _row("gpm", "gpm_supported", u.FLAG, "Whether the GPU has GPM, the source of the activity counters.", Computed("GpmQueryDeviceSupport"), exported=False),
     _row("gpm", "graphics_active_seconds_total", u.GPM_PERCENT, "Time in which the graphics or compute engine was active.", Gpm("GRAPHICS_UTIL")),
     _row("gpm", "sm_active_seconds_total", u.GPM_PERCENT, "Time in which an SM was busy, averaged over the SMs. Its rate is SM activity, from 0 to 1.", Gpm("SM_UTIL")),
     _row("gpm", "sm_occupancy_seconds_total", u.GPM_PERCENT, "Resident warps as a share of the maximum, summed over time. Its rate is SM occupancy, from 0 to 1.", Gpm("SM_OCCUPANCY")),

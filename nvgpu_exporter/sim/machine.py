@@ -129,6 +129,7 @@ class SimGpu(TypedDict, total=False):
     processes: list[SimProcess]
     allocations: list[dict[str, str | int]]  # fields of `Allocation`
     has_xid_events: bool
+    error: int  # an NVML return code that every call on it gives
     load: SimLoad
 
 
