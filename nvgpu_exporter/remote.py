@@ -1,0 +1,175 @@
+"""Asks a running exporter, or Prometheus, for JSON: within one deadline and a size limit, with TLS and auth."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import http.client
+import json
+import socket
+import ssl
+import threading
+import zlib
+from collections.abc import Mapping
+from concurrent.futures import Future
+from concurrent.futures import TimeoutError as Late
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+from . import __version__
+from .errors import UserError
+from .logs import printable
+from .model import Snapshot
+from .snapshot_json import from_json
+
+EXPORTER_PORT = 9445
+MAX_BYTES = 64 * 2**20
+_SNAPSHOT_PATH = "/api/v1/snapshot"
+_HINTS = {
+    401: "; check --remote.username and --remote.password-file",
+    404: "; check the URL",
+    **dict.fromkeys((301, 302, 303, 307, 308), "; redirects are not followed, so give the final URL"),
+}
+
+
+class RemoteError(UserError):
+    """The server could not be reached, or its answer is of no use. The message names it, without its password."""
+
+
+@dataclass(frozen=True)
+class Address:
+    scheme: str
+    host: str
+    port: int
+    path: str = ""
+    login: str = field(default="", repr=False)
+    """`user:password`, if the URL had them."""
+
+    @classmethod
+    def parse(cls, url: str, default_port: int = EXPORTER_PORT) -> Address:
+        """A URL, or `host[:port]`, which means HTTP on `default_port`. Raises UserError."""
+        url = url.strip()
+        has_scheme = "://" in url
+        try:
+            parts = urlsplit(url if has_scheme else f"http://{url}")
+            port = parts.port or ({"http": 80, "https": 443}.get(parts.scheme) if has_scheme else default_port)
+            host = (parts.hostname or ("localhost" if parts.port else "")).encode("idna").decode()
+            path = quote(parts.path.rstrip("/"), safe="/%:@")
+        except ValueError:
+            port = None
+        if not port or parts.scheme not in ("http", "https") or not host or " " in host or not host.isprintable():
+            shown = printable(url.rpartition("@")[2][:200])
+            raise UserError(f"'{shown}' is not an address; write it like node-7:{default_port} or https://node-7/gpu")
+        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else ""
+        return cls(parts.scheme, host, port, path, login)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}{self.path}"
+
+
+def basic_authorization(login: str) -> str:
+    return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"
+
+
+def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise UserError(f"cannot load the CA certificate {ca_file}: {_why(error)}") from None
+    try:
+        if cert_file:
+            context.load_cert_chain(cert_file, key_file, password="")  # without a password, OpenSSL would prompt
+    except OSError as error:
+        raise UserError(f"cannot load the client certificate {cert_file} and its key: {_why(error)}") from None
+    return context
+
+
+@dataclass(frozen=True)
+class Client:
+    """Any thread may use it. It follows no redirect and uses no proxy, so a password goes only where it was sent."""
+
+    timeout_seconds: float = 5.0
+    authorization: str = field(default="", repr=False)
+    tls: ssl.SSLContext | None = None
+
+    def snapshot(self, address: Address) -> Snapshot:
+        """A running exporter's snapshot. The address may be that of its /metrics. Raises RemoteError."""
+        prefix = address.path.removesuffix("/metrics").removesuffix(_SNAPSHOT_PATH)
+        data = self._json(address, prefix + _SNAPSHOT_PATH)
+        try:
+            return from_json(data)
+        except ValueError as error:
+            raise RemoteError(f"{address} sent no snapshot of nvgpu-exporter's: {printable(str(error))}") from None
+
+    def get_json(self, address: Address, path: str, query: Mapping[str, str] | None = None) -> Any:
+        """The JSON at a path below the address. Raises RemoteError."""
+        return self._json(address, address.path + path + (f"?{urlencode(query)}" if query else ""))
+
+    def _json(self, address: Address, target: str) -> Any:
+        status, body = self._get(address, target)
+        try:
+            data = json.loads(body)
+        except (ValueError, RecursionError):
+            data = None
+        if status != 200:
+            said = data.get("error") if isinstance(data, dict) else None  # where Prometheus explains itself
+            hint = f": {printable(said[:300])}" if isinstance(said, str) else _HINTS.get(status, "")
+            raise RemoteError(f"{address} answered with HTTP {status}{hint}")
+        if data is None:
+            raise RemoteError(f"{address} did not answer with JSON; check the URL")
+        return data
+
+    def _get(self, address: Address, target: str) -> tuple[int, bytes]:
+        # A socket's timeout bounds neither a name lookup nor a server that drips bytes. A thread's deadline does.
+        connection = (
+            http.client.HTTPSConnection(address.host, address.port, timeout=self.timeout_seconds, context=self.tls)
+            if address.scheme == "https"
+            else http.client.HTTPConnection(address.host, address.port, timeout=self.timeout_seconds)
+        )
+        headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": f"nvgpu/{__version__}"}
+        if authorization := basic_authorization(address.login) if address.login else self.authorization:
+            headers["Authorization"] = authorization
+        answer: Future[tuple[int, bytes]] = Future()
+        connected: list[socket.socket] = []
+
+        def exchange() -> None:
+            try:
+                with contextlib.closing(connection):
+                    connection.request("GET", target, headers=headers)
+                    connected.append(connection.sock)
+                    with connection.getresponse() as response:
+                        answer.set_result((response.status, _body(response)))
+            except Exception as error:
+                answer.set_exception(error)
+
+        threading.Thread(target=exchange, name="remote", daemon=True).start()
+        try:
+            return answer.result(self.timeout_seconds)
+        except (Late, TimeoutError):
+            for sock in connected:
+                with contextlib.suppress(OSError):
+                    sock.shutdown(socket.SHUT_RDWR)
+            raise RemoteError(f"{address} did not answer within {self.timeout_seconds:g} s") from None
+        except (OSError, ValueError, zlib.error, http.client.HTTPException) as error:
+            raise RemoteError(f"cannot read {address}: {_why(error)}") from None
+
+
+def _body(response: http.client.HTTPResponse) -> bytes:
+    body = response.read(MAX_BYTES + 1)
+    if len(body) <= MAX_BYTES and response.getheader("Content-Encoding") == "gzip":
+        body = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, MAX_BYTES + 1)
+    if len(body) > MAX_BYTES:
+        raise ValueError(f"its answer is larger than the limit of {MAX_BYTES // 2**20} MiB")
+    return body
+
+
+def _why(error: Exception) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); see --remote.ca-file"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({(error.reason or 'bad or encrypted PEM').lower().replace('_', ' ')})"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return printable(str(error)[:200]) or type(error).__name__

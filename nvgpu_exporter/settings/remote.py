@@ -1,0 +1,63 @@
+"""How a command reaches a running exporter, or Prometheus."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import SecretStr, model_validator
+
+from ..errors import UserError
+from ..remote import Client, basic_authorization, tls_context
+from ..text_files import read_text
+from .base import Flag, Settings
+from .values import Duration, duration
+
+_MAX_SECRET_BYTES = 2**20
+
+
+def _secret(path: Path) -> str:
+    secret = read_text(path, _MAX_SECRET_BYTES).strip("\n")
+    if not secret or not secret.isprintable():
+        raise UserError(f"{path} should hold one line of text")
+    return secret
+
+
+class RemoteSettings(Settings):
+    remote_timeout: Annotated[
+        Duration, Flag("--remote.timeout", "Longest wait for a server's whole answer.", "DURATION")
+    ] = duration("5s")
+    remote_username: Annotated[str, Flag("--remote.username", "User name for basic auth.", "NAME")] = ""
+    remote_password: Annotated[
+        SecretStr | None,
+        Flag("--remote.password", "Password for basic auth. Use the variable: other users can see a flag.", "TEXT"),
+    ] = None
+    remote_password_file: Annotated[
+        Path | None, Flag("--remote.password-file", "File with the password for basic auth.", "FILE")
+    ] = None
+    remote_token_file: Annotated[Path | None, Flag("--remote.token-file", "File with a bearer token.", "FILE")] = None
+    remote_ca_file: Annotated[
+        Path | None, Flag("--remote.ca-file", "CA certificate to trust, in place of the system's.", "FILE")
+    ] = None
+    remote_cert_file: Annotated[Path | None, Flag("--remote.cert-file", "Client certificate.", "FILE")] = None
+    remote_key_file: Annotated[Path | None, Flag("--remote.key-file", "The client certificate's key.", "FILE")] = None
+
+    @model_validator(mode="after")
+    def _whole_credentials(self) -> "RemoteSettings":
+        if bool(self.remote_username) != bool(self.remote_password or self.remote_password_file):
+            raise ValueError("basic auth needs both --remote.username and --remote.password-file")
+        if self.remote_username and self.remote_token_file:
+            raise ValueError("--remote.username and --remote.token-file cannot be used together")
+        if self.remote_key_file and not self.remote_cert_file:
+            raise ValueError("--remote.key-file needs --remote.cert-file")
+        return self
+
+    def client(self) -> Client:
+        """Reads the files that the settings name. Raises UserError."""
+        authorization = ""
+        if self.remote_token_file:
+            authorization = f"Bearer {_secret(self.remote_token_file).strip()}"
+        elif self.remote_password_file:
+            authorization = basic_authorization(f"{self.remote_username}:{_secret(self.remote_password_file)}")
+        elif self.remote_password:
+            authorization = basic_authorization(f"{self.remote_username}:{self.remote_password.get_secret_value()}")
+        files = (self.remote_ca_file, self.remote_cert_file, self.remote_key_file)
+        return Client(self.remote_timeout, authorization, tls_context(*files) if any(files) else None)
