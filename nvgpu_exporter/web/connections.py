@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import ipaddress
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -21,8 +22,11 @@ class Limits(NamedTuple):
     """From connecting to the end of the first request, with any TLS handshake."""
     idle_seconds: float = 130.0
     """To take an answer and send the next request. Two of Prometheus's default intervals fit."""
+    unsent_bytes: int = 32 * 2**20
+    """Answers that clients have not taken yet, over all connections."""
 
 
+_WRITE_AHEAD_BYTES = 16 * 1024
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
 
@@ -31,23 +35,37 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, peer: str, limits: Limits, http: asyncio.Protocol) -> None:
         self.peer = peer
-        self.closed = asyncio.Event()
+        self.certificate_names: frozenset[str] = frozenset()
         self.turn_began_seconds = 0.0
+        self.wire: asyncio.Transport | None = None
+        """The socket's transport, below any TLS."""
         self._limits = limits
         self._http = http
         self._received_bytes = 0
+        self._dropped = False
         self._transport: asyncio.Transport | None = None
         self._deadline: asyncio.TimerHandle | None = None
-        self._opening: asyncio.Task[Any] | None = None
+        self._holder: asyncio.Task[Any] | None = None
         self._answering: asyncio.Task[Any] | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._transport is not None
 
     @property
     def is_being_answered(self) -> bool:
         return self._answering is not None
 
-    def opened_by(self, task: asyncio.Task[Any]) -> None:
-        """Until there is a transport, dropping the connection means cancelling this task."""
-        self._opening = task
+    @property
+    def unsent_bytes(self) -> int:
+        # A TLS transport that is closing may have nothing left to ask.
+        tls = self._transport if self._transport is not self.wire else None
+        queued_bytes = tls.get_write_buffer_size() if tls and not tls.is_closing() else 0
+        return queued_bytes + (self.wire.get_write_buffer_size() if self.wire else 0)
+
+    def held_by(self, task: asyncio.Task[Any]) -> None:
+        """The task closes the socket when it is cancelled, at whatever stage."""
+        self._holder = task
         self._wait_for_client(self._limits.request_seconds)
 
     @contextmanager
@@ -63,17 +81,15 @@ class Connection(asyncio.Protocol):
             self._wait_for_client(self._limits.idle_seconds)
 
     def drop(self) -> None:
-        self.closed.set()
+        self._dropped = True
         self._end_wait()
-        if self._transport:
-            self._transport.abort()
-        elif self._opening:
-            self._opening.cancel()
+        if self._holder:
+            self._holder.cancel()
 
     def _wait_for_client(self, seconds: float) -> None:
         self._end_wait()
         self.turn_began_seconds = time.monotonic()
-        if not self.closed.is_set():
+        if not self._dropped:
             self._deadline = asyncio.get_running_loop().call_later(seconds, self.drop)
 
     def _end_wait(self) -> None:
@@ -82,6 +98,9 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
+        transport.set_write_buffer_limits(_WRITE_AHEAD_BYTES)
+        names = (transport.get_extra_info("peercert") or {}).get("subjectAltName", ())
+        self.certificate_names = frozenset(_as_go_writes(kind, name) for kind, name in names)
         self._http.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -98,8 +117,7 @@ class Connection(asyncio.Protocol):
             self._wait_for_client(min(1.0, self._limits.request_seconds))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed.set()
-        self._end_wait()
+        self.drop()
         if self._transport:
             self._http.connection_lost(exc)
         if self._answering:
@@ -112,20 +130,30 @@ class Connection(asyncio.Protocol):
         self._http.resume_writing()
 
 
+def _as_go_writes(kind: str, name: Any) -> str:
+    """OpenSSL spells `::1` out in full."""
+    return ipaddress.ip_address(name.strip()).compressed if kind == "IP Address" and ":" in name else str(name)
+
+
 class Connections:
     """A newcomer is never turned away: it may be the scrape. The address that holds the most gives one up."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._open: set[Connection] = set()
 
     def admit(self, connection: Connection) -> None:
-        if len(self._open) >= self._limit:
-            held = Counter(other.peer for other in self._open)
-            first = min(self._open, key=lambda c: (-held[c.peer], c.is_being_answered, c.turn_began_seconds))
-            logger.warning("%d HTTP connections are open, which is the limit; closing the oldest", self._limit)
-            self.drop(first)
+        if len(self._open) >= self._limits.connections:
+            logger.warning("%d HTTP connections are open, which is the limit; closing the oldest", len(self._open))
+            self.drop(_least_deserving(self._open))
         self._open.add(connection)
+
+    def shed_unsent(self) -> None:
+        unsent = {connection: size for connection in self._open if (size := connection.unsent_bytes)}
+        while len(unsent) > 1 and sum(unsent.values()) > self._limits.unsent_bytes:
+            logger.warning("too many HTTP clients are not reading their answers; closing the oldest")
+            self.drop(slowest := _least_deserving(unsent))
+            del unsent[slowest]
 
     def drop(self, connection: Connection) -> None:
         self._open.discard(connection)
@@ -134,3 +162,8 @@ class Connections:
     def drop_all(self) -> None:
         for connection in list(self._open):
             self.drop(connection)
+
+
+def _least_deserving(connections: Collection[Connection]) -> Connection:
+    held = Counter(connection.peer for connection in connections)
+    return min(connections, key=lambda one: (-held[one.peer], one.is_being_answered, one.turn_began_seconds))

@@ -15,6 +15,8 @@ class Request(NamedTuple):
     peer: str
     """The client's IP address."""
     encrypted: bool
+    certificate_names: frozenset[str]
+    """The alternative names in the client's verified certificate."""
 
     def accepts(self, header: str, token: str) -> bool:
         """Whether a header such as `accept` names this token, and does not rule it out with `q=0`."""

@@ -9,6 +9,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
+import ssl
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any
@@ -21,6 +23,7 @@ from .address import Address
 from .asgi import App
 from .connections import Connection, Connections, Limits
 from .messages import Handler
+from .tls_layer import HANDSHAKE_BYTE, TlsLayer
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +31,19 @@ _ACCEPT_PAUSE_SECONDS = 0.1
 
 
 class WebServer:
-    def __init__(self, address: Address, handler: Handler, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        address: Address,
+        handler: Handler,
+        tls_context: Callable[[], Awaitable[ssl.SSLContext | None]] | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        self._tls_context = tls_context
         self._limits = limits or Limits()
-        self._connections = Connections(self._limits.connections)
+        self._connections = Connections(self._limits)
         self._uvicorn_state = ServerState()
         self._uvicorn_config = Config(
-            App(handler),
+            App(handler, self._connections),
             interface="asgi3",
             http="h11",
             ws="none",
@@ -95,20 +105,33 @@ class WebServer:
             client.close()
             state.clear()
 
-        task = asyncio.create_task(self._converse(client, connection))
+        task = asyncio.create_task(self._hold(client, connection))
         task.add_done_callback(forget)
-        connection.opened_by(task)
+        connection.held_by(task)
         self._connections.admit(connection)
 
-    async def _converse(self, client: socket.socket, connection: Connection) -> None:
+    async def _hold(self, client: socket.socket, connection: Connection) -> None:
+        """Runs until the connection is dropped."""
+        loop = asyncio.get_running_loop()
         try:
             client.setblocking(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            await asyncio.get_running_loop().connect_accepted_socket(lambda: connection, client)
+            protocol = await self._outer_protocol(client, connection)
+            connection.wire, _ = await loop.connect_accepted_socket(lambda: protocol, client)
+            await loop.create_future()
         except OSError as error:
             logger.debug("connection from %s failed: %s", connection.peer, error)
-        else:
-            await connection.closed.wait()
+        finally:
+            if connection.wire and client.fileno() >= 0:
+                connection.wire.abort()
+
+    async def _outer_protocol(self, client: socket.socket, connection: Connection) -> asyncio.BaseProtocol:
+        """A TLS port takes plain HTTP too, so that a probe needs no certificate. The handler limits what it gets."""
+        if self._tls_context:
+            await _readable(client)
+            if client.recv(1, socket.MSG_PEEK) == HANDSHAKE_BYTE and (context := await self._tls_context()):
+                return TlsLayer(connection, context)
+        return connection
 
 
 async def _readable(sock: socket.socket) -> None:

@@ -7,10 +7,9 @@ import time
 from concurrent.futures import Future
 from dataclasses import replace
 
+from nvgpu_exporter.cli.web import build_web_server
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Snapshot
-from nvgpu_exporter.web.address import Address
-from nvgpu_exporter.web.routes import Routes
-from nvgpu_exporter.web.server import WebServer
+from nvgpu_exporter.settings.web import WebSettings
 from tests.support.exporter import get
 
 NODE = Snapshot(
@@ -49,11 +48,12 @@ class Source:
 
 
 class Served:
-    def __init__(self, snapshot=NODE, address="127.0.0.1:0", limits=None, padding_bytes=0):
+    def __init__(self, snapshot=NODE, config_file=None, limits=None, padding_bytes=0):
         self.source = Source(snapshot)
         self.renderings = []
         self._padding = b"#" * padding_bytes + b"\n" * bool(padding_bytes)
-        self.server = WebServer(Address.parse(address), Routes(self.source, self.render), limits)
+        settings = WebSettings(web_listen_address="127.0.0.1:0", web_config_file=config_file)
+        self.server = build_web_server(settings, self.source, self.render, limits)
         self.port = self.server.address.port
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
@@ -64,8 +64,8 @@ class Served:
         watts = snapshot.gpus[0].readings["power_watts"]
         return f"nvidia_gpu_power_watts {watts}\n".encode() + self._padding, "text/plain; version=0.0.4"
 
-    def get(self, path, headers=None):
-        return get(self.url + path, headers)
+    def get(self, path, headers=None, tls=None):
+        return get(f"{'https' if tls else 'http'}://{self.address}{path}", headers, tls)
 
     def connect(self, sends=b"", source="127.0.0.1"):
         client = socket.create_connection(("127.0.0.1", self.port), timeout=60, source_address=(source, 0))

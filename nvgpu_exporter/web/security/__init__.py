@@ -1,0 +1,1 @@
+"""What `--web.config.file` turns on. Imported only when there is one."""

@@ -1,0 +1,89 @@
+"""The web config and the files that it names, as they are on disk now."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import ssl
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import UserError
+from ...logs import printable
+from ...text_files import read_text
+from .background import in_background
+from .config import WebConfig, parse
+from .tls import server_context
+
+logger = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 2**20
+_RECHECK_SECONDS = 0.1
+_DISK_WAIT_SECONDS = 0.25
+
+
+class Policy(NamedTuple):
+    config: WebConfig
+    tls: ssl.SSLContext | None
+
+
+class ConfigFile:
+    """Looks for changes when a client comes, not on a timer. A change that cannot be used leaves all as it was."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._texts: dict[Path, str | None] = {}
+        self._policy = self._load()
+        self._check: asyncio.Future[None] | None = None
+        self._check_began_seconds = 0.0
+        logger.info("%s turns on: %s", path, ", ".join(self._policy.config.protections) or "neither TLS nor auth")
+
+    async def current(self) -> Policy:
+        now = time.monotonic()
+        if self._check is None or (self._check.done() and now - self._check_began_seconds > _RECHECK_SECONDS):
+            self._check, self._check_began_seconds = in_background(self._reload), now
+        if not self._check.done():
+            # A hung disk must not hang a scrape.
+            await asyncio.wait([self._check], timeout=max(0, self._check_began_seconds + _DISK_WAIT_SECONDS - now))
+        return self._policy
+
+    async def tls_context(self) -> ssl.SSLContext | None:
+        return (await self.current()).tls
+
+    def _load(self) -> Policy:
+        self._texts = {}
+        try:
+            config = parse(self._read(self._path))
+            tls = config.tls_server_config
+            return Policy(
+                config, server_context(tls, lambda name: self._read(self._path.parent / name)) if tls else None
+            )
+        except (UserError, ValueError) as error:
+            raise UserError(printable(f"web config {self._path}: {error}")) from None
+
+    def _read(self, path: Path) -> str:
+        self._texts[path] = None
+        text = self._texts[path] = read_text(path, MAX_FILE_BYTES)
+        return text
+
+    def _reload(self) -> None:
+        if all(_text_or_none(path) == text for path, text in self._texts.items()):
+            return
+        try:
+            policy = self._load()
+            # A file caught half written is often a valid one with less in it.
+            if lost := [name for name in self._policy.config.protections if name not in policy.config.protections]:
+                raise UserError(f"web config {self._path}: turning off {' and '.join(lost)} needs a restart")
+        except UserError as error:
+            logger.warning("%s; the last good config stays in use", error)
+        else:
+            self._policy = policy
+            logger.info("reloaded the web config")
+
+
+def _text_or_none(path: Path) -> str | None:
+    try:
+        return read_text(path, MAX_FILE_BYTES)
+    except (UserError, ValueError):
+        return None
