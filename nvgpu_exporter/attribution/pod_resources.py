@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from ..model import Allocation
 from ..protobuf_messages import declare
@@ -34,11 +35,13 @@ def list_devices(socket: Path) -> list[tuple[str, Allocation]]:
     """Each device id, of any vendor, with the container that has it. Raises ConnectionError."""
     # A channel per call leaves nothing ticking between reads, and finds a restarted kubelet at once.
     with grpc.insecure_channel(f"unix:{quote(bytes(socket.absolute()))}", _OPTIONS) as channel:
-        call = channel.unary_unary("/v1.PodResourcesLister/List", response_deserializer=_Reply.FromString)
+        call = channel.unary_unary("/v1.PodResourcesLister/List")
         try:
-            reply = call(b"", timeout=_TIMEOUT_SECONDS)
+            reply = _Reply.FromString(call(b"", timeout=_TIMEOUT_SECONDS))
         except grpc.RpcError as error:
             raise ConnectionError(f"{error.code().name}: {error.details()}") from None
+        except DecodeError:
+            raise ConnectionError("its reply is not a list of pods") from None
     held = []
     for pod in reply.pods:
         for container in pod.containers:

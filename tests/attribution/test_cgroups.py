@@ -1,0 +1,90 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nvgpu_exporter.attribution.cgroups import Placement, parse
+from tests.attribution.host_files import ID, OTHER_ID, POD, POD_UID
+
+SLICE = f"kubepods-burstable-pod{POD_UID.replace('-', '_')}.slice"
+ALICE = "/user.slice/user-1000.slice/user@1000.service"
+JOB = "/system.slice/slurmstepd.scope/job_42/step_0/user/task_0"
+STATIC_UID = "a" * 32
+
+CONTAINER = Placement(container_id=ID)
+ROOTLESS = Placement(container_id=ID, user_made=True, slice_uid=1000)
+IN_POD = Placement(pod_uid=POD_UID, container_id=ID)
+SHAPES = {
+    f"/docker/{ID}": CONTAINER,
+    f"/system.slice/docker-{ID}.scope": CONTAINER,
+    f"/gpu.slice/docker-{ID}.scope/init.scope": CONTAINER,
+    f"/system.slice/docker-{ID}.scope (deleted)": CONTAINER,
+    f"/machine.slice/libpod-{ID}.scope/container": CONTAINER,
+    f"/libpod_parent/libpod-{ID}": CONTAINER,
+    f"/machine.slice/libpod-conmon-{ID}.scope": Placement(),
+    f"/system.slice/nerdctl-{ID}.scope": CONTAINER,
+    f"/default/{ID}": CONTAINER,
+    "/default/redis": Placement(container_id="redis"),
+    f"/system.slice/llm.service/libpod-payload-{ID}": Placement(container_id=ID, user_made=True),
+    f"{ALICE}/user.slice/libpod-{ID}.scope": ROOTLESS,
+    f"{ALICE}/user.slice/docker-{ID}.scope": ROOTLESS,
+    POD: IN_POD,
+    f"/kubepods/pod{POD_UID}/{ID}": IN_POD,
+    f"/kubepods/besteffort/pod{POD_UID}/crio-{ID}": IN_POD,
+    f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/cri-containerd-{ID}.scope": IN_POD,
+    f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/crio-{ID}.scope/container": IN_POD,
+    f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/docker-{ID}.scope": IN_POD,
+    f"/system.slice/containerd.service/{SLICE}:cri-containerd:{ID}": IN_POD,
+    f"/kubelet.slice/kubelet-kubepods.slice/kubelet-{SLICE}/cri-containerd-{ID}.scope": IN_POD,
+    f"/system.slice/k3s.service{POD}": IN_POD,
+    f"/docker/{OTHER_ID}{POD}": Placement(container_id=OTHER_ID, inner_id=ID),
+    f"/kubepods/pod{STATIC_UID}/{ID}": Placement(pod_uid=STATIC_UID, container_id=ID),
+    f"/../../../burstable/pod{POD_UID}/{ID}": IN_POD,
+    f"/../crio-{ID}.scope": CONTAINER,
+    "/slurm/uid_1000/job_42/step_batch/task_0": Placement("42"),
+    "/slurm_node7/uid_1000/job_42/step_extern": Placement("42"),
+    JOB: Placement("42"),
+    f"/../../..{JOB}": Placement("42"),
+    "/hpc.slice/node7_slurmstepd.scope/job_42/step_interactive/user/task_special": Placement("42"),
+    "/system.slice/slurmstepd.scope/s8F3K2M9QX1T00/step_0/user/task_0": Placement("s8F3K2M9QX1T00"),
+    f"{JOB}/libpod-{ID}": Placement("42", container_id=ID, user_made=True),
+    "/system.slice/slurmstepd.scope/system": Placement(),
+    "/system.slice/ollama.service": Placement(),
+    "/user.slice/user-1000.slice/session-3.scope": Placement(),
+    "/job_42": Placement(),
+    "/": Placement(),
+}
+
+
+@pytest.mark.parametrize("path", SHAPES)
+def test_a_path_gives_its_place_under_v1_and_v2(path):
+    assert parse(f"0::{path}\n") == SHAPES[path]
+    assert parse(f"12:rdma:/\n4:cpu,cpuacct:{path}\n1:name=systemd:/system.slice/a.service\n0::/\n") == SHAPES[path]
+
+
+def test_under_v1_a_job_outranks_what_its_user_made_in_another_hierarchy():
+    text = f"1:name=systemd:{ALICE}/libpod-{ID}.scope\n5:devices:/slurm/uid_1000/job_42/step_0\n"
+    assert parse(text) == Placement("42")
+
+
+LEVELS = st.sampled_from(sorted({level for path in SHAPES for level in path.split("/")})) | st.text(
+    st.characters(exclude_characters="\n")
+)
+PATHS = st.sampled_from(sorted(SHAPES)) | st.lists(LEVELS, max_size=8).map("/".join)
+
+
+@pytest.mark.parametrize(
+    "own", [ALICE, f"/../..{ALICE}", "/system.slice/jupyter-alice.service", f"/docker/{OTHER_ID}", JOB, POD]
+)
+@given(below=PATHS)
+def test_nothing_that_users_name_below_their_own_cgroup_changes_their_job_or_pod(own, below):
+    real, claimed = parse(f"0::{own}"), parse(f"0::{own}/{below}")
+    assert (claimed.slurm_job, claimed.pod_uid) == (real.slurm_job, real.pod_uid)
+    assert claimed.container_id == real.container_id or (claimed.user_made and not real.container_id)
+
+
+@given(st.text() | st.lists(PATHS.map("0::{}".format)).map("\n".join))
+def test_any_text_parses_to_parts_of_that_text_that_are_safe_in_a_path(text):
+    placement = parse(text)
+    for part in placement[:4]:
+        assert part.replace("_", "-") in text.replace("_", "-")
+        assert "/" not in part and not part.startswith(".")

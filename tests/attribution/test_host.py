@@ -1,0 +1,251 @@
+import os
+import pwd
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nvgpu_exporter.attribution import HostOwners, errands, processes, procfs, remembered
+from nvgpu_exporter.raw import Owner
+from tests.attribution.host_files import ID, OTHER_ID, POD, POD_UID, lookup
+from tests.support.waiting import wait_for
+
+ALICE = Owner("alice", "python")
+ALICES_SLICE = "/user.slice/user-1000.slice/user@1000.service"
+PODMAN = "containers/storage/overlay-containers"
+POD_LINK = f"var/log/containers/train-0_ml-team_my-trainer-{ID}.log"
+NAMED_POD = {"container": "my-trainer", "namespace": "ml-team", "pod": "train-0"}
+LONG_POD = "p" * 200
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "labels"),
+    [
+        ("/", {}, {}),
+        ("/slurm/uid_1000/job_42/step_0", {}, {"slurm_job": "42"}),
+        (POD, {POD_LINK: ""}, NAMED_POD),
+        (f"/../crio-{ID}.scope", {POD_LINK: ""}, NAMED_POD),
+        (f"/docker/{OTHER_ID}{POD}", {POD_LINK: ""}, NAMED_POD),
+        (POD, {f"var/log/pods/ml-team_train-0_{POD_UID}/my-trainer/0.log": ""}, NAMED_POD),
+        (
+            POD,
+            {f"var/log/pods/ml-team_train-0_{POD_UID}/{name}/0.log": "" for name in ("a", "b")},
+            NAMED_POD | {"container": ID[:12]},
+        ),
+        (
+            POD,
+            {f"var/log/containers/{f'{LONG_POD}_ml-team_my-trainer-{ID}'[:251]}.log": ""},
+            NAMED_POD | {"pod": LONG_POD},
+        ),
+        (POD, {}, {"container": ID[:12], "pod": POD_UID}),
+        (f"/docker/{ID}", {f"var/lib/docker/containers/{ID}/config.v2.json": {"Name": "/llm"}}, {"container": "llm"}),
+        (
+            f"/docker/{ID}",
+            {"etc/docker/daemon.json": {"data-root": "/big"}, f"big/containers/{ID}/config.v2.json": {"Name": "/llm"}},
+            {"container": "llm"},
+        ),
+        (f"/docker/{ID}", {f"var/lib/docker/containers/{ID}/config.v2.json": '{"Na'}, {"container": ID[:12]}),
+        (
+            f"/machine.slice/libpod-{ID}.scope",
+            {f"var/lib/{PODMAN}/containers.json": [{"id": OTHER_ID, "names": ["no"]}, {"id": ID, "names": ["llm"]}]},
+            {"container": "llm"},
+        ),
+        (
+            f"/system.slice/nerdctl-{ID}.scope",
+            {"var/lib/nerdctl/1935db59/names/default/llm": ID},
+            {"container": "llm"},
+        ),
+        (f"{ALICES_SLICE}{POD}", {POD_LINK: ""}, {}),
+        (f"{ALICES_SLICE}/docker-{ID}.scope", {POD_LINK: ""}, {"container": ID[:12]}),
+    ],
+)
+def test_a_process_gets_the_names_that_the_host_has_for_it(host, cgroup, files, labels):
+    host.start(7, cgroup=cgroup)
+    for name, content in files.items():
+        host.write(name, content)
+    facts = host.lookup(7)
+    assert facts.owners == {7: ALICE._replace(**labels)}
+    assert facts.sources == {"processes": True}
+
+
+def test_a_rootless_container_belongs_to_the_user_who_runs_it_and_not_to_a_subuid(host):
+    host.start(7, uid=100999, cgroup=f"{ALICES_SLICE}/user.slice/libpod-{ID}.scope")
+    host.write(f"home/alice/.local/share/{PODMAN}/volatile-containers.json", [{"id": ID, "names": ["notebook"]}])
+    assert host.lookup(7).owners[7] == ALICE._replace(container="notebook")
+
+
+@pytest.mark.parametrize("index", ["[" * 100_000, [7, {"id": ID, "names": 3}], [{"id": ID, "names": ["\ud800"]}], None])
+def test_a_broken_index_or_a_pipe_in_a_users_home_costs_only_that_name(host, index):
+    host.start(7, cgroup=f"{ALICES_SLICE}/libpod-{ID}.scope")
+    host.write(f"home/alice/.local/share/{PODMAN}/containers.json", index)
+    if index is None:
+        host.hang(f"home/alice/.local/share/{PODMAN}/containers.json")
+    facts = host.lookup(7)
+    assert (facts.owners[7].container, facts.sources) == (ID[:12], {"processes": True})
+
+
+def test_a_pod_that_has_no_name_yet_gets_it_later(host, monkeypatch, caplog):
+    monkeypatch.setattr(remembered, "RETRY_SECONDS", 0)
+    host.start(7, cgroup=POD)
+    assert host.lookup(7).owners[7].pod == POD_UID
+    assert "--path.rootfs" in caplog.text
+    host.write(POD_LINK)
+    assert host.lookup(7).owners[7].pod == "train-0"
+
+
+def test_a_user_without_a_name_is_a_number(host):
+    host.start(7, uid=4321)
+    assert host.lookup(7).owners[7].user == "4321"
+
+
+@pytest.mark.parametrize(
+    ("name", "cmdline", "command"),
+    [
+        ("python", "python\0--token=secret\0", "python"),
+        ("text-generation", "/opt/bin/text-generation-launcher\0--token=secret\0", "text-generation-launcher"),
+        ("text-generation", "text-generation-launcher --token=a/secret", "text-generation-launcher"),
+        ("train_the_model", "/usr/bin/python3\0train_the_model.py\0", "train_the_model"),
+        ("app --key=secre", "app --key=secret", "app"),
+        ("Web Content", "", "Web Content"),
+        ('a) R ("\n\udcff', "", 'a) R ("\n\ufffd'),
+    ],
+)
+def test_the_command_is_the_programs_name_without_arguments(host, name, cmdline, command):
+    host.start(7, name=name, cmdline=cmdline)
+    assert host.lookup(7).owners[7].command == command
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(name=st.sampled_from(["stat", "status", "cgroup", "cmdline"]), content=st.binary())
+def test_rubbish_in_one_processs_files_spares_the_others(host, name, content):
+    host.start(7, name="fifteen-letters")
+    host.start(8)
+    (host.procfs / "7" / name).write_bytes(content)
+    assert host.lookup(7, 8).owners[8] == ALICE
+
+
+def test_a_reused_pid_gets_its_new_owner(host):
+    host.start(7)
+    assert host.lookup(7).owners == {7: ALICE}
+    host.start(7, name="Xorg", uid=0, start_ticks=2)
+    assert host.lookup(7).owners == {7: Owner("root", "Xorg")}
+
+
+def test_a_pid_that_was_reused_after_the_driver_was_asked_has_no_owner_in_that_read(host):
+    host.start(7, start_ticks=int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK")) - 2)
+    assert host.lookup(7, began_seconds_ago=1).owners == {}
+    assert host.lookup(7).owners == {7: ALICE}
+
+
+def test_a_pid_that_is_reused_between_two_of_its_files_is_not_a_blend_of_both(host, monkeypatch):
+    host.start(7)
+    read = procfs._read
+
+    def reuse_after_stat(folder, name):
+        data = read(folder, name)
+        if name == "stat":
+            host.exit(7)
+            host.start(7, name="Xorg", uid=0)
+        return data
+
+    monkeypatch.setattr(procfs, "_read", reuse_after_stat)
+    assert host.lookup(7).owners == {}
+
+
+@pytest.mark.parametrize("kind", [{"state": "Z"}, {"flags": 0x00200000}])
+def test_zombies_and_kernel_threads_are_no_owners(host, kind):
+    host.start(7, **kind)
+    assert host.lookup(7).owners == {}
+
+
+def test_a_process_that_has_just_exited_is_no_fault_but_one_that_stays_invisible_is(host, caplog):
+    host.start(7)
+    host.start(8)
+    host.lookup(7, 8)
+    host.exit(7)
+    assert host.lookup(7, 8) == ({8: ALICE}, {}, {"processes": True})
+    assert not caplog.text
+    assert host.lookup(7, 8) == ({8: ALICE}, {}, {"processes": False})
+    assert "hidepid" in caplog.text
+
+
+def test_a_process_that_is_moved_into_a_job_follows(host, monkeypatch):
+    host.start(7)
+    host.lookup(7)
+    host.write("proc/7/cgroup", "0::/slurm/uid_1000/job_42/step_extern\n")
+    monkeypatch.setattr(processes, "REFRESH_SECONDS", 0)
+    assert host.lookup(7).owners[7].slurm_job == "42"
+
+
+def test_the_hosts_procfs_is_known_from_a_container_by_its_kernel_threads(host):
+    (host.procfs / "self").symlink_to("no-pid-in-that-namespace")
+    host.start(7)
+    host.start(2, name="sh")
+    assert host.lookup(7) == ({}, {}, {"processes": False})
+    host.start(2, name="kthreadd", flags=0x00200040)
+    assert host.lookup(7) == ({7: ALICE}, {}, {"processes": True})
+
+
+def test_a_procfs_that_is_not_there_is_named_in_the_log(tmp_path, caplog):
+    assert lookup(HostOwners(tmp_path / "typo", tmp_path), 7) == ({}, {}, {"processes": False})
+    assert "typo does not show the host's pids" in caplog.text
+
+
+def threads(name):
+    return sum(thread.name == name for thread in threading.enumerate())
+
+
+def test_one_process_hangs_and_the_others_keep_their_owners(host):
+    host.start(7)
+    host.lookup(7)
+    host.start(8)
+    host.hang("proc/8/cgroup")
+    assert host.lookup(7, 8, within_seconds=0.5) == ({7: ALICE}, {}, {"processes": False})
+
+    host.start(9)
+    for _ in range(20):
+        assert host.lookup(7, 8, 9, within_seconds=3600) == ({7: ALICE, 9: ALICE}, {}, {"processes": False})
+    assert threads("the process table") == 1
+
+    host.heal()
+    wait_for(lambda: host.lookup(7, 8, 9) == (dict.fromkeys((7, 8, 9), ALICE), {}, {"processes": True}))
+
+
+def test_many_processes_hang_and_cost_a_few_threads(host):
+    host.start(7)
+    host.lookup(7)
+    for pid in range(10, 30):
+        host.start(pid)
+        host.hang(f"proc/{pid}/status")
+    most = processes.MAX_STUCK_SCANS - 1
+    wait_for(lambda: host.lookup(7, *range(10, 30), within_seconds=0.5) and threads("the process table") == most)
+    assert host.lookup(7, *range(10, 30), within_seconds=3600) == ({7: ALICE}, {}, {"processes": False})
+    assert threads("the process table") == most
+
+
+def test_the_user_directory_hangs_and_new_users_are_numbers_until_it_answers(host, monkeypatch):
+    answers = threading.Event()
+
+    def getpwuid(uid):
+        assert uid == 1000 or answers.wait(60)
+        return pwd.struct_passwd(({1000: "alice", 1001: "bob"}[uid], "x", uid, uid, "", "/", ""))
+
+    monkeypatch.setattr(pwd, "getpwuid", getpwuid)
+    owners = HostOwners(host.procfs, Path("/"), host.root / "no.sock")
+    host.start(7)
+    host.start(8, uid=1001)
+    assert lookup(owners, 7).owners == {7: ALICE}
+
+    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.5)
+    wait_for(lambda: 8 in lookup(owners, 7, 8).owners)
+    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 3600)
+    for _ in range(20):
+        facts = lookup(owners, 7, 8, within_seconds=3600)
+        assert (facts.owners, facts.sources["processes"]) == ({7: ALICE, 8: Owner("1001", "python")}, False)
+    assert threads("the user directory") == 1
+
+    answers.set()
+    wait_for(lambda: lookup(owners, 7, 8).owners[8].user == "bob")
