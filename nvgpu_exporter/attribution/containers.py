@@ -11,6 +11,7 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _CONTAINER_LOG = re.compile(r"([a-z0-9.-]+)_([a-z0-9-]+)_([a-z0-9-]+)-([0-9a-f]{12,64})\.log")
 _POD_LOGS = re.compile(r"([a-z0-9-]+)_([a-z0-9.-]+)_([0-9a-f-]{32,36})")
 _SHORT_ID = 12
+_PODMAN_DRIVERS = ("overlay", "btrfs", "zfs", "vfs")
 
 
 class Names(NamedTuple):
@@ -105,8 +107,8 @@ class _Files:
         return name.removeprefix("/") if isinstance(name, str) else None
 
     def _podman(self, data: Path, container_id: str) -> object:
-        for index in ("containers.json", "volatile-containers.json"):
-            entries = self._json(data / "containers/storage/overlay-containers" / index)
+        for driver, index in product(_PODMAN_DRIVERS, ("containers.json", "volatile-containers.json")):
+            entries = self._json(data / f"containers/storage/{driver}-containers" / index)
             for entry in entries if isinstance(entries, list) else ():
                 if _get(entry, "id") == container_id and isinstance(names := _get(entry, "names"), list) and names:
                     return names[0]

@@ -12,8 +12,6 @@ _ALLOCATION_LABELS = ("namespace", "pod", "container")
 
 def limit(owner: Owner, labels: Collection[str]) -> Owner:
     """The owner, with every other label blank."""
-    if len(labels) == len(owner):
-        return owner
     return Owner(*[value if label in labels else "" for label, value in zip(Owner._fields, owner, strict=True)])
 
 

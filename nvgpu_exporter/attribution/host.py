@@ -27,18 +27,23 @@ class HostOwners:
         self._users = Remembered("the user directory", partial(find_users, rootfs))
         self._names = Remembered("the names of containers", partial(find_names, rootfs))
         self._kubelet = Kubelet(kubelet_socket or rootfs / USUAL_SOCKET, expected=kubelet_socket is not None)
+        self._identities: dict[int, Identity] = {}
+        self._owners: dict[int, Owner] = {}
         self._kubelet.ask()  # loads gRPC, if it is needed, while the driver starts
 
     def lookup(self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float) -> OwnerFacts:
         self._kubelet.ask()
         pids = {process.pid for gpu in gpus for process in gpu.processes or ()}
         identities, visible = self._processes.identify(pids, read_began_seconds, deadline_seconds)
-        owners, named = self._name(set(identities.values()), deadline_seconds)
+        named = True
+        if identities != self._identities or self._users.due or self._names.due:
+            owners, named = self._name(set(identities.values()), deadline_seconds)
+            self._identities, self._owners = identities, {pid: owners[each] for pid, each in identities.items()}
         allocations = self._kubelet.allocations(gpus, deadline_seconds)
         sources = {"processes": visible and named}
         if self._kubelet.in_use:
             sources["kubelet"] = allocations is not None
-        return OwnerFacts({pid: owners[identity] for pid, identity in identities.items()}, allocations or {}, sources)
+        return OwnerFacts(self._owners, allocations or {}, sources)
 
     def close(self) -> None:
         """Nothing is held between reads."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 
 from ..model import Gpu, Owner, Process, Workload
 from .exposure import limit
@@ -44,8 +45,8 @@ class _Book:
 
 class Ledger:
     def __init__(self, labels: Collection[str], max_owners: int, max_gap_seconds: float, linger_seconds: float) -> None:
-        self._labels = frozenset(labels)
-        self._overflow = limit(OVERFLOW, self._labels)
+        self._limit = lru_cache(1024)(partial(limit, labels=frozenset(labels)))
+        self._overflow = self._limit(OVERFLOW)
         self._max_owners = max_owners
         self._max_gap_seconds = max_gap_seconds
         self._linger_seconds = linger_seconds
@@ -66,12 +67,11 @@ class Ledger:
             book.shares = {}
             return replace(gpu, workloads=(), allocations=allocations)
 
-        processes = []
+        # The owner is a process's last field. `_replace` takes twice as long, and there may be hundreds.
+        processes = tuple([Process(*each[:-1], facts.owners.get(each.pid, _UNKNOWN)) for each in gpu.processes])
         holders: dict[Holder, list[Process]] = {}
-        for process in gpu.processes:
-            owner = facts.owners.get(process.pid, _UNKNOWN)
-            processes.append(process._replace(owner=owner))
-            holders.setdefault((limit(owner, self._labels), process.gpu_instance), []).append(process)
+        for process in processes:
+            holders.setdefault((self._limit(process.owner), process.gpu_instance), []).append(process)
 
         book.accounts = {
             holder: account
@@ -86,7 +86,7 @@ class Ledger:
             _workload(holder, account, shares.get(holder), energy_joules is not None)
             for holder, account in book.accounts.items()
         )
-        return replace(gpu, processes=tuple(processes), workloads=workloads, allocations=allocations)
+        return replace(gpu, processes=processes, workloads=workloads, allocations=allocations)
 
     def _admit(self, book: _Book, shares: Mapping[Holder, Share], now_seconds: float) -> dict[Holder, Share]:
         """Open an account for each new owner while there is room, and fold the others into the overflow owner."""

@@ -19,7 +19,7 @@ MAX_STUCK_SCANS = 4
 """The last of them only checks the known processes, which outlive whatever has stopped the others."""
 REFRESH_SECONDS = 10.0
 """A process can rename itself, or be moved to another cgroup."""
-_REFRESHES_PER_SCAN = 8
+_REFRESHES_PER_SCAN = 4
 
 _NOT_THE_HOSTS = (
     "owners of GPU processes are unknown: %s does not show the host's pids; "
@@ -75,18 +75,19 @@ class _Scan:
 
     def _check(self, root: int, pids: Collection[int]) -> dict[int, tuple[int, int]]:
         unread = {}
-        for self.pid in pids:
+        for pid in pids:
+            self.pid = pid
             try:
-                status = os.stat(f"{self.pid}/stat", dir_fd=root)
+                status = os.stat(b"%d/stat" % pid, dir_fd=root)
             except OSError:
-                self.missing.add(self.pid)
+                self.missing.add(pid)
                 continue
             inode = status.st_ino, status.st_ctime_ns
-            known = self._known.get(self.pid)
+            known = self._known.get(pid)
             if known and known.inode == inode:
-                self.found[self.pid] = known
+                self.found[pid] = known
             else:
-                unread[self.pid] = inode
+                unread[pid] = inode
         return unread
 
     def _read(self, root: int, pid: int, inode: tuple[int, int]) -> None:

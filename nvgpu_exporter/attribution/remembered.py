@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Generic, TypeVar
@@ -23,6 +24,12 @@ class Remembered(Generic[K, V]):
         self._find = find
         self._answers: dict[K, V] = {}
         self._due_seconds: dict[K, float] = {}
+        self._pending = False
+
+    @property
+    def due(self) -> bool:
+        """Whether `get` could answer differently for the same keys."""
+        return self._pending or min(self._due_seconds.values(), default=math.inf) <= time.monotonic()
 
     def get(self, keys: Collection[K], deadline_seconds: float) -> tuple[dict[K, V], bool]:
         """The answers so far, and whether the source keeps up."""
@@ -32,11 +39,10 @@ class Remembered(Generic[K, V]):
             self._due_seconds = {key: self._due_seconds.get(key, now) for key in keys}
             self._answers = {key: answer for key, answer in self._answers.items() if key in self._due_seconds}
             due = [key for key, seconds in self._due_seconds.items() if seconds <= now]
-            if not due:
-                return self._answers.copy(), True
-            self._errand.start(lambda: self._refresh(due))
-        finished = self._errand.wait(deadline_seconds)
-        return self._answers.copy(), finished
+            if due:
+                self._errand.start(lambda: self._refresh(due))
+        self._pending = not self._errand.wait(deadline_seconds)
+        return self._answers.copy(), not self._pending
 
     def _refresh(self, keys: Collection[K]) -> None:
         # An old answer stays if no new one is found: a directory that is down has renamed nobody.
