@@ -1,0 +1,42 @@
+"""The commands. This package alone wires the parts together."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import UserError
+from ..logs import printable
+
+COMMANDS = {
+    "snapshot": "print one reading and exit",
+    "check": "print each GPU's health; exit 0 ok, 1 degraded, 2 failed, 3 unknown",
+    "top": "show what is allocated beside what is used, for a machine or a cluster",
+}
+"""Each is a module here with `main(arguments) -> int`, imported only when it runs."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if "--version" in arguments or "-version" in arguments:
+        print(f"nvgpu-exporter {__version__}")
+        return 0
+    command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "serve"
+    try:
+        if command == "serve" and arguments and not arguments[0].startswith("-"):
+            raise UserError(f"there is no command {arguments[0]!r}; choose {', '.join(COMMANDS)}, or none to serve")
+        status = int(importlib.import_module(f".{command}", __name__).main(arguments))
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status

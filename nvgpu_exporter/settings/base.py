@@ -26,6 +26,8 @@ class Flag:
     variables: tuple[str, ...] = ()
     """Other programs' variables, which count when neither the flag nor our own variable is set."""
     repeatable: bool = False
+    bare: str | None = None
+    """The value of the flag when it is given without one."""
 
 
 class Settings(BaseSettings):
@@ -75,6 +77,8 @@ def _parser(settings: type[Settings], program: str, description: str) -> _Parser
         default = shown_default(field)
         text = f"{flag.help} [{variable(name)}{f', default {default}' if default else ''}]".replace("%", "%%")
         options: dict[str, Any] = {"metavar": flag.metavar, "action": "append" if flag.repeatable else "store"}
+        if flag.bare:
+            options |= {"nargs": "?", "const": flag.bare}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction if field.default else "store_true"}
         parser.add_argument(flag.name, *flag.aliases, dest=name, default=argparse.SUPPRESS, help=text, **options)

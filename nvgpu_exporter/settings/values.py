@@ -31,7 +31,8 @@ Duration = Annotated[float, BeforeValidator(_duration)]
 """Seconds."""
 
 OptionalDuration = Annotated[
-    float | None, BeforeValidator(lambda value: None if value in (None, "off", "0", "0s") else _duration(value))
+    float | None,
+    BeforeValidator(lambda value: None if value in (None, "off", "false", "0", "0s") else _duration(value)),
 ]
 
 Words = Annotated[tuple[str, ...], BeforeValidator(split_commas)]

@@ -131,6 +131,7 @@ class SimGpu(TypedDict, total=False):
     has_xid_events: bool
     error: int  # an NVML return code that every call on it gives
     load: SimLoad
+    full_load: dict[str, int]  # set by the simulator itself
 
 
 class Machine(TypedDict, total=False):

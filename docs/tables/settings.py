@@ -1,0 +1,32 @@
+"""The tables of docs/settings.md."""
+
+import importlib
+
+from nvgpu_exporter.cli.reading import SamplerSettings
+from nvgpu_exporter.settings.base import flags, shown_default, variable
+
+_HEADER = ("flag", "variable", "default", "meaning")
+
+
+def _rows(settings, leave_out=()):
+    for name, field, flag in flags(settings):
+        if name not in leave_out:
+            spellings = ", ".join(f"`{spelling}`" for spelling in (flag.name, *flag.aliases))
+            variables = ", ".join(f"`{spelling}`" for spelling in (variable(name), *flag.variables))
+            default = shown_default(field)
+            yield spellings, variables, f"`{default}`" if default else "", flag.help
+
+
+def shared(table):
+    return table(_HEADER, _rows(SamplerSettings))
+
+
+def _own(command):
+    def markdown(table):
+        settings = getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
+        return table(_HEADER, _rows(settings, leave_out=SamplerSettings.model_fields))
+
+    return markdown
+
+
+serve, snapshot, check, top = map(_own, ("serve", "snapshot", "check", "top"))

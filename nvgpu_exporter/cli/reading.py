@@ -1,0 +1,108 @@
+"""Wires a sampler to the driver or the simulator, for every command that reads this machine."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from ..attribution import OwnerFacts, OwnerSource
+from ..health import Examiner
+from ..isolation.supervisor import Supervisor
+from ..isolation.wire import Setup
+from ..raw import RawGpu
+from ..sampler import Sampler, driver_budget_seconds
+from ..settings.demo import DemoSettings
+from ..settings.health import HealthSettings
+from ..settings.logs import LogSettings
+from ..settings.reading import ReadingSettings
+from ..settings.workloads import WorkloadSettings
+from ..tracker import Tracker
+from .health import build_examiner, start_kernel_log
+from .workloads import build_host_owners, build_ledger
+
+if TYPE_CHECKING:
+    from ..sim.simulation import Simulation
+
+log = logging.getLogger(__name__)
+
+
+class SamplerSettings(LogSettings, WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
+    """A command's settings derive from this. Flags are listed from the last base to the first."""
+
+
+class _KnownOwners:
+    """Those that the simulation names, or none. The real /proc is never asked about a simulated pid."""
+
+    def __init__(self, simulation: Simulation | None) -> None:
+        self._simulation = simulation
+
+    def lookup(self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float) -> OwnerFacts:
+        return OwnerFacts(*self._simulation.owners(), {"processes": True}) if self._simulation else OwnerFacts()
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+
+@contextmanager
+def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
+    """The worker starts at once, and NVML is shut down on the way out."""
+    examiner = build_examiner(settings)
+    simulation = None if settings.source == "nvml" else _simulate(settings, examiner)
+    groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
+    with ExitStack() as stack:
+        side_sources: dict[str, Callable[[], bool]] = {}
+        reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
+        if reads_kernel_log and (kernel_log := start_kernel_log(settings, examiner)):
+            stack.callback(kernel_log.close)
+            side_sources["kernel_log"] = lambda: kernel_log.up
+        owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
+        if "workloads" in groups and not simulation:
+            owners = build_host_owners(settings)
+        stack.callback(owners.close)
+        supervisor = Supervisor(
+            lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),
+            budget_seconds,
+            examiner.record_xid,
+        )
+        stack.callback(supervisor.close)
+        yield Sampler(
+            supervisor,
+            Tracker(examiner, build_ledger(settings), settings.peak_window),
+            owners,
+            node=settings.node_name,
+            source=settings.source,
+            read_timeout_seconds=settings.read_timeout,
+            watches_xids="xids" in groups,
+            side_sources=side_sources,
+        )
+
+
+def log_source(settings: SamplerSettings) -> None:
+    if settings.replay:
+        log.info("replay: the readings are those saved in %s, not this machine's", settings.replay)
+    elif settings.demo:
+        log.info("demo: the readings are simulated, not this machine's")
+
+
+def _simulate(settings: SamplerSettings, examiner: Examiner) -> Simulation:
+    from ..sim.faults import fault_changes
+    from ..sim.script_file import read_script
+    from ..sim.simulation import Simulation
+
+    now = time.time()
+    if settings.sim_script:
+        read_script(settings.sim_script)
+    if settings.replay:
+        from ..sim.capture import load_capture
+
+        machine = load_capture(settings.replay)
+    else:
+        from ..sim.demo import demo_history, demo_machine
+
+        machine = demo_machine(settings.node_name)
+        if "xids" in settings.groups:
+            examiner.record_xid(demo_history(settings.node_name, now))
+    return Simulation(machine, fault_changes(settings.demo_fault, now), settings.sim_script, now)

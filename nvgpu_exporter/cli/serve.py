@@ -1,0 +1,89 @@
+"""`nvgpu-exporter`: serves until it is told to stop."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from queue import Empty, SimpleQueue
+
+from prometheus_client.process_collector import ProcessCollector
+
+from .. import __version__, logs
+from ..metrics import Exposition
+from ..sampler import Sampler
+from ..settings.base import load
+from ..settings.service import ServiceSettings
+from ..settings.web import WebSettings
+from . import COMMANDS
+from .exposed import Exposed
+from .reading import SamplerSettings, log_source, open_sampler
+from .schemes import SchemeSettings, build_schemes
+from .web import build_web_server
+from .workloads import describe_exposure, exposure
+
+log = logging.getLogger(__name__)
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
+_WEB_FAILED = -1
+_DESCRIPTION = "\n".join(
+    [
+        "Serves Prometheus metrics for this machine's NVIDIA GPUs.\n\nother commands (each has its own --help):",
+        *(f"  {command:11} {text}" for command, text in COMMANDS.items()),
+        f"  {'--version':11} print the version",
+    ]
+)
+
+
+class ServeSettings(ServiceSettings, SchemeSettings, SamplerSettings, WebSettings):
+    pass
+
+
+def main(arguments: Sequence[str]) -> int:
+    # Caught from the start, since as pid 1 an uncaught SIGTERM is ignored, and elsewhere SIGUSR1 kills.
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in _SIGNALS:
+        signal.signal(number, lambda caught, _: signals.put(caught))
+    settings = load(ServeSettings, arguments, description=_DESCRIPTION)
+    logs.configure(settings.log_level, settings.log_format)
+    with ExitStack() as running:
+        sampler = running.enter_context(open_sampler(settings))
+        exposition = Exposition(build_schemes(settings), [ProcessCollector(registry=None)])
+        server = build_web_server(settings, Exposed(sampler, exposure(settings)), exposition.render)
+        log.info("nvgpu-exporter %s on node %s", __version__, settings.node_name)
+        log_source(settings)
+        log.info("%s", describe_exposure(settings))
+        sampler.request()  # takes stock of the GPUs, so that one that vanishes before the first scrape is missed
+        threading.Thread(target=_run_web, args=(server.run, signals), name="web", daemon=True).start()
+        running.callback(server.stop)
+        return _wait(settings, sampler, signals)
+
+
+def _run_web(run: Callable[[], None], signals: SimpleQueue[int]) -> None:
+    try:
+        run()
+    except Exception:
+        log.exception("the web server failed")
+        signals.put(_WEB_FAILED)
+
+
+def _wait(settings: ServeSettings, sampler: Sampler, signals: SimpleQueue[int]) -> int:
+    limit_seconds = settings.exit_after_driver_down
+    while True:
+        if limit_seconds and sampler.driver_down_seconds() >= limit_seconds:
+            log.error("exiting, since the driver has been down for %g s", limit_seconds)
+            return 1
+        try:
+            caught = signals.get(timeout=limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
+        except Empty:
+            continue
+        if caught == signal.SIGUSR1:
+            log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", settings.release_duration)
+            sampler.release_driver(settings.release_duration)
+        elif caught == signal.SIGUSR2:
+            sampler.release_driver(0)
+        else:
+            log.info("stopping")
+            return int(caught == _WEB_FAILED)

@@ -1,0 +1,43 @@
+"""`nvgpu-exporter snapshot`: one reading, on standard output."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from .. import logs
+from ..metrics import Exposition
+from ..model import DriverState
+from ..settings.base import Flag, load
+from ..snapshot_json import to_json
+from .reading import SamplerSettings, log_source, open_sampler
+from .schemes import SchemeSettings, build_schemes
+from .workloads import exposure
+
+_RATE_SECONDS = 1.05
+
+
+class SnapshotSettings(SchemeSettings, SamplerSettings):
+    format: Annotated[Literal["metrics", "json"], Flag("--format", "Print metrics or json.", "FORMAT")] = "metrics"
+
+
+def main(arguments: Sequence[str]) -> int:
+    description = "Prints one reading. Exits with status 1 if the driver is down."
+    settings = load(SnapshotSettings, arguments, "nvgpu-exporter snapshot", description)
+    logs.configure(settings.log_level, settings.log_format)
+    schemes = build_schemes(settings)
+    with open_sampler(settings) as sampler:
+        log_source(settings)
+        snapshot = sampler.snapshot()
+        if any("gpm_supported" in gpu.readings for gpu in snapshot.gpus):  # GPM measures between two reads
+            time.sleep(_RATE_SECONDS)
+            snapshot = sampler.snapshot()
+    snapshot = exposure(settings)(snapshot)
+    if settings.format == "json":
+        print(json.dumps(to_json(snapshot), indent=2))
+    else:
+        sys.stdout.buffer.write(Exposition(schemes).render(snapshot)[0])
+    return int(snapshot.driver.state is DriverState.DOWN)

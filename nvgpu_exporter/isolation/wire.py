@@ -1,0 +1,66 @@
+"""What the supervisor and its worker say to each other."""
+
+from __future__ import annotations
+
+import pickle
+import socket
+from typing import Any, NamedTuple
+
+from ..raw import Driver, RawGpu
+
+GPU_FRAME = "reading_gpu_"
+"""Each GPU's threads run under a function of this name plus its index, so a crash's traceback names the GPU."""
+_HEADER_BYTES = 4
+
+
+class Setup(NamedTuple):
+    groups: frozenset[str]
+    budget_seconds: float
+    """How long the supervisor waits for a GPU."""
+    scenario: Any = None
+    """A `sim.world.Scenario`, or None for the real driver."""
+
+
+class Request(NamedTuple):
+    number: int
+    skip: frozenset[int]
+    identity_only: bool
+    """Only open the GPUs and listen for their Xids."""
+
+
+class DriverAnswer(NamedTuple):
+    number: int
+    driver: Driver
+
+
+class GpuAnswer(NamedTuple):
+    number: int
+    gpu: RawGpu
+
+
+def encode(message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(body).to_bytes(_HEADER_BYTES, "big") + body
+
+
+class Inbox:
+    """Cuts a socket's bytes into messages."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._buffer = bytearray()
+
+    def receive(self) -> list[object] | None:
+        """The messages that one read completes, or None once the other end has gone."""
+        try:
+            data = self._connection.recv(1 << 16)
+        except OSError:
+            return None
+        if not data:
+            return None
+        buffer, messages = self._buffer, []
+        buffer += data
+        while len(buffer) >= (end := _HEADER_BYTES + int.from_bytes(buffer[:_HEADER_BYTES], "big")):
+            messages.append(pickle.loads(buffer[_HEADER_BYTES:end]))
+            del buffer[:end]
+        return messages

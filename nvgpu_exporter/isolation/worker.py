@@ -1,0 +1,139 @@
+"""The child process. Its main thread only watches the pipe; a driver thread and a thread per GPU call NVML."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pickle
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from types import FunctionType
+
+from ..catalogue import READINGS
+from ..nvml.driver import DriverSession
+from ..nvml.gpm import GpmTurn
+from ..nvml.gpu import GpuReader, Shared
+from ..nvml.table import Table
+from ..nvml.xids import XidListener
+from .wire import GPU_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
+
+_FINISH_SECONDS = 0.5  # for calls in flight, before NVML is shut down under them
+_SHUTDOWN_SECONDS = 1.2
+
+
+def _call(target: Callable[[], None]) -> None:
+    target()
+
+
+def _start_gpu_thread(position: int, target: Callable[[], None]) -> threading.Thread:
+    named = FunctionType(_call.__code__.replace(co_name=f"{GPU_FRAME}{position}"), {})
+    thread = threading.Thread(target=named, args=(target,), name=f"gpu-{position}", daemon=True)
+    thread.start()
+    return thread
+
+
+class _GpuThread:
+    def __init__(self, position: int, shared: Shared, send: Callable[[object], None]) -> None:
+        self.requests: SimpleQueue[Request | None] = SimpleQueue()
+        self.reader = GpuReader(position, shared, lambda target: _start_gpu_thread(position, target))
+        self._send = send
+        self.thread = _start_gpu_thread(position, self._serve)
+
+    def _serve(self) -> None:
+        while request := self.requests.get():
+            self._send(GpuAnswer(request.number, self.reader.read(identity_only=request.identity_only)))
+        with suppress(Exception):
+            self.reader.close()
+
+
+class Worker:
+    def __init__(self, connection: socket.socket, setup: Setup) -> None:
+        self._connection, self._setup = connection, setup
+        self._send_lock = threading.Lock()
+        self._requests: SimpleQueue[Request | None] = SimpleQueue()
+        self._session = DriverSession()
+        self._shared: Shared | None = None
+        self._gpus: list[_GpuThread] = []
+
+    def run(self) -> None:
+        """Until the pipe closes, which it also does when the parent is killed."""
+        driver_thread = threading.Thread(target=self._serve_driver, name="driver", daemon=True)
+        driver_thread.start()
+        inbox = Inbox(self._connection)
+        while (messages := inbox.receive()) is not None:
+            for message in messages:
+                if isinstance(message, Request):
+                    self._requests.put(message)
+        self._requests.put(None)
+        driver_thread.join(_SHUTDOWN_SECONDS)
+
+    def _send(self, message: object) -> None:
+        data = encode(message)
+        with self._send_lock, suppress(OSError):
+            self._connection.sendall(data)
+
+    def _serve_driver(self) -> None:
+        while request := self._requests.get():
+            driver = self._session.state()
+            if driver.device_count is not None:
+                shared = self._shared = self._shared or self._share()
+                while len(self._gpus) < driver.device_count:
+                    self._gpus.append(_GpuThread(len(self._gpus), shared, self._send))
+            self._send(DriverAnswer(request.number, driver))
+            for position in range(driver.device_count or 0):
+                if position not in request.skip:
+                    self._gpus[position].requests.put(request)
+        self._shut_down()
+
+    def _share(self) -> Shared:
+        groups, budget_seconds, _ = self._setup
+        table = Table((row for row in READINGS if row.group in groups), self._session.version)
+        xids = XidListener(self._send) if "xids" in groups else None
+        return Shared(groups, budget_seconds, table, GpmTurn(budget_seconds / 10), xids)
+
+    def _shut_down(self) -> None:
+        """Ending without this has frozen GPUs in MIG mode."""
+        deadline = time.monotonic() + _FINISH_SECONDS
+        xids = self._shared.xids if self._shared else None
+        if xids:
+            xids.ask_to_stop()
+        for gpu in self._gpus:
+            gpu.requests.put(None)
+        for gpu in self._gpus:
+            gpu.thread.join(max(0, deadline - time.monotonic()))
+        if xids:
+            with suppress(Exception):
+                xids.close()
+        with suppress(Exception):
+            self._session.close()
+
+
+def _die(failure: threading.ExceptHookArgs) -> None:
+    """A thread that has died would look stuck for ever. The traceback names its GPU, as a crash's does."""
+    sys.__excepthook__(failure.exc_type, failure.exc_value or failure.exc_type(), failure.exc_traceback)
+    os._exit(1)
+
+
+def main() -> None:
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    # With all threads shown, every GPU has a call in flight and none stands out.
+    faulthandler.enable(all_threads=False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    threading.excepthook = _die
+    for meant_for_the_parent in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(meant_for_the_parent, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: connection.shutdown(socket.SHUT_RD))
+    setup: Setup = pickle.load(sys.stdin.buffer)
+    if setup.scenario is not None:
+        from ..sim.library import install
+
+        install(setup.scenario)
+    Worker(connection, setup).run()
+    os._exit(0)  # a normal exit could wait on the library's own exit handlers

@@ -1,0 +1,71 @@
+"""Our metrics that are not catalogue readings: name (without the prefix), further labels, help."""
+
+from typing import NamedTuple
+
+from ..catalogue import INFO, READINGS
+from ..model import Owner
+
+
+class Name(NamedTuple):
+    labels: tuple[str, ...]
+    help: str
+
+
+_OWNER = ("gpu_instance", *Owner._fields)
+_PROCESS = ("pid", *_OWNER)
+_INSTANCE = ("gpu_instance", "profile")
+
+# fmt: off
+NODE = {
+    "exporter_build_info": Name(("version", "source"), "The exporter's version, and where its readings come from: nvml, demo or replay."),
+    "node_info": Name(("node",), "The node's name."),
+    "num_devices": Name((), "Number of GPUs that the driver lists."),
+    "driver_up": Name((), "Whether the driver answers. Absent while it is released."),
+    "driver_down_info": Name(("reason",), "Why the driver is down; /healthz has the cure."),
+    "driver_released": Name((), "Whether the exporter has let go of the driver, after SIGUSR1."),
+    "driver_info": Name(("driver_version", "cuda_version"), "The driver's version, and the newest CUDA that it runs."),
+    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, processes or kubelet."),
+    "read_duration_seconds": Name((), "How long this read took."),
+    "worker_restarts_total": Name((), "Times that the process which reads the driver was started again."),
+}
+GPU = {
+    "up": Name((), "Whether the GPU could be read."),
+    "info": Name(("index", *INFO), "What the GPU is. A fact that it does not give is empty."),
+    "read_errors_total": Name((), "Readings left out because they failed, were impossible or were too slow."),
+    "duty_cycle": Name((), "Utilization, from 0 to 100."),
+    "power_usage_milliwatts": Name((), "Power draw in milliwatts."),
+    "fanspeed_percent": Name((), "Speed of fan 0, as a percentage of its maximum."),
+}
+HEALTH = {
+    "health_status": Name((), "The verdict: 0 ok, 1 degraded, 2 failed. Absent while the driver is down or released."),
+    "health_problem": Name(("reason", "action"), "A current problem, and what to do about it."),
+    "xid_watched": Name((), "Whether the GPU's Xid events are being listened for."),
+    "xid_errors_total": Name(("xid",), "Xid errors since the exporter started."),
+    "xid_last_timestamp_seconds": Name(("xid",), "Unix time of the latest Xid with this code."),
+}
+MIG_READINGS = {
+    row.key: row for row in READINGS
+    if row.exported and (row.group == "gpm" or row.key in ("memory_total_bytes", "memory_used_bytes", "memory_free_bytes"))
+}
+MIG = {
+    "mig_info": Name(("gpu_instance", "compute_instance", "profile", "mig_uuid"), "A MIG device."),
+    **{f"mig_{row.metric}": Name((*_INSTANCE, *row.labels), f"Per GPU instance: {row.help}") for row in MIG_READINGS.values()},
+}
+WORKLOADS = {
+    "workload_memory_used_bytes": Name(_OWNER, "Memory that this owner's processes hold."),
+    "workload_utilization_ratio": Name(_OWNER, "Share of the time in which this owner's processes ran a kernel."),
+    "workload_held_seconds_total": Name(_OWNER, "This owner's share of the time for which the GPU was held."),
+    "workload_busy_seconds_total": Name(_OWNER, "The part of the held time that was used."),
+    "workload_idle_seconds_total": Name(_OWNER, "The part of the held time that was not used."),
+    "workload_energy_joules_total": Name(_OWNER, "This owner's share of the GPU's energy."),
+    "allocation_info": Name(("gpu_instance", "namespace", "pod", "container"), "A container that the kubelet gave this GPU or GPU instance."),
+    "process_info": Name((*_PROCESS, "type"), "A process on the GPU. Only with --collector.processes."),
+    "process_memory_used_bytes": Name(_PROCESS, "Memory that the process holds. Only with --collector.processes."),
+    "process_utilization_ratio": Name(_PROCESS, "Share of the time in which the process ran a kernel. Only with --collector.processes."),
+}
+# fmt: on
+NAMES = NODE | GPU | HEALTH | MIG | WORKLOADS
+
+
+def kind_of(name: str) -> str:
+    return "counter" if name.endswith("_total") else "gauge"

@@ -1,0 +1,126 @@
+"""Our own naming scheme, `nvidia_gpu_*`."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from .. import __version__
+from ..catalogue import BY_KEY, INFO, PREFIX
+from ..model import DriverState, Gpu, Owner, Snapshot
+from .families import Families
+from .names import MIG_READINGS, NAMES, kind_of
+
+Labels = dict[str, str]
+_DESCRIBED = {name: (PREFIX + name, kind_of(name), described.help) for name, described in NAMES.items()}
+_INHERITED = (
+    ("duty_cycle", "utilization_ratio", 100),
+    ("power_usage_milliwatts", "power_watts", 1000),
+    ("fanspeed_percent", "fan_speed_ratio.0", 100),
+)
+
+
+class _Out(Families):
+    def put(self, name: str, labels: Labels, value: float | None = 1) -> None:
+        self.add(*_DESCRIBED[name], labels, value)
+
+
+def native_scheme(snapshot: Snapshot) -> Families:
+    out = _Out()
+    _node(out, snapshot)
+    for gpu in snapshot.gpus:
+        labels = {"minor_number": _text(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
+        for part in (_readings, _mig, _health, _workloads, _processes):
+            part(out, gpu, labels)
+    return out
+
+
+def _text(number: int | None) -> str:
+    return "" if number is None else str(number)
+
+
+def _node(out: _Out, snapshot: Snapshot) -> None:
+    driver = snapshot.driver
+    out.put("exporter_build_info", {"version": __version__, "source": snapshot.source})
+    out.put("node_info", {"node": snapshot.node})
+    out.put("driver_released", {}, driver.state is DriverState.RELEASED)
+    if driver.state is DriverState.UP:
+        out.put("driver_up", {})
+        out.put("driver_info", {"driver_version": driver.version, "cuda_version": driver.cuda_version})
+    elif driver.state is DriverState.DOWN:
+        out.put("driver_up", {}, 0)
+        out.put("driver_down_info", {"reason": driver.reason})
+    out.put("num_devices", {}, driver.device_count)
+    for source, works in snapshot.sources.items():
+        out.put("source_up", {"source": source}, works)
+    out.put("read_duration_seconds", {}, snapshot.duration_seconds)
+    out.put("worker_restarts_total", {}, snapshot.worker_restarts)
+
+
+@lru_cache(maxsize=4096)
+def _series_of(key: str) -> tuple[str, str, str, Labels] | None:
+    metric, *values = key.split(".")
+    row = BY_KEY.get(key) or BY_KEY[metric]
+    return (PREFIX + metric, row.kind, row.help, dict(zip(row.labels, values, strict=True))) if row.exported else None
+
+
+def _readings(out: _Out, gpu: Gpu, labels: Labels) -> None:
+    out.put("up", labels, gpu.up)
+    out.put("info", labels | {"index": str(gpu.index)} | {fact: gpu.info.get(fact, "") for fact in INFO})
+    out.put("read_errors_total", labels, gpu.read_errors)
+    for name, key, factor in _INHERITED:
+        if key in gpu.readings:
+            out.put(name, labels, round(gpu.readings[key] * factor))
+    for key, value in gpu.readings.items():
+        if series := _series_of(key):
+            name, kind, text, more = series
+            out.add(name, kind, text, labels | more if more else labels, value)
+
+
+def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
+    for device in gpu.mig_devices:
+        ids = {"gpu_instance": str(device.gpu_instance), "compute_instance": _text(device.compute_instance)}
+        out.put("mig_info", labels | ids | {"profile": device.profile, "mig_uuid": device.uuid})
+    for instance in gpu.mig_instances:
+        own = labels | {"gpu_instance": str(instance.gpu_instance), "profile": instance.profile}
+        for key, value in instance.readings.items():
+            if key in MIG_READINGS and (series := _series_of(key)):
+                out.put(f"mig_{MIG_READINGS[key].metric}", own | series[3], value)
+
+
+def _health(out: _Out, gpu: Gpu, labels: Labels) -> None:
+    if gpu.verdict:
+        out.put("health_status", labels, gpu.verdict.health.value)
+        for reason, action in dict.fromkeys((problem.reason, problem.action) for problem in gpu.verdict.problems):
+            out.put("health_problem", labels | {"reason": reason, "action": action})
+    if gpu.up:
+        out.put("xid_watched", labels, gpu.xids_watched)
+    for xid in gpu.xids:
+        own = labels | {"xid": str(xid.code)}
+        out.put("xid_errors_total", own, xid.count)
+        out.put("xid_last_timestamp_seconds", own, xid.last_timestamp_seconds)
+
+
+def _owned(labels: Labels, gpu_instance: int | None, owner: Owner) -> Labels:
+    return {**labels, "gpu_instance": _text(gpu_instance), **owner._asdict()}
+
+
+def _workloads(out: _Out, gpu: Gpu, labels: Labels) -> None:
+    for workload in gpu.workloads:
+        own = _owned(labels, workload.gpu_instance, workload.owner)
+        out.put("workload_memory_used_bytes", own, workload.memory_used_bytes)
+        out.put("workload_utilization_ratio", own, workload.utilization_ratio)
+        out.put("workload_held_seconds_total", own, workload.held_seconds)
+        out.put("workload_busy_seconds_total", own, workload.busy_seconds)
+        out.put("workload_idle_seconds_total", own, workload.idle_seconds)
+        out.put("workload_energy_joules_total", own, workload.energy_joules)
+    for allocation in gpu.allocations:
+        holder = {"namespace": allocation.namespace, "pod": allocation.pod, "container": allocation.container}
+        out.put("allocation_info", labels | {"gpu_instance": _text(allocation.gpu_instance)} | holder)
+
+
+def _processes(out: _Out, gpu: Gpu, labels: Labels) -> None:
+    for process in gpu.processes or ():
+        own = _owned(labels, process.gpu_instance, process.owner) | {"pid": str(process.pid)}
+        out.put("process_info", own | {"type": "+".join(process.kinds)})
+        out.put("process_memory_used_bytes", own, process.memory_used_bytes)
+        out.put("process_utilization_ratio", own, process.utilization_ratio)

@@ -1,0 +1,142 @@
+"""One read of one GPU, on that GPU's own thread."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pynvml as nvml
+
+from ..raw import RawGpu, Status
+from . import computed, nvlink
+from .calls import Calls, GpuDown, Missing, text_of
+from .fields import Fields
+from .gpm import GpmReader, GpmTurn
+from .identity import read_identity
+from .mig import MigReader, Slices
+from .processes import ProcessReader
+from .samples import SampleReader
+from .table import Table
+from .xids import XidListener, address_of
+
+_UNSUPPORTED_MEMORY_SECONDS = 60.0
+
+
+class Shared(NamedTuple):
+    """What all of a worker's GPUs have in common."""
+
+    groups: frozenset[str]
+    budget_seconds: float
+    table: Table
+    gpm_turn: GpmTurn
+    xids: XidListener | None
+
+
+class GpuReader:
+    """Reads whichever GPU has this index now. All that it remembers is dropped when that is another GPU."""
+
+    def __init__(self, position: int, shared: Shared, start_thread: Callable[[Callable[[], None]], object]) -> None:
+        self._position, self._shared = position, shared
+        self._calls = Calls(shared.budget_seconds, start_thread)
+        self._gpm = GpmReader(self._calls, shared.gpm_turn)
+        self._start_afresh(0, "")
+
+    def _start_afresh(self, address: int, uuid: str) -> None:
+        self._address, self._uuid = address, uuid
+        self._calls.forget()
+        self._gpm.drop_samples(keep=[])
+        self._fields = Fields(self._calls)
+        self._mig = MigReader(self._calls, self._fields)
+        self._samples = SampleReader(self._calls)
+        self._processes = ProcessReader(self._calls)
+        self._mig_on = False
+        self._probed_at = time.monotonic()
+
+    def read(self, *, identity_only: bool) -> RawGpu:
+        calls = self._calls
+        calls.begin()
+        gpu = RawGpu(self._position, Status.OK)
+        try:
+            handle = self._open()
+            gpu = gpu._replace(uuid=self._uuid)
+            minor_number, name, info = read_identity(calls, handle)
+            watched = self._watch_xids(handle, info.get("pci_bus_id", ""))
+            gpu = gpu._replace(minor_number=minor_number, name=name, info=info, xids_watched=watched)
+            if not identity_only:
+                gpu = self._measure(handle, gpu)
+        except GpuDown as down:
+            gpu = gpu._replace(status=down.status, xids_watched=False)
+            self._start_afresh(0, "")
+        calls.end()
+        return gpu._replace(errors=tuple(calls.errors))
+
+    def close(self) -> None:
+        self._gpm.close()
+
+    def _open(self) -> object:
+        calls = self._calls
+        try:
+            handle = nvml.nvmlDeviceGetHandleByIndex(self._position)
+        except nvml.NVMLError as error:
+            calls.outcome("HandleByIndex", error.value)
+            denied = error.value == nvml.NVML_ERROR_NO_PERMISSION
+            raise GpuDown(Status.NO_PERMISSION if denied else Status.ERROR) from None
+        if not (address := address_of(handle)):  # the library crashes on a null handle
+            raise GpuDown(Status.ERROR)
+        uuid = calls.ask("UUID", text_of, nvml.nvmlDeviceGetUUID, handle, remember=False)
+        if uuid is Missing.UNSUPPORTED:
+            uuid = ""
+        elif isinstance(uuid, Missing):
+            if address != self._address:
+                raise GpuDown(Status.ERROR)
+            uuid = self._uuid
+        if (address, uuid) != (self._address, self._uuid):
+            self._start_afresh(address, uuid)
+        return handle
+
+    def _watch_xids(self, handle: object, pci_bus_id: str) -> bool:
+        xids = self._shared.xids
+        if xids is None:
+            return False
+        registered = self._calls.ask("RegisterEvents", xids.register, handle, self._uuid, pci_bus_id, keep=True)
+        return registered is True and xids.listening
+
+    def _measure(self, handle: object, gpu: RawGpu) -> RawGpu:
+        calls, groups = self._calls, self._shared.groups
+        mig_on = "mig" in groups and self._is_mig_on(handle)
+        # What a GPU supports changes with MIG mode, and can with anything else.
+        if mig_on != self._mig_on or time.monotonic() - self._probed_at > _UNSUPPORTED_MEMORY_SECONDS:
+            self._mig_on, self._probed_at = mig_on, time.monotonic()
+            calls.forget_unsupported()
+            self._fields.forget_unsupported()
+        errors_before, answers_before = len(calls.errors), calls.answers
+        readings = self._shared.table.read(calls, self._fields, handle)
+        if calls.answers == answers_before and len(calls.errors) - errors_before > 2:  # every call fails
+            raise GpuDown(Status.ERROR)
+        computed.split_clock_events(readings)
+        if "modes" in groups:
+            computed.read_licence(calls, handle, readings)
+        if "fans" in groups:
+            computed.read_fans(calls, handle, readings)
+        if "nvlink" in groups:
+            nvlink.read_links(calls, self._fields, handle, readings, each_link="nvlink_links" in groups)
+            nvlink.read_fabric(calls, handle, readings)
+        slices = self._mig.read(handle, readings) if mig_on else Slices()
+        gpu = gpu._replace(
+            readings=readings, mig_devices=slices.devices, mig_instances=slices.instances, notes=slices.notes
+        )
+        if "peaks" in groups:
+            gpu = gpu._replace(samples=self._samples.read(handle))
+        if "workloads" in groups:
+            gpu = gpu._replace(
+                processes=self._processes.read(handle, slices.handles, readings.get("utilization_ratio"))
+            )
+        if "gpm" in groups:
+            identities = {device.gpu_instance: device for device in slices.devices}
+            gpu = gpu._replace(activity=self._gpm.read(handle, identities, readings))
+        return gpu
+
+    def _is_mig_on(self, handle: object) -> bool:
+        mode = self._calls.ask("MigMode", nvml.nvmlDeviceGetMigMode, handle)
+        return not isinstance(mode, Missing) and bool(mode[0] == nvml.NVML_DEVICE_MIG_ENABLE)

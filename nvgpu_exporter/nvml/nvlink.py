@@ -1,0 +1,90 @@
+"""NVLink state and errors, which the driver gives only per link, and the fabric."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import pynvml as nvml
+
+from ..catalogue import BY_KEY, units
+from .calls import Calls, Missing
+from .fields import Fields, field_id
+
+_MAX_LINKS = 64
+_LINK_COUNT = field_id("NVLINK_LINK_COUNT")
+_STATE, _ = field_id("NVLINK_GET_STATE")
+_IS_UP = {0: 0, 1: 1, 2: 1, 3: 0}  # inactive, active, asleep, up but closed to traffic
+_TRAFFIC = {way: field_id(f"NVLINK_THROUGHPUT_DATA_{way.upper()}")[0] for way in ("tx", "rx")}
+# Blackwell has the second of each pair in place of the first.
+_ERRORS = {
+    kind: [field_id(f"NVLINK_{name}")[0] for name in names]
+    for kind, names in {
+        "replay": ["ERROR_DL_REPLAY"],
+        "recovery": ["ERROR_DL_RECOVERY", "COUNT_LINK_RECOVERY_EVENTS"],
+        "crc": ["ERROR_DL_CRC"],
+        "receive": ["COUNT_RCV_ERRORS"],
+    }.items()
+}
+_PER_LINK = [_STATE, *(field for fields in _ERRORS.values() for field in fields)]
+
+
+def read_links(calls: Calls, fields: Fields, handle: object, readings: dict[str, float], *, each_link: bool) -> None:
+    count = fields.fetch("NVLink count", handle, [_LINK_COUNT])[_LINK_COUNT]
+    if isinstance(count, Missing) or count == 0:
+        return
+    if not 0 < count <= _MAX_LINKS:
+        calls.fail("nvlink_links had an impossible value")
+        return
+    readings["nvlink_links"] = float(count)
+    links = range(int(count))
+    wanted = [*_PER_LINK, *_TRAFFIC.values()] if each_link else _PER_LINK
+    values = fields.fetch("NVLink FieldValues", handle, [(field, link) for field in wanted for link in links])
+
+    def total(key: str, link_key: str, numbers: list[Any]) -> None:
+        """A sum that lacked a link that failed would fall, and look like a reset."""
+        unit = units.FLAG if key == "nvlink_links_up" else units.COUNT
+        valid = [number for number in numbers if type(number) is not Missing and 0 <= number <= unit.high]
+        if valid and len(valid) == len(numbers) - numbers.count(Missing.UNSUPPORTED):
+            readings[key] = float(sum(valid))
+        if each_link or len(valid) < len(numbers):
+            for link, number in enumerate(numbers):
+                calls.store(readings if each_link else {}, link_key.format(link), unit, number)
+
+    total("nvlink_links_up", "nvlink_link_up.{}", [_is_up(calls, handle, link, values[_STATE, link]) for link in links])
+    for kind, sources in _ERRORS.items():
+        for field in sources:
+            numbers = [values[field, link] for link in links]
+            if numbers.count(Missing.UNSUPPORTED) < len(numbers):
+                total(f"nvlink_errors_total.{kind}", f"nvlink_link_errors_total.{{}}.{kind}", numbers)
+                break
+    for way, field in _TRAFFIC.items() if each_link else ():
+        for link in links:
+            calls.store(readings, f"nvlink_link_bytes_total.{link}.{way}", units.TRAFFIC_KIB, values[field, link])
+
+
+def _is_up(calls: Calls, handle: object, link: int, state: Any) -> Any:
+    if state is Missing.UNSUPPORTED:
+        return calls.ask(f"NvLinkState({link})", nvml.nvmlDeviceGetNvLinkState, handle, link)
+    return _IS_UP.get(state, state)
+
+
+def read_fabric(calls: Calls, handle: object, readings: dict[str, float]) -> None:
+    fabric = calls.ask("GpuFabricInfoV", _fabric, nvml.nvmlDeviceGetGpuFabricInfoV, nvml.c_nvmlGpuFabricInfoV_t, handle)
+    if fabric is Missing.UNSUPPORTED:
+        fabric = calls.ask(
+            "GpuFabricInfo", _fabric, nvml.nvmlDeviceGetGpuFabricInfo, nvml.c_nvmlGpuFabricInfo_t, handle
+        )
+    if isinstance(fabric, Missing):
+        return
+    state, status = fabric
+    calls.store(readings, "fabric_state", BY_KEY["fabric_state"].unit, state)
+    if "fabric_state" in readings:
+        readings["fabric_ready"] = float(state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and status == nvml.NVML_SUCCESS)
+
+
+def _fabric(function: Any, struct_type: Any, handle: object) -> tuple[int, int] | Missing:
+    info = struct_type()
+    function(handle, ctypes.byref(info))
+    state = info.state & 0xFF  # one byte in C, four in pynvml
+    return Missing.UNSUPPORTED if state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED else (state, info.status)

@@ -1,0 +1,123 @@
+"""The processes on a GPU: the driver's three lists merged by pid, with each one's utilization."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import pynvml as nvml
+
+from ..catalogue import units
+from ..raw import Process
+from .calls import Calls, Missing
+
+_LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
+_NO_INSTANCE = 0xFFFFFFFF
+_MAX_PID = 2**22
+# The driver samples about once a second, so a shorter window could miss a busy process and call it idle.
+_SHORTEST_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 2.0, 120.0
+
+
+class ProcessReader:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._last_read_at: float | None = None
+
+    def read(
+        self, handle: object, mig_handles: Sequence[object], gpu_utilization: float | None
+    ) -> tuple[Process, ...] | None:
+        listed = self._list([handle], "")
+        if listed is Missing.UNSUPPORTED and mig_handles:  # the parent needs a privilege that its devices do not
+            listed = self._list(mig_handles, "MIG ")
+        now, last = time.monotonic(), self._last_read_at
+        self._last_read_at = now
+        if isinstance(listed, Missing):
+            return None
+        pids = {pid for pid, _ in listed}
+        window_seconds = min(max(now - (last or now), _SHORTEST_WINDOW_SECONDS), _LONGEST_WINDOW_SECONDS)
+        ratios = self._utilization(handle, pids, window_seconds, gpu_utilization) if pids and not mig_handles else {}
+        return tuple(
+            Process(pid, kinds, memory, ratios.get(pid), instance, compute_instance)
+            for (pid, instance), (kinds, memory, compute_instance) in listed.items()
+        )
+
+    def _list(self, handles: Sequence[object], prefix: str) -> dict[tuple[int, int | None], Any] | Missing:
+        """Where one list fails there is no answer, since part of one would give its time to the wrong owners."""
+        merged: dict[tuple[int, int | None], Any] = {}
+        supported = False
+        for handle in handles:
+            for kind, name in _LISTS.items():
+                entries = self._calls.ask(
+                    f"{prefix}{name}RunningProcesses", _running, name, handle, remember=not prefix
+                )
+                if entries is Missing.ABSENT:
+                    return Missing.ABSENT
+                if entries is Missing.UNSUPPORTED:
+                    continue
+                supported = True
+                for entry in () if entries is Missing.NOTHING else entries:
+                    if not 0 < entry.pid <= _MAX_PID:  # pynvml and the driver disagree on the size of a record
+                        return self._calls.fail(f"{name}RunningProcesses gave an impossible pid")
+                    self._merge(merged, kind, entry)
+        return merged if supported else Missing.UNSUPPORTED
+
+    def _merge(self, merged: dict[tuple[int, int | None], Any], kind: str, entry: Any) -> None:
+        memory = entry.usedGpuMemory
+        if memory is not None and memory > units.BYTES.high:
+            memory = None
+            self._calls.fail("a process's memory had an impossible value")
+        key = (entry.pid, None if entry.gpuInstanceId == _NO_INSTANCE else entry.gpuInstanceId)
+        kinds: tuple[str, ...] = (kind,)
+        if earlier := merged.get(key):
+            kinds = earlier[0] if kind in earlier[0] else (*earlier[0], kind)
+            memory = max((known for known in (memory, earlier[1]) if known is not None), default=None)
+        merged[key] = (kinds, memory, None if entry.computeInstanceId == _NO_INSTANCE else entry.computeInstanceId)
+
+    def _utilization(
+        self, handle: object, pids: set[int], window_seconds: float, gpu_utilization: float | None
+    ) -> dict[int, float]:
+        since_microseconds = int((time.time() - window_seconds) * 1e6)
+        samples = self._calls.ask(
+            "ProcessUtilization", _retried, nvml.nvmlDeviceGetProcessUtilization, handle, since_microseconds
+        )
+        if samples is Missing.NOTHING:
+            samples = []
+        if isinstance(samples, Missing):
+            return {}
+        percents: dict[int, list[int]] = {}
+        for sample in samples:
+            if (pid := sample.pid) in pids:
+                percents.setdefault(pid, []).append(sample.smUtil)
+        # The driver leaves idle processes out. But a busy GPU with no sample for any of its processes means that the
+        # two calls use different pid namespaces, or that there are no samples to be had.
+        if not percents and gpu_utilization != 0:
+            return {}
+        ratios = dict.fromkeys(pids, 0.0)
+        for pid, values in percents.items():
+            if max(values) <= 100:
+                ratios[pid] = sum(values) / len(values) / 100
+            else:
+                del ratios[pid]
+                self._calls.fail("a process's utilization had an impossible value")
+        return ratios
+
+
+def _running(name: str, handle: object) -> Any:
+    # The unversioned functions raise something other than NVMLError on a driver without `_v3`.
+    try:
+        return _retried(getattr(nvml, f"nvmlDeviceGet{name}RunningProcesses_v3"), handle)
+    except nvml.NVMLError as error:
+        if error.value != nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
+            raise
+    return _retried(getattr(nvml, f"nvmlDeviceGet{name}RunningProcesses_v2"), handle)
+
+
+def _retried(function: Any, *arguments: object) -> Any:
+    """A list can grow between the call for its size and the call for its entries."""
+    try:
+        return function(*arguments)
+    except nvml.NVMLError as error:
+        if error.value != nvml.NVML_ERROR_INSUFFICIENT_SIZE:
+            raise
+    return function(*arguments)

@@ -1,0 +1,56 @@
+"""The driver's own sample buffers, which show what happened between two reads."""
+
+from __future__ import annotations
+
+import struct
+import time
+
+import pynvml as nvml
+
+from ..catalogue import BY_KEY
+from .calls import Calls, Missing
+from .fields import number_in
+
+_KINDS = {
+    "utilization_peak_ratio": nvml.NVML_GPU_UTILIZATION_SAMPLES,
+    "power_peak_watts": nvml.NVML_TOTAL_POWER_SAMPLES,
+}
+_LAYOUT = struct.Struct("=Q8s")  # nvmlSample_t
+
+
+class SampleReader:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._newest_microseconds = dict.fromkeys(_KINDS, 0)
+
+    def read(self, handle: object) -> dict[str, tuple[tuple[float, float], ...]]:
+        """Of the new samples, those that no later one reaches: only they can ever be a trailing window's peak."""
+        found: dict[str, tuple[tuple[float, float], ...]] = {}
+        for key, kind in _KINDS.items():
+            now_microseconds = time.time() * 1e6
+            since = self._newest_microseconds[key]
+            if since > now_microseconds:  # the clock was set back
+                since = self._newest_microseconds[key] = 0
+            answer = self._calls.ask(f"Samples({kind})", nvml.nvmlDeviceGetSamples, handle, kind, since)
+            if answer is Missing.NOTHING:
+                found[key] = ()
+            elif not isinstance(answer, Missing):
+                found[key] = self._candidates(key, *answer)
+        return found
+
+    def _candidates(self, key: str, value_type: int, samples: list[bytes]) -> tuple[tuple[float, float], ...]:
+        unit, now_microseconds = BY_KEY[key].unit, time.time() * 1e6
+        newest_first = sorted(_LAYOUT.iter_unpack(b"".join(samples)), reverse=True)
+        candidates: list[tuple[float, float]] = []
+        highest, valid = -1.0, {key: 0.0}
+        for microseconds, union in newest_first:
+            if microseconds > now_microseconds + 1e6:  # taken before the clock was set back, so its age is unknown
+                continue
+            self._newest_microseconds[key] = max(self._newest_microseconds[key], microseconds)
+            if not (number := number_in(value_type, union)) <= highest:
+                valid.clear()
+                self._calls.store(valid, key, unit, number)
+                if valid:
+                    highest = number
+                    candidates.append((max(0.0, (now_microseconds - microseconds) / 1e6), valid[key]))
+        return tuple(reversed(candidates))

@@ -1,0 +1,110 @@
+"""Takes snapshots on request. Readers that arrive together share one round of driver calls."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from .attribution import OwnerSource
+from .isolation.supervisor import Supervisor
+from .model import Snapshot
+from .tracker import Tracker
+from .tracker.news import log_news
+
+log = logging.getLogger(__name__)
+
+
+def driver_budget_seconds(read_timeout_seconds: float) -> float:
+    """The driver's part of the read timeout. The rest is for naming owners, and for writing the answer."""
+    return read_timeout_seconds - min(0.4, read_timeout_seconds / 5)
+
+
+class Sampler:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        tracker: Tracker,
+        owners: OwnerSource,
+        *,
+        node: str,
+        source: str,
+        read_timeout_seconds: float,
+        watches_xids: bool,
+        side_sources: Mapping[str, Callable[[], bool]],
+    ) -> None:
+        self._supervisor, self._tracker, self._owners = supervisor, tracker, owners
+        self._node, self._source, self._read_timeout_seconds = node, source, read_timeout_seconds
+        self._watches_xids, self._side_sources = watches_xids, side_sources
+        self._lock = threading.Lock()
+        self._in_flight: Future[Snapshot] | None = None
+        self._latest: tuple[float, Future[Snapshot]] | None = None
+        self._previous: Snapshot | None = None
+        self._work: SimpleQueue[tuple[float, Future[Snapshot]]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="sampler", daemon=True).start()
+
+    def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
+        now = time.monotonic()
+        with self._lock:
+            if self._latest and now - self._latest[0] < max_age_seconds:
+                return self._latest[1]
+            if self._in_flight is None:
+                self._in_flight = Future()
+                self._in_flight.set_running_or_notify_cancel()  # so that no reader can cancel it for the others
+                self._work.put((now, self._in_flight))
+            return self._in_flight
+
+    def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
+        return self.request(max_age_seconds).result()
+
+    def release_driver(self, seconds: float) -> None:
+        """Let go of the driver for this long; 0 takes it back."""
+        self._supervisor.release(seconds)
+        with self._lock:
+            self._latest = None
+
+    def driver_down_seconds(self) -> float:
+        return self._supervisor.driver_down_seconds()
+
+    def _serve(self) -> None:
+        while True:
+            began, future = self._work.get()
+            try:
+                snapshot = self._read(began)
+            except Exception as error:  # a bug must fail this read, not hang every later one
+                log.exception("a read failed")
+                with self._lock:
+                    self._in_flight = None
+                future.set_exception(error)
+            else:
+                with self._lock:
+                    self._in_flight, self._latest = None, (began, future)
+                future.set_result(snapshot)
+
+    def _read(self, began: float) -> Snapshot:
+        timestamp_seconds = time.time() - (time.monotonic() - began)
+        budget_seconds = driver_budget_seconds(self._read_timeout_seconds)
+        read = self._supervisor.read(began + budget_seconds)
+        now = time.monotonic()
+        facts = self._owners.lookup(read.gpus, began, began + (budget_seconds + self._read_timeout_seconds) / 2)
+        gpus = self._tracker.advance(read, facts, now)
+        sources = {**facts.sources, **{name: works() for name, works in self._side_sources.items()}}
+        if self._watches_xids and (readable := [gpu for gpu in gpus if gpu.up]):
+            sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
+        duration_seconds = time.monotonic() - began
+        snapshot = Snapshot(
+            self._node,
+            self._source,
+            timestamp_seconds,
+            duration_seconds,
+            read.driver,
+            gpus,
+            sources,
+            read.worker_restarts,
+        )
+        log_news(self._previous, snapshot, read)
+        self._previous = snapshot
+        return snapshot

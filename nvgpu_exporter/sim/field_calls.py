@@ -1,0 +1,97 @@
+"""The simulated `nvmlDeviceGetFieldValues`: it succeeds even when its fields do not."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nvml
+
+from .abi import Device, Function
+from .machine import Change
+
+_ALL_LINKS = 0xFFFFFFFF
+_JUNK = 0x7FFFFFFFFFFFFFF0  # what a failed field holds is undefined
+_REQUEST = struct.Struct("=II")
+_ANSWER = struct.Struct("=qqIIQ")  # timestamp, latency, value type, return code, value
+
+Getter = Callable[[Any, int], int]
+
+
+def _plain(key: str) -> Getter:
+    return lambda gpu, scope: gpu[key]
+
+
+def _within(key: str, part: str) -> Getter:
+    return lambda gpu, scope: gpu[key][part]
+
+
+def _traffic(way: str) -> Getter:
+    def get(gpu: Any, scope: int) -> int:
+        states = gpu["nvlink_states"] if scope == _ALL_LINKS else [gpu["nvlink_states"][scope]]
+        return int(gpu["nvlink_kib"][way]) * len(states)
+
+    return get
+
+
+def _link_errors(kind: str) -> Getter:
+    return lambda gpu, link: gpu["nvlink_errors"][kind] * (link == 0)
+
+
+_HELD = "clock_event_nanoseconds"
+_GETTERS: dict[str, Getter] = {
+    "POWER_AVERAGE": _plain("power_average"),
+    "POWER_INSTANT": _plain("power_instant"),
+    "MEMORY_TEMP": _plain("memory_temperature"),
+    "TEMPERATURE_SHUTDOWN_TLIMIT": _within("margin_thresholds", "shutdown"),
+    "TEMPERATURE_SLOWDOWN_TLIMIT": _within("margin_thresholds", "slowdown"),
+    "TEMPERATURE_GPU_MAX_TLIMIT": _within("margin_thresholds", "gpu_max"),
+    "TEMPERATURE_MEM_MAX_TLIMIT": _within("margin_thresholds", "memory_max"),
+    "PERF_POLICY_LOW_UTILIZATION": _within(_HELD, "gpu_idle"),
+    "PERF_POLICY_POWER": _within(_HELD, "sw_power_cap"),
+    "PERF_POLICY_THERMAL": _within(_HELD, "thermal"),
+    "PERF_POLICY_SYNC_BOOST": _within(_HELD, "sync_boost"),
+    "PERF_POLICY_BOARD_LIMIT": _within(_HELD, "board_limit"),
+    "PERF_POLICY_RELIABILITY": _within(_HELD, "reliability"),
+    "CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": _within(_HELD, "sw_thermal_slowdown"),
+    "CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": _within(_HELD, "hw_thermal_slowdown"),
+    "CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": _within(_HELD, "hw_power_brake_slowdown"),
+    "RETIRED_SBE": _within("retired_pages", "single_bit"),
+    "RETIRED_DBE": _within("retired_pages", "double_bit"),
+    "GET_GPU_RECOVERY_ACTION": _plain("recovery_action"),
+    "NVLINK_LINK_COUNT": lambda gpu, scope: len(gpu["nvlink_states"]),
+    "NVLINK_GET_STATE": lambda gpu, link: gpu["nvlink_states"][link],
+    "NVLINK_THROUGHPUT_DATA_TX": _traffic("tx"),
+    "NVLINK_THROUGHPUT_DATA_RX": _traffic("rx"),
+    "NVLINK_ERROR_DL_REPLAY": _link_errors("replay"),
+    "NVLINK_ERROR_DL_RECOVERY": _link_errors("recovery"),
+    "NVLINK_ERROR_DL_CRC": _link_errors("crc"),
+    "NVLINK_COUNT_RCV_ERRORS": _link_errors("receive"),
+}
+_BY_ID = {getattr(nvml, f"NVML_FI_DEV_{name}"): getter for name, getter in _GETTERS.items()}
+
+
+def _field_values(device: Device, count: int, out: int, faults: list[Change]) -> None:
+    size = ctypes.sizeof(nvml.c_nvmlFieldValue_t)
+    buffer = (ctypes.c_char * (size * count)).from_address(out)
+    now_microseconds = int(time.time() * 1e6)
+    for offset in range(0, size * count, size):
+        field, scope = _REQUEST.unpack_from(buffer, offset)
+        code, delay_seconds = nvml.NVML_SUCCESS, 0.0
+        try:
+            value = _BY_ID[field](device.gpu, scope)
+        except LookupError:
+            code, value = nvml.NVML_ERROR_NOT_SUPPORTED, _JUNK
+        for fault in faults:
+            if fault["field"] == field:
+                code, delay_seconds = fault.get("error", code), fault.get("delay_seconds", 0)
+                time.sleep(delay_seconds)
+        kind = nvml.NVML_VALUE_TYPE_SIGNED_INT if value < 0 else nvml.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG
+        bits = value % (2**32 if value < 0 else 2**64)
+        _ANSWER.pack_into(buffer, offset + _REQUEST.size, now_microseconds, int(delay_seconds * 1e6), kind, code, bits)
+
+
+FUNCTIONS = {"nvmlDeviceGetFieldValues": Function("dip", _field_values, fails_in_part=True)}

@@ -1,0 +1,138 @@
+"""Stands in for `libnvidia-ml.so.1`: C-callable functions, each behind a gate that can make it fail."""
+
+from __future__ import annotations
+
+import ctypes
+import time
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import pynvml as nvml
+
+from . import device_calls, field_calls, list_calls
+from .abi import Device, Function, Refusal, handle_of, position_of, put, put_text
+from .event_calls import Events
+from .gpm_calls import Gpm
+from .machine import Change
+from .world import Scenario, World, holds
+
+_C_TYPES = {"d": ctypes.c_void_p, "p": ctypes.c_void_p, "u": ctypes.c_uint, "i": ctypes.c_int, "q": ctypes.c_ulonglong}
+_HANG_POLL_SECONDS = 0.02
+
+
+def install(scenario: Scenario) -> None:
+    """From now on, this process's pynvml talks to the simulator."""
+    nvml.nvmlLib = Library(World(scenario))
+
+
+class Library:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._blockers: list[Change] = []
+        self._gpm_calls_in_flight: list[str] = []
+        self._functions: dict[str, Function] = {
+            "nvmlInitWithFlags": Function("u", lambda flags: None),
+            "nvmlShutdown": Function("", lambda: None),
+            "nvmlDeviceGetCount_v2": Function("p", lambda out: put(out, len(world.order))),
+            "nvmlDeviceGetHandleByIndex_v2": Function("up", self._handle_by_index),
+            "nvmlSystemGetDriverVersion": Function(
+                "pu", lambda out, size: put_text(out, size, world.machine["driver_version"])
+            ),
+            "nvmlSystemGetCudaDriverVersion": Function("p", lambda out: put(out, world.machine["cuda_version"])),
+            **device_calls.FUNCTIONS,
+            **field_calls.FUNCTIONS,
+            **list_calls.FUNCTIONS,
+            **Events(world).functions(),
+            **Gpm().functions(),
+        }
+
+    def __getattr__(self, name: str) -> Callable[..., int]:
+        function = self._functions.get(name)
+        if function is None or any(fault.get("missing") for fault in self._faults(name, None)):
+            raise AttributeError(name)
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int, *(_C_TYPES[kind] for kind in function.signature))
+        return prototype(lambda *arguments: self._call(name, function, arguments))
+
+    def _handle_by_index(self, index: int, out: int) -> None:
+        if index >= len(self._world.order):
+            raise Refusal(nvml.NVML_ERROR_INVALID_ARGUMENT)
+        put(out, handle_of(self._world.order[index]), ctypes.c_void_p)
+
+    def _call(self, name: str, function: Function, arguments: tuple[Any, ...]) -> int:
+        world = self._world
+        world.refresh()
+        on_device = function.signature.startswith("d")
+        position = position_of(arguments[0]) if on_device else None
+        if name == "nvmlDeviceGetHandleByIndex_v2" and arguments[0] < len(world.order):
+            position = world.order[arguments[0]]
+        self._note(name, position)
+        if is_gpm := name.startswith("nvmlGpm"):
+            self._gpm_calls_in_flight.append(name)
+            if len(self._gpm_calls_in_flight) > 1:
+                self._note("overlap", None)
+        try:
+            partial_faults = self._gate(name, position) if world.faults or self._blockers else []
+            if position is not None:
+                if position not in world.order:
+                    return int(nvml.NVML_ERROR_GPU_IS_LOST)
+                gpu = world.gpu(position)
+                if "error" in gpu:
+                    return gpu["error"]
+                if on_device:
+                    arguments = (Device(arguments[0], gpu, world.age_seconds), *arguments[1:])
+            function.body(*arguments, *([partial_faults] if function.fails_in_part else []))
+        except Refusal as refusal:
+            return refusal.code
+        except LookupError:
+            return int(nvml.NVML_ERROR_NOT_SUPPORTED)
+        except (TypeError, ValueError, AttributeError):  # a script set a value of the wrong type
+            return int(nvml.NVML_ERROR_UNKNOWN)
+        finally:
+            if is_gpm:
+                self._gpm_calls_in_flight.pop()
+        return int(nvml.NVML_SUCCESS)
+
+    def _faults(self, name: str, position: int | None) -> list[Change]:
+        now = time.time()
+        return [
+            fault
+            for fault in self._world.faults
+            if fault.get("gpu", position) == position
+            and fnmatchcase(name, fault.get("call", "*"))
+            and holds(fault, now)
+        ]
+
+    def _gate(self, name: str, position: int | None) -> list[Change]:
+        """Act out the faults of this call, and return those that concern single fields of it."""
+        while self._blockers:
+            time.sleep(_HANG_POLL_SECONDS)
+        faults = self._faults(name, position)
+        for fault in faults:
+            if "field" in fault:
+                continue
+            time.sleep(fault.get("delay_seconds", 0))
+            if fault.get("hang"):
+                self._hang(fault, name, position)
+            if fault.get("crash"):
+                ctypes.string_at(0)
+            if fault.get("missing"):
+                raise Refusal(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+            if "error" in fault:
+                raise Refusal(fault["error"])
+        return [fault for fault in faults if "field" in fault]
+
+    def _hang(self, fault: Change, name: str, position: int | None) -> None:
+        if fault.get("blocks_driver"):
+            self._blockers.append(fault)
+        while fault in self._faults(name, position):
+            time.sleep(_HANG_POLL_SECONDS)
+            self._world.refresh()
+        if fault.get("blocks_driver"):
+            self._blockers.remove(fault)
+
+    def _note(self, name: str, position: int | None) -> None:
+        if self._world.journal:
+            with Path(self._world.journal).open("a") as journal:
+                journal.write(f"{name} {'-' if position is None else position}\n")

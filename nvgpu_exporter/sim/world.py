@@ -1,0 +1,89 @@
+"""The simulated machine as it is right now: its description, moved by time and by the script."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from ..errors import UserError
+from .machine import Change, Machine, Script, SimGpu
+from .motion import moved
+from .script_file import read_script
+
+_MOTION_STEP_SECONDS = 0.02
+
+
+class Scenario(NamedTuple):
+    """All that a process needs to simulate the same machine as any other."""
+
+    machine: Machine
+    changes: list[Change]
+    script_path: str | None
+    start_seconds: float
+    """On the monotonic clock, which all processes share."""
+    listening_since_seconds: float | None = None
+    """Unix time from which Xids are delivered, if that is before registration."""
+
+
+def holds(change: Change, now_unix_seconds: float) -> bool:
+    return change.get("at", 0) <= now_unix_seconds < change.get("until", float("inf"))
+
+
+class World:
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario = scenario
+        self._script_path = Path(scenario.script_path) if scenario.script_path else None
+        self._script_stamp: tuple[int, int, int] | None = None
+        self._adopt({})
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Follow the script. One that is missing or half written leaves the last in force."""
+        if self._script_path is None:
+            return
+        try:
+            status = self._script_path.stat()
+            stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+            if stamp != self._script_stamp:
+                self._adopt(read_script(self._script_path))
+                self._script_stamp = stamp
+        except (OSError, UserError):
+            pass
+
+    def _adopt(self, script: Script) -> None:
+        machine = self.scenario.machine | script.get("machine", {})
+        changes = self.scenario.changes + script.get("changes", [])
+        self.faults = [change for change in changes if "set" not in change and "xid" not in change]
+        self.xids = [change for change in changes if "xid" in change]
+        self._settings = [change for change in changes if "set" in change]
+        self.machine = machine
+        positions = range(len(machine.get("gpus", [])))
+        self.order = [position for position in script.get("order", positions) if position in positions]
+        self.journal = script.get("journal")
+        self._moments: dict[int, tuple[int, SimGpu]] = {}
+
+    @property
+    def age_seconds(self) -> float:
+        return time.monotonic() - self.scenario.start_seconds
+
+    def gpu(self, position: int) -> SimGpu:
+        age_seconds = self.age_seconds
+        step = int(age_seconds / _MOTION_STEP_SECONDS)
+        moments = self._moments  # if the script changes meanwhile, this result is dropped with the old cache
+        if (moment := moments.get(position)) and moment[0] == step:
+            return moment[1]
+        now = time.time()
+        overrides: dict[str, Any] = {}
+        for change in self._settings:
+            if change.get("gpu", position) == position and holds(change, now):
+                overrides |= change["set"]
+        gpu = _overridden(moved(_overridden(self.machine["gpus"][position], overrides), age_seconds), overrides)
+        moments[position] = (step, gpu)
+        return gpu
+
+
+def _overridden(gpu: SimGpu, overrides: dict[str, Any]) -> SimGpu:
+    if not overrides:
+        return gpu
+    return cast(SimGpu, {key: value for key, value in {**gpu, **overrides}.items() if value is not None})
