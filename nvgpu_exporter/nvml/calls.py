@@ -24,7 +24,7 @@ UNSUPPORTED_CODES = frozenset(
     )
 )
 _FATAL_CODES = {nvml.NVML_ERROR_GPU_IS_LOST: Status.LOST, nvml.NVML_ERROR_RESET_REQUIRED: Status.RESET_REQUIRED}
-_CODE_NAMES = {code: name[11:] for name, code in vars(nvml).items() if name.startswith("NVML_ERROR_")}
+_CODE_NAMES: dict[int, str] = {code: name[11:] for name, code in vars(nvml).items() if name.startswith("NVML_ERROR_")}
 _NOTICEABLE_SECONDS = 0.005
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5.0, 600.0
 
