@@ -10,6 +10,7 @@ from ..model import DriverState, Snapshot, SnapshotSource
 from ..snapshot_json import to_json
 from .messages import Handler, Request, Response
 from .rendering import Render, Renderer
+from .status_page import StatusPage
 
 LIVENESS_PATHS = ("/livez", "/health", "/-/healthy", "/-/ready")
 REUSE_SECONDS = 1.0
@@ -24,8 +25,10 @@ class Routes:
         thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="render")
         self._as_metrics = Renderer(render, thread)
         self._as_json = Renderer(lambda snapshot, _: (_dump(to_json(snapshot)), _JSON), thread)
+        self._status_page = StatusPage()
         self._handlers: dict[str, Handler] = {
             **dict.fromkeys(LIVENESS_PATHS, _alive),
+            "/": self._root,
             "/healthz": self._health,
             "/api/v1/snapshot": self._snapshot,
             "/favicon.ico": _not_found,
@@ -39,6 +42,9 @@ class Routes:
 
     async def _read(self, max_age_seconds: float) -> Snapshot:
         return await asyncio.wrap_future(self._source.request(max_age_seconds))
+
+    async def _root(self, request: Request) -> Response:
+        return self._status_page.answer(request) or await self._metrics(request)
 
     async def _metrics(self, request: Request) -> Response:
         accept = request.headers.get("accept", "")
