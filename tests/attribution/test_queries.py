@@ -14,11 +14,9 @@ from nvgpu_exporter.attribution import OwnerFacts
 from nvgpu_exporter.cli.workloads import build_ledger
 from nvgpu_exporter.model import Gpu, Owner, Process
 from nvgpu_exporter.settings.workloads import WorkloadSettings
-from tests.support.programs import ROOT, require
+from tests.attribution.page import GPU_HOURS, GPU_HOURS_FROM_BIRTH, KWH, PAGE, WASTED_HOURS
+from tests.support.programs import require
 from tests.support.prometheus import Prometheus
-
-PAGE = (ROOT / "docs/workloads.md").read_text()
-GPU_HOURS, WASTED_HOURS, KWH, GPU_HOURS_FROM_BIRTH, ALLOCATED_BUT_IDLE = re.findall(r"```promql\n(.*?)```", PAGE, re.S)
 
 SCRAPE_SECONDS = 15
 HISTORY_SECONDS = 3 * 3600
