@@ -1,0 +1,392 @@
+# Run with: promtool test rules deploy/prometheus/alerts_test.yml
+# A case names every alert that fires at a moment, so it also shows that the others stay quiet.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy node, with one GPU idle and one at its power cap
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="node"}', values: '1x300'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x300'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '2x300'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="node",node="n"}', values: '1x300'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x300'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a"}', values: '1x60 0x240'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="a"}', values: '16x60 2x240'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="b"}', values: '0x300'}
+      - {series: 'nvidia_gpu_clock_event_active{instance="node",uuid="b",reason="sw_power_cap"}', values: '1x300'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="b"}', values: '1x300'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="b"}', values: '8x300'}
+    promql_expr_test:
+      - expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: []
+      - {expr: *firing, eval_time: 70m, exp_samples: []}
+
+  - name: the driver is released while a GPU is hot and has NVLink errors
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="node"}', values: '1x30'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x3 stale'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x3 stale'}
+      - {series: 'nvidia_gpu_driver_released{job="gpus",instance="node"}', values: '0x3 1x26'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '1x3 stale'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="too_hot",action="check_cooling"}', values: '1x3 stale'}
+      - {series: 'nvidia_gpu_nvlink_errors_total{instance="node",uuid="a",type="recovery"}', values: '0+1x3 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+
+  - name: the exporter dies, in a job of any name, and stays down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="node"}', values: '1x4 0x200'}
+      - {series: 'nvidia_gpu_exporter_build_info{job="gpus",instance="node"}', values: '1x4 stale'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x4 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuExporterDown"}', value: 1}]}
+      - {expr: *firing, eval_time: 80m, exp_samples: [{labels: '{alertname="GpuExporterDown"}', value: 1}]}
+
+  - name: the exporter never came up; another program of a shared job is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="nvgpu-exporter",instance="node"}', values: '0x30'}
+      - {series: 'up{job="pods",instance="web"}', values: '0x30'}
+      - {series: 'up{job="pods",instance="m"}', values: '1x30'}
+      - {series: 'nvidia_gpu_exporter_build_info{job="pods",instance="m"}', values: '1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuExporterDown"}', value: 1}]}
+
+  - name: the driver is down for a moment, then for good
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="node"}', values: '1x30'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1 0x2 1x5 0x20'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8 stale _x2 8x5 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
+
+  - name: the exporter keeps exiting because the driver is down
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="node"}', values: '1 1 1 0 0 1 0 0 0 0 0 0 1 0 0 0'}
+      - {series: 'nvidia_gpu_exporter_build_info{job="gpus",instance="node"}', values: '1 1 1 stale _ 1 stale _x5 1 stale'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '0 0 0 stale _ 0 stale _x5 0 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
+      - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
+
+  - name: a card is missing after a reboot
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x10 stale _x9 7x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuCountDropped"}', value: 1}]}
+
+  - name: a card is missing after a reboot, under a new instance name
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x10 stale'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="node",node="n"}', values: '1x10 stale'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="new-pod"}', values: '_x20 7x20'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="new-pod",node="n"}', values: '_x20 1x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuCountDropped"}', value: 1}]}
+
+  - name: a card is added, and a smaller node joins
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '7x10 8x20'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="node",node="n"}', values: '1x31'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="new-pod"}', values: '_x15 4x16'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="new-pod",node="m"}', values: '_x15 1x16'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+
+  - name: a GPU falls off the bus, with all the symptoms of that
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x4 7x25'}
+      - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="a",minor_number="3",name="H100"}', values: '0x4 2x25'}
+      - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="gone",action="reboot_node"}', values: '_x7 1x23'}
+      - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="xid_79",action="reboot_node"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_xid_last_timestamp_seconds{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",xid="79"}', values: '_x5 300x25'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuLost"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="GpuLost"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuLost
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
+            exp_annotations:
+              summary: 'GPU 3 on node is lost.'
+              description: 'H100, a. Problem: gone, action: reboot_node. Problem: xid_79, action: reboot_node.'
+              runbook: docs/alerts.md#gpulost
+
+  - name: a double-bit error, with its Xid and its pending remap
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '2x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="ecc_uncorrectable",action="reset_gpu"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="xid_48",action="reset_gpu"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="row_remap_pending",action="reset_gpu"}', values: '1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuUncorrectableEcc"}', value: 1}]}
+
+  - name: a double-bit error whose remap fails
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '2x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="ecc_uncorrectable",action="reset_gpu"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="row_remap_failed",action="replace_gpu"}', values: '1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuRowRemapFailed"}', value: 1}]}
+
+  - name: old errors and rows that were remapped long ago
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x30'}
+      - {series: 'nvidia_gpu_ecc_errors_total{instance="node",uuid="a",type="uncorrected",span="aggregate"}', values: '3x30'}
+      - {series: 'nvidia_gpu_remapped_rows_total{instance="node",uuid="a",cause="uncorrectable"}', values: '3x30'}
+      - {series: 'nvidia_gpu_xid_last_timestamp_seconds{instance="node",uuid="a",xid="31"}', values: '-3600x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+
+  - name: a GSP timeout turns into a hang without paging anew
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '2x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="xid_119",action="reset_gpu"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="hung",action="reboot_node"}', values: '_x5 1x25'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: [{labels: '{alertname="GpuFailed"}', value: 1}]}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuFailed"}', value: 1}]}
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuFailed"}', value: 1}]}
+
+  - name: one scrape finds a GPU unreadable, and later one finds it stuck
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0 2 0 1 0x20'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="unreadable",action="check_logs"}', values: '_ 1 stale'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="stuck",action="check_logs"}', values: '_x3 1 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 1m, exp_samples: []}
+      - {expr: *firing, eval_time: 2m, exp_samples: []}
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+
+  - name: a GPU hovers at its limit, and slows down for it
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '1 0 1 0 1 0 1 0 1'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="too_hot",action="check_cooling"}', values: '1 stale 1 stale 1 stale 1 stale 1'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="hw_thermal_slowdown",action="check_cooling"}', values: '1 stale 1 stale 1 stale 1 stale 1'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 7m, exp_samples: [{labels: '{alertname="GpuTooHot"}', value: 1}]}
+
+  - name: a minute of heat, a blip of slowdown
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '1 1 0x8 1 0x10'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="too_hot",action="check_cooling"}', values: '1 1 stale'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="hw_slowdown",action="check_power"}', values: '_x11 1 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: []}
+      - {expr: *firing, eval_time: 16m, exp_samples: []}
+
+  - name: the power brake is on
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="a",minor_number="3",name="H100"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="power_brake",action="check_power"}', values: '1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuHardwareSlowdown"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuHardwareSlowdown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, action: check_power, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
+            exp_annotations:
+              summary: 'The hardware cuts the clocks of GPU 3 on node.'
+              description: 'H100, a. Action: check_power.'
+              runbook: docs/alerts.md#gpuhardwareslowdown
+
+  - name: a busy link narrows
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="pcie_link_narrow",action="check_link"}', values: '1x30'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="a"}', values: '16 8x29'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a"}', values: '1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuPcieLinkNarrow"}', value: 1}]}
+
+  - name: a link comes up narrow after a reboot, which the exporter cannot know
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x40'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="a",pod="old"}', values: '16x10 stale'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="a",pod="new"}', values: '_x15 8x25'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a",pod="new"}', values: '_x15 0x9 1x15'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 24m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuPcieLinkNarrow"}', value: 1}]}
+
+  - name: an NVLink has stray errors, then a flood
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x60'}
+      - {series: 'nvidia_gpu_nvlink_errors_total{instance="node",uuid="a",type="crc"}', values: '5000+1x30 5100+100x29'}
+      - {series: 'nvidia_gpu_nvlink_errors_total{instance="node",uuid="a",type="recovery"}', values: '4x60'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - {expr: *firing, eval_time: 40m, exp_samples: [{labels: '{alertname="GpuNvlinkErrors"}', value: 1}]}
+
+  - name: an NVLink is retrained once
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x40'}
+      - {series: 'nvidia_gpu_nvlink_errors_total{instance="node",uuid="a",type="recovery"}', values: '0x9 1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GpuNvlinkErrors"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+
+  - name: an NVLink errs and goes down
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="nvlink_down",action="check_link"}', values: '1x30'}
+      - {series: 'nvidia_gpu_nvlink_errors_total{instance="node",uuid="a",type="recovery"}', values: '0+1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuDegraded"}', value: 1}]}
+
+  - name: the fabric manager is down for every GPU
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="fabric_not_ready",action="check_link"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="b"}', values: '1x30'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="b",reason="fabric_not_ready",action="check_link"}', values: '1x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuFabricNotReady"}', value: 1}]}
+
+  - name: the first Xid of a kind, and a repeat
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x40'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="xid_31",action="check_app"}', values: '_x5 1x9 stale _x14 1x9'}
+      - {series: 'nvidia_gpu_xid_errors_total{instance="node",uuid="a",xid="31"}', values: '_x5 1x24 2x10'}
+      - {series: 'nvidia_gpu_xid_last_timestamp_seconds{instance="node",uuid="a",xid="31"}', values: '_x5 290x24 1790x10'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuXid"}', value: 1}]}
+      - {expr: *firing, eval_time: 14m, exp_samples: [{labels: '{alertname="GpuXid"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuXid"}', value: 1}]}
+
+  - name: a job holds a GPU and does nothing
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+0x240'}
+      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '4e10x240'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2h, exp_samples: []}
+      - {expr: *firing, eval_time: 190m, exp_samples: [{labels: '{alertname="GpuHeldIdle"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuHeldIdle
+        eval_time: 190m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: node, uuid: a, minor_number: '5', user: ada, slurm_job: '77'}
+            exp_annotations:
+              summary: 'GPU 5 on node has been held idle for 3 hours.'
+              description: 'Ask its holder to free it. Slurm job: 77. User: ada.'
+              runbook: docs/alerts.md#gpuheldidle
+
+  - name: an idle notebook shares a working GPU, and a display server sits on another
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",user="ada"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="a",user="ada"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="a",user="ada"}', values: '0+0x240'}
+      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="a",user="ada"}', values: '4e10x240'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",user="bob"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="a",user="bob"}', values: '0+50x240'}
+      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="a",user="bob"}', values: '0+10x240'}
+      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="a",user="bob"}', values: '4e10x240'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="b",command="Xorg"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="b",command="Xorg"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="b",command="Xorg"}', values: '0+0x240'}
+      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="b",command="Xorg"}', values: '4e6x240'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 190m, exp_samples: []}
+
+  - name: a pod holds a GPU and starts no process
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x240'}
+      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="a",namespace="ml",pod="train"}', values: '1x240'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a"}', values: '0x240'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2h, exp_samples: []}
+      - {expr: *firing, eval_time: 3h, exp_samples: [{labels: '{alertname="GpuAllocatedUnused"}', value: 1}]}
+
+  - name: pods use their GPUs, one where its processes cannot be seen
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x240'}
+      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="a",namespace="ml",pod="train",gpu_instance="1"}', values: '1x240'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",namespace="ml",pod="train",gpu_instance="1"}', values: '0+9x240'}
+      - {series: 'nvidia_gpu_up{instance="node",uuid="b"}', values: '1x240'}
+      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="b",pod="infer"}', values: '1x240'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="b"}', values: '0.4x240'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 190m, exp_samples: []}
+
+  - name: a broker was never reached
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_publish_failures_total{instance="node",publisher="kafka"}', values: '0+12x30'}
+      - {series: 'nvidia_gpu_publish_successes_total{instance="node",publisher="kafka"}', values: '0x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuPublisherFailing"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuPublisherFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node, publisher: kafka}
+            exp_annotations:
+              summary: 'node cannot publish to kafka.'
+              description: 'The scheduler has no fresh GPU state from this node. Last success: never.'
+              runbook: docs/alerts.md#gpupublisherfailing
+
+  - name: a broker is flaky, then goes away
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_publish_failures_total{instance="node",publisher="kafka"}', values: '0+1x20 32+12x19'}
+      - {series: 'nvidia_gpu_publish_successes_total{instance="node",publisher="kafka"}', values: '0+11x20 220x19'}
+      - {series: 'nvidia_gpu_publish_last_success_timestamp_seconds{instance="node",publisher="kafka"}', values: '0+60x20 1200x19'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 20m, exp_samples: []}
+      - {expr: *firing, eval_time: 35m, exp_samples: [{labels: '{alertname="GpuPublisherFailing"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuPublisherFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node, publisher: kafka}
+            exp_annotations:
+              summary: 'node cannot publish to kafka.'
+              description: 'The scheduler has no fresh GPU state from this node. Last success: 15m 0s ago.'
+              runbook: docs/alerts.md#gpupublisherfailing
