@@ -100,7 +100,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} is lost.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is lost.
           description: &problems >-
             {{ $labels.name }}, {{ $labels.uuid }}.
             {{- range printf "max by (reason, action) (nvidia_gpu_health_problem{instance=%q,uuid=%q})"
@@ -117,7 +117,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} could not replace a bad memory row.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} could not replace a bad memory row.
           description: *problems
           runbook: docs/alerts.md#gpurowremapfailed
 
@@ -130,7 +130,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} has an uncorrectable memory error.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has an uncorrectable memory error.
           description: *problems
           runbook: docs/alerts.md#gpuuncorrectableecc
 
@@ -143,7 +143,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} has failed.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has failed.
           description: *problems
           runbook: docs/alerts.md#gpufailed
 
@@ -159,7 +159,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} is at its own temperature limit.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is at its own temperature limit.
           description: &action '{{ $labels.name }}, {{ $labels.uuid }}. Action: {{ $labels.action }}.'
           runbook: docs/alerts.md#gputoohot
 
@@ -175,7 +175,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The hardware cuts the clocks of GPU {{ $labels.minor_number }} on {{ $labels.instance }}.
+          summary: The hardware cuts the clocks of GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }}.
           description: *action
           runbook: docs/alerts.md#gpuhardwareslowdown
 
@@ -196,7 +196,7 @@ groups:
           severity: warning
           action: check_link
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} has lost PCIe lanes.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has lost PCIe lanes.
           description: &check_link '{{ $labels.name }}, {{ $labels.uuid }}. Action: check_link.'
           runbook: docs/alerts.md#gpupcielinknarrow
 
@@ -214,7 +214,7 @@ groups:
           severity: warning
           action: check_link
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} has NVLink errors.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has NVLink errors.
           description: *check_link
           runbook: docs/alerts.md#gpunvlinkerrors
 
@@ -232,7 +232,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} is degraded.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is degraded.
           description: *problems
           runbook: docs/alerts.md#gpudegraded
 
@@ -246,7 +246,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} reported Xid {{ $labels.xid }}.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} reported Xid {{ $labels.xid }}.
           description: *problems
           runbook: docs/alerts.md#gpuxid
 
@@ -262,7 +262,7 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} has been held idle for 3 hours.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has been held idle for 3 hours.
           description: &holder >-
             Ask its holder to free it.
             {{- with $labels.pod }} Pod: {{ $labels.namespace }}/{{ . }}.{{ end }}
@@ -282,6 +282,6 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: GPU {{ $labels.minor_number }} on {{ $labels.instance }} is allocated, and has run nothing for 3 hours.
+          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is allocated, and has run nothing for 3 hours.
           description: *holder
           runbook: docs/alerts.md#gpuallocatedunused

@@ -35,7 +35,8 @@ class Examiner:
         self._histories: dict[str, History] = {}
 
     def record_xid(self, event: XidEvent) -> None:
-        self._ledger.record(event)
+        if (gpu := self._ledger.record(event)) and self._is_recent(event.timestamp_seconds):
+            log.warning("Xid %d (%s) on %s", event.code, XIDS.get(event.code, UNKNOWN_XID).meaning, gpu)
 
     def start_afresh(self) -> None:
         """The driver was released, so the GPUs may have been reset or rewired. Only the Xid counts stay."""
@@ -59,10 +60,14 @@ class Examiner:
             examined.append(replace(gpu, xids=xids, verdict=verdict))
         return tuple(examined)
 
+    def _is_recent(self, timestamp_seconds: float) -> bool:
+        return self._unix_clock() - timestamp_seconds < NOTICE_SECONDS
+
     def _judge(self, case: Case, xids: Iterable[XidCount]) -> Verdict:
         found = [*_rule_problems(case), *self._xid_problems(xids)]
         problems = tuple(sorted(found, key=lambda problem: -problem.health))
-        _log_news(case.gpu, case.history.problems, problems)
+        if case.gpu.up:  # the tracker tells of a GPU that goes down
+            _log_news(case.gpu, case.history.problems, problems)
         case.history.problems = problems
         return Verdict(problems[0].health if problems else Health.OK, problems)
 
@@ -70,8 +75,7 @@ class Examiner:
         for xid in xids:
             known = XIDS.get(xid.code, UNKNOWN_XID)
             health, action, _ = XID_CLASSES[self._xid_classes.get(xid.code, known.class_name)]
-            is_recent = self._unix_clock() - xid.last_timestamp_seconds < NOTICE_SECONDS
-            if action and (health is not Health.OK or is_recent):
+            if action and (health is not Health.OK or self._is_recent(xid.last_timestamp_seconds)):
                 times = f", {xid.count} times" if xid.count > 1 else ""
                 yield Problem(f"xid_{xid.code}", action, health, f"Xid {xid.code}: {known.meaning}{times}.")
 

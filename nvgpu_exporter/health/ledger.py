@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 import threading
 from collections import Counter
@@ -11,9 +10,7 @@ from dataclasses import dataclass, field
 
 from ..model import Gpu, Status, XidCount
 from ..raw import XidEvent
-from .xids import UNKNOWN_XID, XIDS
-
-log = logging.getLogger(__name__)
+from .xids import XIDS
 
 BURST_GAP_SECONDS = 10.0
 """Reports of one code on one GPU that are closer than this may be the same Xids, told by both sources."""
@@ -63,7 +60,8 @@ class XidLedger:
         self._tallies: dict[str, dict[int, _Tally]] = {}
         self._uuid_by_slot: dict[str, str] = {}
 
-    def record(self, event: XidEvent) -> None:
+    def record(self, event: XidEvent) -> str | None:
+        """The GPU's UUID, or else its slot, if the event is news: the first of a burst, with a count of its own."""
         slot = _slot(event.pci_bus_id)
         with self._lock:
             if event.uuid:
@@ -71,14 +69,13 @@ class XidLedger:
             gpu = event.uuid or self._uuid_by_slot.get(slot, slot)
             is_stranger = gpu == slot and gpu not in self._tallies
             if not gpu or (is_stranger and len(self._tallies) >= MAX_GPUS):
-                return
+                return None
             tallies = self._tallies.setdefault(gpu, {})
             code = event.code
             if code not in XIDS and code not in tallies and len(tallies.keys() - XIDS) >= MAX_UNKNOWN_CODES:
                 code = OTHER_CODE
             begins_burst = tallies.setdefault(code, _Tally()).add(event)
-        if begins_burst:
-            log.warning("Xid %d (%s) on %s", code, XIDS.get(code, UNKNOWN_XID).meaning, gpu)
+        return gpu if begins_burst and code == event.code else None
 
     def learn_slots(self, gpus: Iterable[Gpu]) -> None:
         with self._lock:

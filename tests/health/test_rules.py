@@ -173,5 +173,5 @@ def test_releasing_the_driver_forgets_the_links_that_a_gpu_had():
 
 
 def test_a_problem_is_logged_when_it_begins(caplog):
-    after({}, *[gpu(status=Status.LOST)] * 3)
-    assert caplog.messages == ["GPU 0 is failed: The GPU has fallen off the bus. Action: reboot_node"]
+    after({}, *[{"recovery_action": 2}] * 3)
+    assert caplog.messages == ["GPU 0 is failed: The driver asks for a reboot (recovery action 2). Action: reboot_node"]

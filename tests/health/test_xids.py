@@ -65,9 +65,10 @@ def test_every_code_is_counted_though_a_side_effect_is_no_problem():
     assert outcome(gpu) == (FAILED, [("xid_62", "reset_gpu")])
 
 
-def test_after_an_hour_an_applications_fault_is_history_and_a_fatal_one_is_not():
+def test_after_an_hour_an_applications_fault_is_history_and_a_fatal_one_is_not(caplog):
     gpu = examined(event(31, times=2), event(79), now=4600)
     assert [xid.count for xid in gpu.xids] == [2, 1]
+    assert "Xid 31" not in caplog.text
     assert outcome(gpu) == (FAILED, [("xid_79", "reboot_node")])
 
 
@@ -110,15 +111,14 @@ def test_a_gpu_keeps_its_counts_while_the_driver_is_down():
 
 
 def test_a_storm_from_many_threads_is_counted_exactly_and_logged_once(caplog):
-    examiner = Examiner()
+    examiner = Examiner(unix_clock=lambda: 1000)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda source: [examiner.record_xid(source(13)) for _ in range(2500)], [event, line] * 2))
     assert examined(examiner=examiner).xids[0].count == 5000
     assert len(caplog.messages) == 1
 
 
-def test_a_storm_of_strange_codes_and_addresses_is_bounded_and_hides_no_fatal_xid(caplog):
-    caplog.set_level("ERROR")
+def test_a_storm_of_strange_codes_and_addresses_is_bounded_and_hides_no_fatal_xid():
     examiner = Examiner()
     tracemalloc.start()
     for number in range(5000):

@@ -1,0 +1,27 @@
+"""The whole way: a fault, the exporter, a real Prometheus, and the shipped rules as they are."""
+
+from tests.support.programs import ROOT
+from tests.support.waiting import wait_for
+
+
+def test_a_gpu_that_falls_off_the_bus_pages_once_and_says_what_to_do(start_exporter, start_prometheus):
+    sick = start_exporter("--demo", "--node-name=sick", "--read-timeout=30s", "--demo.fault=xid79:3,xid13:1")
+    well = start_exporter("--demo", "--node-name=well", "--read-timeout=30s")
+    rules = [ROOT / "deploy" / "prometheus" / "alerts.yml"]
+    prometheus = start_prometheus(sick, well, rule_files=rules, job={"job_name": "any-name"})
+    # The demo's idle notebook, and its pod that runs nothing, have hours to wait before they fire.
+    waste = [("GpuAllocatedUnused", "pending", "ranker"), ("GpuHeldIdle", "pending", "jupyter")]
+    expected = sorted([("GpuLost", "firing", ""), ("GpuXid", "firing", ""), *waste, *waste])
+
+    def settled():
+        alerts = prometheus.api("alerts")["alerts"]
+        seen = [(a["labels"]["alertname"], a["state"], a["labels"].get("pod", "").split("-")[0]) for a in alerts]
+        return sorted(seen) == expected and {alert["labels"]["alertname"]: alert for alert in alerts}
+
+    alerts = wait_for(settled, f"just these alerts: {expected}")
+    page, notice = alerts["GpuLost"], alerts["GpuXid"]
+    assert (page["labels"]["severity"], notice["labels"]["severity"]) == ("critical", "info")
+    assert page["annotations"]["summary"] == f"GPU 3 on {sick.address} is lost."
+    assert page["annotations"]["description"].endswith("Problem: xid_79, action: reboot_node.")
+    assert notice["annotations"]["description"].endswith("Problem: xid_13, action: check_app.")
+    assert not any(rule.get("lastError") for group in prometheus.api("rules")["groups"] for rule in group["rules"])
