@@ -1,0 +1,108 @@
+"""One GPU misbehaves; the others are served. Each test runs against the real server."""
+
+import pynvml as nvml
+import pytest
+
+from tests.support.processes import children
+from tests.support.simulator import DEMO, UUIDS, all_up, calls, up
+from tests.support.waiting import wait_for
+
+THREE = [0, 1, 2]
+TIMEOUT_SECONDS = 2
+FAULTS = {
+    "lost": {"error": nvml.NVML_ERROR_GPU_IS_LOST},
+    "lost in mid-read": {"call": "nvmlDeviceGetPcieReplayCounter", "error": nvml.NVML_ERROR_GPU_IS_LOST},
+    "unknown error": {"error": nvml.NVML_ERROR_UNKNOWN},
+    "hang": {"call": "nvmlDeviceGetPowerUsage", "hang": True},
+    "hang on opening": {"hang": True},
+    "hang in GPM": {"call": "nvmlGpmSampleGet", "hang": True},
+    "crash": {"call": "nvmlDeviceGetPowerUsage", "crash": True},
+    "crash on opening": {"crash": True},
+}
+
+
+@pytest.fixture
+def exporter(start_exporter):
+    exporter = start_exporter(*DEMO, f"--read-timeout={TIMEOUT_SECONDS}s", script={"order": THREE})
+    exporter.scrape_until(all_up(3))
+    return exporter
+
+
+def did_not_wait(metrics):
+    return metrics.value("read_duration_seconds") < TIMEOUT_SECONDS / 2
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_one_gpu_fails_the_others_are_fresh_and_it_comes_back(exporter, fault):
+    exporter.play({"gpu": 1, **FAULTS[fault]}, {"gpu": 2, "set": {"temperature": 44}}, order=THREE)
+    metrics = exporter.scrape_until(all_up(3, but=[1]))
+    assert metrics.value("temperature_celsius", uuid=UUIDS[2]) == 44
+    assert metrics.value("up", uuid=UUIDS[1], minor_number=1, name="NVIDIA H100 80GB HBM3") == 0
+    left = {sample.name.removeprefix("nvidia_gpu_") for sample in metrics.samples if UUIDS[1] in sample.labels.values()}
+    assert left <= {"up", "info", "read_errors_total", "health_status", "health_problem"}
+    exporter.scrape_until(lambda metrics: all_up(3, but=[1])(metrics) and did_not_wait(metrics))
+    exporter.play(order=THREE)
+    exporter.scrape_until(lambda metrics: all_up(3)(metrics) and metrics.value("power_watts", uuid=UUIDS[1]))
+
+
+def test_the_scrape_that_meets_a_crash_has_the_other_gpus(start_exporter):
+    exporter = start_exporter(*DEMO, "--read-timeout=30s", script={})
+    exporter.scrape_until(all_up())
+    exporter.play(*({"gpu": gpu, "call": "*ClockInfo", "crash": True} for gpu in (2, 5)))
+    metrics = exporter.scrape()
+    assert up(metrics) == {position: position not in (2, 5) for position in range(8)}
+    assert metrics.value("worker_restarts_total") == 2
+
+
+def test_retrying_a_crashing_gpu_does_not_disturb_the_serving_worker(exporter, tmp_path):
+    journal = tmp_path / "journal"
+    exporter.play({"gpu": 1, "crash": True}, order=THREE, journal=str(journal))
+    restarts = exporter.scrape_until(all_up(3, but=[1])).value("worker_restarts_total")
+    wait_for(lambda: calls(journal)["nvmlInitWithFlags"] >= 3)
+    assert exporter.scrape().value("worker_restarts_total") == restarts
+
+
+def test_a_hang_that_blocks_the_whole_library_is_traced_to_its_gpu(exporter):
+    exporter.play({"gpu": 1, "call": "*PowerUsage", "hang": True, "blocks_driver": True}, order=THREE)
+    assert up(exporter.scrape())[1] == 0
+    exporter.scrape_until(lambda metrics: all_up(3, but=[1])(metrics) and did_not_wait(metrics))
+    assert len(children(exporter.process.pid)) <= 2
+    exporter.play(order=THREE)
+    exporter.scrape_until(all_up(3))
+
+
+@pytest.mark.parametrize(
+    ("slow", "name"),
+    [
+        ({"call": "nvmlDeviceGetTotalEnergyConsumption"}, "energy_joules_total"),
+        ({"field": nvml.NVML_FI_DEV_MEMORY_TEMP}, "memory_temperature_celsius"),
+    ],
+)
+def test_a_call_that_is_always_too_slow_is_backed_off(exporter, slow, name):
+    exporter.play({"delay_seconds": TIMEOUT_SECONDS + 0.5, **slow}, order=THREE)
+    assert set(up(exporter.scrape()).values()) == {0}
+    metrics = exporter.scrape_until(lambda metrics: all_up(3)(metrics) and did_not_wait(metrics))
+    assert metrics.find(name) == []
+    assert len(metrics.find("power_instant_watts")) == 3
+    assert metrics.value("read_errors_total", uuid=UUIDS[0]) > 0
+    exporter.play(order=THREE)
+    exporter.scrape_until(lambda metrics: len(metrics.find(name)) == 3)
+
+
+def test_a_gpu_that_never_answered_is_unknown_until_it_does(start_exporter):
+    exporter = start_exporter(*DEMO, script={"order": THREE, "changes": [{"gpu": 2, "error": nvml.NVML_ERROR_UNKNOWN}]})
+    exporter.scrape_until(lambda metrics: up(metrics) == {0: 1, 1: 1, "unknown-2": 0})
+    exporter.play(order=THREE)
+    exporter.scrape_until(all_up(3))
+
+
+def test_gpus_vanish_appear_and_are_renumbered_and_nothing_is_mislabelled(exporter):
+    marks = [{"gpu": gpu, "set": {"temperature": 40 + gpu}} for gpu in range(8)]
+    for order, gone in (([0, 2], {1}), ([3, 2, 0], {1}), ([1, 0, 2, 3], set())):
+        exporter.play(*marks, order=order)
+        metrics = exporter.scrape_until(lambda metrics, order=order: sum(up(metrics).values()) == len(order))
+        assert up(metrics) == dict.fromkeys(order, 1) | dict.fromkeys(gone, 0)
+        assert metrics.value("num_devices") == len(order)
+        for index, gpu in enumerate(order):
+            assert metrics.value("temperature_celsius", uuid=UUIDS[gpu], minor_number=gpu) == 40 + gpu
+            assert metrics.value("info", uuid=UUIDS[gpu], index=index) == 1

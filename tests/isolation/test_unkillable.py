@@ -1,0 +1,42 @@
+"""A process stuck in the kernel survives SIGKILL. No test can make one, so here the kill is made to miss."""
+
+import os
+import signal
+import subprocess
+import time
+
+from nvgpu_exporter.isolation.supervisor import MAX_CHILDREN, Supervisor
+from nvgpu_exporter.isolation.wire import Setup
+from nvgpu_exporter.raw import DriverState
+from nvgpu_exporter.sim.simulation import Simulation
+from tests.support.processes import children
+from tests.support.simulator import GPUS
+from tests.support.waiting import wait_for
+
+
+def test_children_that_will_not_die_are_limited_and_never_waited_for(monkeypatch):
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda process: None)
+    simulation = Simulation({"gpus": GPUS[:1]}, [], None, time.time())
+    others = set(children(os.getpid()))
+    supervisor = Supervisor(lambda: Setup(frozenset({"power"}), 1, simulation.scenario()), 1, print)
+    frozen = set()
+
+    def state():
+        return supervisor.read(time.monotonic() + 1).driver.state
+
+    try:
+        for _ in range(MAX_CHILDREN):
+            wait_for(lambda: state() is DriverState.UP)
+            [worker] = set(children(os.getpid())) - others - frozen
+            os.kill(worker, signal.SIGSTOP)
+            frozen.add(worker)
+            supervisor.release(0.01)
+            wait_for(lambda: state() is not DriverState.RELEASED)
+        assert [state() for _ in range(3)] == [DriverState.DOWN] * 3
+        assert set(children(os.getpid())) - others == frozen
+        os.kill(frozen.pop(), signal.SIGKILL)
+        wait_for(lambda: state() is DriverState.UP)
+    finally:
+        supervisor.close()
+        for worker in frozen:
+            os.kill(worker, signal.SIGKILL)
