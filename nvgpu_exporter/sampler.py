@@ -63,6 +63,8 @@ class Sampler:
     def release_driver(self, seconds: float) -> None:
         """Let go of the driver for this long; 0 takes it back."""
         self._supervisor.release(seconds)
+        if seconds:
+            self._tracker.forgive()
         with self._lock:
             self._latest = None
 

@@ -22,5 +22,3 @@ class OwnerFacts(NamedTuple):
 class OwnerSource(Protocol):
     def lookup(self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float) -> OwnerFacts:
         """Called once per read, right after the driver has answered. Both times are `time.monotonic()`'s."""
-
-    def close(self) -> None: ...

@@ -45,9 +45,6 @@ class HostOwners:
             sources["kubelet"] = allocations is not None
         return OwnerFacts(self._owners, allocations or {}, sources)
 
-    def close(self) -> None:
-        """Nothing is held between reads."""
-
     def _name(self, identities: set[Identity], deadline_seconds: float) -> tuple[dict[Identity, Owner], bool]:
         """Ids stand in for the names that are not found in time."""
         uids = {identity: identity.placement.slice_uid or identity.uid for identity in identities}

@@ -42,9 +42,6 @@ class _KnownOwners:
     def lookup(self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float) -> OwnerFacts:
         return OwnerFacts(*self._simulation.owners(), {"processes": True}) if self._simulation else OwnerFacts()
 
-    def close(self) -> None:
-        """It holds nothing."""
-
 
 @contextmanager
 def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
@@ -61,7 +58,6 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
             owners = build_host_owners(settings)
-        stack.callback(owners.close)
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),
             budget_seconds,

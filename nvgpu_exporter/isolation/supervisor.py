@@ -191,7 +191,7 @@ class Supervisor:
         elif worker.ended:
             self._bury(worker, now)
         elif driver_due is not None and driver_due <= now:
-            self._down_since = self._down_since or now
+            self._note_down(_HUNG, now)
         elif worker.driver:
             self._failed_starts, self._down_since = 0, None
         dues = [*worker.gpu_deadlines.values(), *([] if driver_due is None else [driver_due])]
@@ -242,8 +242,12 @@ class Supervisor:
     def _fail(self, failure: Driver, now: float) -> None:
         self._failure, self._failed_at = failure, now
         self._failed_starts += 1
-        self._down_since = self._down_since or now
+        self._note_down(failure, now)
         self._forget_cases()
+
+    def _note_down(self, failure: Driver, now: float) -> None:
+        self._down_since = self._down_since or now
+        log.error("the driver is down: %s; %s", failure.cause, failure.cure)
 
     def _start(self, now: float, *, on_demand: bool) -> None:
         pause_seconds = min(float(1 << min(self._failed_starts, 16)), _LONGEST_RESTART_SECONDS)

@@ -31,11 +31,14 @@ class Tracker:
         self._histories: dict[str, _History] = {}
         self._releases = 0
 
+    def forgive(self) -> None:
+        """The driver is being released. From any thread, and at once: an Xid that comes afterwards must stand."""
+        self._examiner.start_afresh()
+
     def advance(self, read: RawRead, facts: OwnerFacts, now_seconds: float) -> tuple[Gpu, ...]:
         if read.releases != self._releases:
             self._releases = read.releases
             self._inventory = Inventory()
-            self._examiner.start_afresh()
         if read.driver.state is DriverState.RELEASED:
             return ()
         histories, gpus = {}, []

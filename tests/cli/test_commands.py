@@ -30,7 +30,7 @@ def test_a_bad_variable_or_command_is_one_line_that_names_it():
 def test_a_taken_port_is_one_line_that_names_it():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        assert address in one_line(run("--demo", "-web.listen-address", address))
+        assert address in one_line(run("-web.listen-address", address))
 
 
 @pytest.mark.parametrize(

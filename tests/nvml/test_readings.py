@@ -31,9 +31,7 @@ def first_gpu(metrics, name, **labels):
 
 
 def test_values_come_in_base_units(exporter):
-    exporter.play(
-        {"gpu": 0, "set": STILL | {"fans": [40, 120], "clock_event_nanoseconds": {"sw_power_cap": 15 * 10**8}}}
-    )
+    exporter.play({"gpu": 0, "set": STILL | {"clock_event_nanoseconds": {"sw_power_cap": 15 * 10**8}}})
     metrics = exporter.scrape()
     expected = {
         "memory_total_bytes": 81559 * MIB,
@@ -51,19 +49,24 @@ def test_values_come_in_base_units(exporter):
         "temperature_celsius": 66,
         "memory_temperature_celsius": 72,
         "temperature_margin_celsius": 21,
-        "fanspeed_percent": 40,
         "pcie_link_width": 16,
         "nvlink_links_up": 18,
         "fabric_ready": 1,
     }
     assert {name: first_gpu(metrics, name) for name in expected} == expected
-    assert metrics.by("fan", "fan_speed_ratio", uuid=UUIDS[0]) == {"0": 0.4, "1": 1.2}
     assert first_gpu(metrics, "clock_hertz", clock="memory") == 2619e6
     assert first_gpu(metrics, "clock_event_seconds_total", reason="sw_power_cap") == 1.5
     assert first_gpu(metrics, "temperature_margin_threshold_celsius", threshold="shutdown") == -8
     assert first_gpu(metrics, "nvlink_bytes_total", direction="tx") == 18 * 81e8 * 1024
     assert first_gpu(metrics, "info", architecture="Hopper", compute_capability="9.0", pci_bus_id="00000000:18:00.0")
     assert metrics.value("driver_info", driver_version="590.48.01", cuda_version="13.1")
+
+
+def test_each_fan_is_read_and_may_run_past_its_maximum(exporter):
+    exporter.play({"gpu": 7, "set": {"fans": [40, 120]}})
+    metrics = exporter.scrape()
+    assert metrics.by("fan", "fan_speed_ratio") == {"0": 0.4, "1": 1.2}
+    assert metrics.by("uuid", "fanspeed_percent") == {UUIDS[7]: 40}
 
 
 def test_every_scrape_reads_anew(exporter):
@@ -87,7 +90,7 @@ def test_every_scrape_reads_anew(exporter):
         ({"set": {"memory_used": 2**40}}, "memory_used_bytes"),
         ({"set": {"performance_state": 32}}, "performance_state"),
         ({"set": {"temperature": 2**31 - 1}}, "temperature_celsius"),
-        ({"set": {"nvlink_errors": {"replay": 2**64 - 1}}}, "nvlink_errors_total"),
+        ({"set": {"nvlink_errors": {"replay": 2**64 - 1, "recovery": 0, "crc": 0}}}, "nvlink_errors_total"),
         ({"set": {"processes": [{"pid": 2**31, "memory_bytes": 1}]}}, "process_info"),
     ],
 )
@@ -117,10 +120,11 @@ def test_a_reason_that_the_gpu_cannot_report_is_absent(exporter):
 
 
 def test_a_sleeping_nvlink_is_up_and_an_inactive_one_is_not(exporter):
-    exporter.play({"gpu": 0, "set": {"nvlink_states": [1, 2, 0, 3], "nvlink_errors": {"crc": 7}}})
+    errors = {"replay": 2, "recovery": 0, "crc": 7}
+    exporter.play({"gpu": 0, "set": {"nvlink_states": [1, 2, 0, 3], "nvlink_errors": errors}})
     metrics = exporter.scrape()
     assert (first_gpu(metrics, "nvlink_links"), first_gpu(metrics, "nvlink_links_up")) == (4, 2)
-    assert metrics.by("type", "nvlink_errors_total", uuid=UUIDS[0]) == {"crc": 7}
+    assert metrics.by("type", "nvlink_errors_total", uuid=UUIDS[0]) == errors
 
 
 def test_a_burst_between_scrapes_shows_in_the_peak(exporter):
