@@ -1,0 +1,390 @@
+"""Everything about one card. Its history follows the UUID through restarts and renumbering."""
+
+from .dashboard import dashboard, label_variable, node_variables
+from .panels import DASHED, DATASOURCE, GREY, SHARE, Column, colour, graph, row, stat, table, timeline, words
+from .promql import (
+    HEADROOM,
+    LOWEST_REAL_THRESHOLD_CELSIUS,
+    MEMORY_SHARE,
+    THROTTLING,
+    UTILIZATION,
+    labelled,
+    metric,
+    on_nodes,
+    per_gpu,
+)
+from .recurring import HEADROOM_COLOURS, THROTTLED, VERDICT, latest_xids, owners_now, problems, source, xid_counts
+
+_NEEDS_GPM = "Needs a data-centre GPU, Hopper or newer: a GeForce card cannot fill it."
+_NEEDS_ECC = "Needs ECC memory: most GeForce cards cannot fill it."
+_NEEDS_NVLINK = "Needs NVLink: most GeForce cards cannot fill it."
+_NEEDS_MIG = "A GeForce card has no MIG. With MIG off, this shows the whole GPU."
+_OFF = ("no", "transparent")
+_HEALTH = on_nodes(metric("health_status"))
+
+
+def _one(series: str, *labels: str) -> str:
+    """One line, whichever exporter served it."""
+    return f"max by ({', '.join(('uuid', *labels))}) ({series})"
+
+
+def _rate(name: str) -> str:
+    return f"rate({metric(name)}[$__rate_interval])"
+
+
+def _highest(series: str) -> str:
+    """So that a wide time range does not step over a short event."""
+    return f"max_over_time({series}[$__rate_interval])"
+
+
+def _lines(by_name: dict[str, str], *labels: str) -> dict[str, str]:
+    """One query for several lines, of which a card may give only some. The legend is the name, then `labels`."""
+    query = " or ".join(labelled(series, "line", name) for name, series in by_name.items())
+    return {" ".join(f"{{{{{label}}}}}" for label in ("line", *labels)): _one(query, "line", *labels)}
+
+
+def _slices(sliced: str, whole: str) -> dict[str, str]:
+    query = f"{sliced} or on (uuid) {labelled(whole, 'profile', 'whole GPU')}"
+    return {"{{profile}} {{gpu_instance}}": _one(query, "profile", "gpu_instance")}
+
+
+_FACTS = {
+    "name": "Model",
+    "architecture": "Architecture",
+    "driver_version": "Driver",
+    "cuda_version": "CUDA",
+    "vbios_version": "VBIOS",
+    "pci_bus_id": "PCI address",
+    "serial": "Serial",
+}
+_DRIVER = "topk by (job, instance) (1, nvidia_gpu_driver_info)"
+_IDENTITY = (
+    f"{metric('info')} * on (job, instance) group_left (driver_version, cuda_version) {_DRIVER}"
+    f" or on (job, instance) {metric('info')}"
+)
+
+_NOW = [
+    source(metric("up")),
+    stat("Verdict", "There is none while the driver is down or released.", "short", _one(_HEALTH), VERDICT),
+    stat(
+        "Utilization",
+        "Share of the time in which a kernel ran. With MIG on, the engine's activity, and n/a before Hopper.",
+        "percentunit",
+        _one(UTILIZATION),
+        {"decimals": 0},
+    ),
+    stat("Memory", "Share of the memory that is in use.", "percentunit", _one(MEMORY_SHARE), {"decimals": 0}),
+    stat("Power", "Power draw of the whole board.", "watt", _one(metric("power_watts")), {"decimals": 0}),
+    stat("Temperature", "Of the GPU die.", "celsius", _one(metric("temperature_celsius"))),
+    stat("Headroom", "Degrees left below the card's own operating limit.", "celsius", _one(HEADROOM), HEADROOM_COLOURS),
+    stat("Throttled", "What holds the clocks down. The power cap is normal.", "short", _one(THROTTLING), THROTTLED),
+    table(
+        "Card",
+        "What the card is, and where. A GeForce card has no serial number.",
+        [
+            Column("Node", "node"),
+            Column("GPU", "index", look={"custom.width": 70}),
+            *(Column(title, label) for label, title in _FACTS.items()),
+        ],
+        rows=per_gpu(_IDENTITY, "index", *_FACTS),
+        empty="No exporter reports this GPU now",
+        size=(24, 3),
+    ),
+    problems("What is wrong with this GPU now, and what to do.", []),
+    latest_xids([]),
+    owners_now([]),
+]
+
+_LOAD = [
+    graph(
+        "Utilization",
+        "Share of the time in which a kernel ran. The peak comes from the driver's own samples, so it shows bursts "
+        "between scrapes. With MIG on, the engine's activity, which needs Hopper or newer.",
+        "percentunit",
+        _lines({"utilization": UTILIZATION, "peak": _highest(metric("utilization_peak_ratio"))}),
+        looks={"utilization": colour("green"), "peak": DASHED | colour("light-green")},
+        empty="No utilization: with MIG on, it needs Hopper or newer",
+        **SHARE,
+    ),
+    graph(
+        "Memory",
+        "Used memory is what nvidia-smi shows: it leaves out the driver's reserve.",
+        "bytes",
+        _lines({name: metric(f"memory_{name}_bytes") for name in ("used", "reserved", "total")}),
+        looks={"used": colour("purple"), "reserved": colour("blue"), "total": DASHED | colour(GREY)},
+    ),
+    graph(
+        "SM and pipe activity",
+        f"How much of the chip really works: one small kernel is enough for 100% utilization. {_NEEDS_GPM}",
+        "percentunit",
+        _lines(
+            {
+                "SM active": _rate("sm_active_seconds_total"),
+                "SM occupancy": _rate("sm_occupancy_seconds_total"),
+                "DRAM": _rate("dram_active_seconds_total"),
+                "pipe": _rate("pipe_active_seconds_total"),
+            },
+            "pipe",
+        ),
+        empty=_NEEDS_GPM,
+        **SHARE,
+    ),
+    graph(
+        "Memory bus and media engines",
+        "How busy each is. With MIG on, the driver gives none of these, and only DRAM bandwidth shows.",
+        "percentunit",
+        _lines(
+            {
+                "memory bus": metric("memory_utilization_ratio"),
+                "DRAM bandwidth": _rate("dram_active_seconds_total"),
+                "encoder": metric("encoder_utilization_ratio"),
+                "decoder": metric("decoder_utilization_ratio"),
+                "JPEG": metric("jpeg_utilization_ratio"),
+                "optical flow": metric("optical_flow_utilization_ratio"),
+            }
+        ),
+        **SHARE,
+    ),
+]
+
+_LIMIT_LOOKS = {
+    "gpu_max|memory_max": DASHED | colour("yellow"),
+    "slowdown": DASHED | colour("orange"),
+    "shutdown": DASHED | colour("red"),
+}
+_POWER_AND_HEAT = [
+    graph(
+        "Power",
+        "Draw against the limit in force. The peak shows bursts between scrapes.",
+        "watt",
+        _lines(
+            {
+                "draw": metric("power_watts"),
+                "peak": _highest(metric("power_peak_watts")),
+                "limit": metric("power_limit_watts"),
+            }
+        ),
+        looks={"draw": colour("yellow"), "peak": DASHED | colour("light-yellow"), "limit": DASHED | colour("red")},
+        width=8,
+    ),
+    graph(
+        "Temperature",
+        "Against the card's own thresholds. Newer cards may give those only as margins: see Headroom. "
+        "A GeForce card gives no memory temperature.",
+        "celsius",
+        _lines(
+            {
+                "GPU": metric("temperature_celsius"),
+                "memory": metric("memory_temperature_celsius"),
+                "limit:": f"{metric('temperature_threshold_celsius')} >= {LOWEST_REAL_THRESHOLD_CELSIUS}",
+            },
+            "threshold",
+        ),
+        looks={"^GPU": colour("green"), "^memory": colour("purple")} | _LIMIT_LOOKS,
+        width=8,
+        min=None,
+    ),
+    graph(
+        "Headroom and fans",
+        "Degrees left below the operating limit: the T.Limit margin with its thresholds where the card has one, else "
+        "its limit less its temperature. Fans show the speed that the driver asks for; a passive card has none.",
+        "celsius",
+        _lines(
+            {
+                "headroom": HEADROOM,
+                "limit:": metric("temperature_margin_threshold_celsius"),
+                "fan": metric("fan_speed_ratio"),
+            },
+            "threshold",
+            "fan",
+        ),
+        looks={"headroom": colour("green"), "^fan": {"unit": "percentunit", "min": 0, "custom.axisPlacement": "right"}}
+        | _LIMIT_LOOKS,
+        width=8,
+        min=None,
+    ),
+]
+
+_CLOCKS = [
+    timeline(
+        "Throttle reasons",
+        "Why the clocks were held down when the GPU was read. Blue is normal; red is heat or the power supply. "
+        "A bar lasts a few scrapes longer than its cause.",
+        {"{{reason}}": _one(_highest(metric("clock_event_active")), "reason")},
+        words({0: _OFF, 1: ("active", "blue")}),
+        looks={"^hw_|thermal": words({0: _OFF, 1: ("active", "red")})},
+    ),
+    graph(
+        "Time throttled",
+        "Share of the time for which each reason held the clocks down. The driver counts it, so nothing between "
+        "scrapes is missed. Older drivers count fewer reasons.",
+        "percentunit",
+        {"{{reason}}": _one(_rate("clock_event_seconds_total"), "reason")},
+        **SHARE,
+    ),
+    graph(
+        "Clocks",
+        "Each clock, and its maximum.",
+        "rothz",
+        _lines({"now:": metric("clock_hertz"), "max:": metric("clock_max_hertz")}, "clock"),
+        looks={"^max": DASHED},
+    ),
+    graph(
+        "Performance state",
+        "From P0, the fastest, to P15.",
+        "prefix:P",
+        {"state": _one(metric("performance_state"))},
+        looks={"state": {"custom.lineInterpolation": "stepAfter"}},
+        max=15,
+        decimals=0,
+    ),
+]
+
+_LINKS = [
+    graph(
+        "PCIe traffic",
+        "Seen from the GPU. Before Hopper, and on a GeForce card, it needs --collector.enable pcie_sampled.",
+        "Bps",
+        {
+            "{{direction}}": _one(
+                f"{_rate('pcie_bytes_total')} or {metric('pcie_throughput_bytes_per_second')}", "direction"
+            )
+        },
+        empty="On this card, it needs --collector.enable pcie_sampled",
+        width=8,
+    ),
+    graph(
+        "PCIe link",
+        "An idle GPU slows its link to save power, and a slot can be narrower than the card. "
+        "A link that narrows under load is a fault.",
+        "short",
+        _lines(
+            {
+                "lanes": metric("pcie_link_width"),
+                "lanes, max": metric("pcie_link_width_max"),
+                "generation": metric("pcie_link_generation"),
+                "generation, max": metric("pcie_link_generation_max"),
+            }
+        ),
+        looks={"lanes": colour("green"), "generation": colour("blue"), "max": DASHED},
+        width=8,
+        decimals=0,
+    ),
+    graph(
+        "Link errors",
+        "PCIe replays and NVLink errors. A steady rate is a bad link. Most GeForce cards have no NVLink.",
+        "cps",
+        _lines({"PCIe replay": _rate("pcie_replays_total"), "NVLink": _rate("nvlink_errors_total")}, "type"),
+        width=8,
+    ),
+    graph(
+        "NVLink traffic",
+        f"Payload over all links. {_NEEDS_NVLINK}",
+        "Bps",
+        {"{{direction}}": _one(_rate("nvlink_bytes_total"), "direction")},
+        empty=_NEEDS_NVLINK,
+    ),
+    graph(
+        "NVLinks",
+        f"Links that are up, of those that the GPU has. MIG switches them off. {_NEEDS_NVLINK}",
+        "short",
+        _lines({"up": metric("nvlink_links_up"), "present": metric("nvlink_links")}),
+        looks={"present": DASHED | colour(GREY)},
+        empty=_NEEDS_NVLINK,
+        decimals=0,
+    ),
+]
+
+_ERRORS = [
+    timeline(
+        "Verdict and problems",
+        "The verdict over time, and a bar for each problem. A gap is a time without a verdict.",
+        _lines(
+            {
+                "verdict": on_nodes(_highest(metric("health_status"))),
+                "problem:": on_nodes(_highest(metric("health_problem"))),
+            },
+            "reason",
+        ),
+        VERDICT,
+        looks={"^problem": words({1: ("present", "orange")})},
+    ),
+    xid_counts(width=12),
+    graph(
+        "ECC errors",
+        f"Since the driver loaded (volatile), and over the card's life (aggregate). {_NEEDS_ECC}",
+        "short",
+        {"{{type}}, {{span}}": _one(metric("ecc_errors_total"), "type", "span")},
+        looks={"^uncorrected": colour("red"), "^corrected": colour("blue"), "aggregate": DASHED},
+        empty=_NEEDS_ECC,
+        width=8,
+        decimals=0,
+    ),
+    graph(
+        "Bad memory",
+        f"Rows replaced by spares (Ampere and newer), or pages taken out of use (older cards). {_NEEDS_ECC}",
+        "short",
+        _lines(
+            {"remapped rows:": metric("remapped_rows_total"), "retired pages:": metric("retired_pages_total")}, "cause"
+        ),
+        empty=_NEEDS_ECC,
+        width=8,
+        decimals=0,
+    ),
+    graph(
+        "Readings left out",
+        "Readings that failed, were impossible or were too slow. Each leaves a gap in a graph, never a zero.",
+        "cps",
+        {"left out": _one(on_nodes(_rate("read_errors_total")))},
+        width=8,
+    ),
+]
+
+_MIG = [
+    graph(
+        "Memory by MIG instance",
+        f"Share of each GPU instance's memory that is in use. {_NEEDS_MIG}",
+        "percentunit",
+        _slices(f"{metric('mig_memory_used_bytes')} / {metric('mig_memory_total_bytes')}", MEMORY_SHARE),
+        **SHARE,
+    ),
+    graph(
+        "SM activity by MIG instance",
+        f"{_NEEDS_GPM} With MIG off, this shows the whole GPU.",
+        "percentunit",
+        _slices(_rate("mig_sm_active_seconds_total"), _rate("sm_active_seconds_total")),
+        empty=_NEEDS_GPM,
+        **SHARE,
+    ),
+]
+
+_XID_MARKS = {
+    "name": "Xids",
+    "datasource": DATASOURCE,
+    "enable": True,
+    "iconColor": "red",
+    "expr": f"1000 * {_one(metric('xid_last_timestamp_seconds'), 'xid')}",
+    "titleFormat": "Xid {{xid}}",
+    "useValueForTime": True,
+}
+
+GPU = dashboard(
+    "gpu",
+    "Everything about one GPU.",
+    [
+        *node_variables(multi=False),
+        label_variable("index", "GPU", 'nvidia_gpu_info{instance=~"$instance"}', "index", multi=False),
+        label_variable(
+            "gpu", "UUID", 'nvidia_gpu_info{instance=~"$instance", index=~"$index"}', "uuid", multi=False, every=False
+        ),
+    ],
+    [
+        *_NOW,
+        *(row("Load"), *_LOAD),
+        *(row("Power and heat"), *_POWER_AND_HEAT),
+        *(row("Clocks"), *_CLOCKS),
+        *(row("PCIe and NVLink"), *_LINKS),
+        *(row("Errors"), *_ERRORS),
+        *(row("MIG"), *_MIG),
+    ],
+) | {"annotations": {"list": [_XID_MARKS]}}

@@ -1,0 +1,164 @@
+"""Grafana's panel JSON, from a line or two each."""
+
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+DATASOURCE = {"type": "prometheus", "uid": "${datasource}"}
+GREY = "#8e8e8e"
+DASHED = {"custom.lineStyle": {"fill": "dash", "dash": [10, 10]}, "custom.fillOpacity": 0}
+SHARE = {"min": 0, "max": 1}
+
+
+def colour(name: str) -> Json:
+    return {"color": {"mode": "fixed", "fixedColor": name}}
+
+
+def steps(base: str, *rest: tuple[float, str]) -> Json:
+    """Colours by value: `base`, then each colour from its value up."""
+    levels = [{"value": value, "color": name} for value, name in ((None, base), *rest)]
+    return {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": levels}}
+
+
+def words(by_value: dict[int, tuple[str, str]]) -> Json:
+    """A text and a colour for each value."""
+    options = {str(value): {"text": text, "color": name} for value, (text, name) in by_value.items()}
+    return colour(GREY) | {"mappings": [{"type": "value", "options": options}]}
+
+
+def _override(matcher: str, pattern: str, properties: Json) -> Json:
+    return {
+        "matcher": {"id": matcher, "options": pattern},
+        "properties": [{"id": name, "value": value} for name, value in properties.items()],
+    }
+
+
+def _panel(
+    kind: str, title: str, description: str, size: tuple[int, int], targets: list[Json], defaults: Json, options: Json
+) -> Json:
+    return {
+        "type": kind,
+        "title": title,
+        "description": description,
+        "gridPos": {"w": size[0], "h": size[1]},
+        "datasource": DATASOURCE,
+        "targets": [
+            {"refId": ref, "datasource": DATASOURCE} | target
+            for ref, target in zip(ascii_uppercase, targets, strict=False)
+        ],
+        "fieldConfig": {"defaults": defaults, "overrides": []},
+        "options": options,
+    }
+
+
+def _now(query: str) -> Json:
+    # A range query's last point could be an hour old, and would still be shown as the present.
+    return {"expr": query, "instant": True, "range": False}
+
+
+def _over_time(queries: dict[str, str]) -> list[Json]:
+    return [{"expr": query, "legendFormat": legend, "range": True} for legend, query in queries.items()]
+
+
+def row(title: str) -> Json:
+    return {"type": "row", "title": title, "collapsed": False, "panels": [], "gridPos": {"w": 24, "h": 1}}
+
+
+def stat(title: str, description: str, unit: str, query: str, look: Json | None = None, *, width: int = 3) -> Json:
+    defaults = {"unit": unit, "noValue": "n/a"} | colour("text") | (look or {})
+    options = {
+        "reduceOptions": {"calcs": ["last"], "values": False},
+        "colorMode": "value",
+        "graphMode": "none",
+        "textMode": "value",
+    }
+    return _panel("stat", title, description, (width, 3), [_now(query)], defaults, options)
+
+
+def graph(
+    title: str,
+    description: str,
+    unit: str,
+    queries: dict[str, str],
+    *,
+    looks: dict[str, Json] | None = None,
+    empty: str = "Not reported",
+    width: int = 12,
+    stacked: bool = False,
+    **axis: float | None,
+) -> Json:
+    """`queries` are by legend, and `looks` by a regular expression for the legend."""
+    custom = {
+        "fillOpacity": 40 if stacked else 6,
+        "showPoints": "never",
+        "spanNulls": False,
+        "stacking": {"mode": "normal" if stacked else "none"},
+    }
+    scale = {name: value for name, value in ({"min": 0} | axis).items() if value is not None}
+    defaults = {"unit": unit, "noValue": empty, "color": {"mode": "palette-classic"}, "custom": custom} | scale
+    options = {
+        "legend": {"showLegend": True, "displayMode": "list", "placement": "bottom"},
+        "tooltip": {"mode": "multi", "sort": "desc"},
+    }
+    panel = _panel("timeseries", title, description, (width, 8), _over_time(queries), defaults, options)
+    panel["fieldConfig"]["overrides"] = [
+        _override("byRegexp", f"/{name}/", look) for name, look in (looks or {}).items()
+    ]
+    return panel
+
+
+def timeline(
+    title: str, description: str, queries: dict[str, str], look: Json, *, looks: dict[str, Json], height: int = 8
+) -> Json:
+    defaults = {"unit": "short", "noValue": "Not reported", "custom": {"fillOpacity": 80, "lineWidth": 0}} | look
+    options = {"mergeValues": True, "showValue": "never", "rowHeight": 0.8, "legend": {"showLegend": False}}
+    panel = _panel("state-timeline", title, description, (12, height), _over_time(queries), defaults, options)
+    panel["fieldConfig"]["overrides"] = [_override("byRegexp", f"/{name}/", look) for name, look in looks.items()]
+    return panel
+
+
+class Column(NamedTuple):
+    """A label of the table's queries, or with `unit`, a query of its own."""
+
+    title: str
+    source: str
+    unit: str = ""
+    look: Json | None = None
+
+
+def table(
+    title: str,
+    description: str,
+    columns: list[Column],
+    *,
+    rows: str = "",
+    sort: str = "",
+    empty: str = "Not reported",
+    size: tuple[int, int] = (24, 8),
+) -> Json:
+    """Queries are merged on their labels. Rows go from high to low by the column `sort`, else by the query `rows`."""
+    queries = [rows] * bool(rows) + [column.source for column in columns if column.unit]
+
+    def field(source: str) -> str:
+        if source not in queries:
+            return source
+        return f"Value #{ascii_uppercase[queries.index(source)]}" if len(queries) > 1 else "Value"
+
+    titles = {field(column.source): column.title for column in columns}
+    order = next((column.source for column in columns if column.title == sort), rows)
+    # Without the unit `string`, Slurm job 48213 would read "48.2 K".
+    defaults = {"unit": "string", "noValue": empty, "custom": {"filterable": True, "minWidth": 70}} | colour("text")
+    targets = [_now(query) | {"format": "table"} for query in queries]
+    panel = _panel("table", title, description, size, targets, defaults, {"showHeader": True, "cellHeight": "sm"})
+    panel["fieldConfig"]["overrides"] = [
+        _override("byName", title, ({"unit": unit, "noValue": "n/a"} if unit else {"noValue": "-"}) | (look or {}))
+        for title, _, unit, look in columns
+    ]
+    places = {name: place for place, name in enumerate(titles)}
+    panel["transformations"] = [
+        {"id": "merge", "options": {}},
+        {"id": "sortBy", "options": {"sort": [{"field": field(order), "desc": True}]}},
+        {"id": "filterFieldsByName", "options": {"include": {"names": list(titles)}}},
+        {"id": "organize", "options": {"indexByName": places, "renameByName": titles}},
+    ]
+    return panel
