@@ -4,7 +4,6 @@ import logging
 import re
 from collections import Counter
 from pathlib import Path
-from typing import cast
 
 from ...errors import UserError
 from ...logs import printable
@@ -82,4 +81,4 @@ def _add_unopened(gpus: list[SimGpu], address: str, index: str | None, reason: s
     """Where nvidia-smi gives no index, it follows from the address: the driver lists GPUs in PCI order."""
     position = int(index) if index else sum(gpu.get("pci_bus_id", "") < address for gpu in gpus)
     code = next((code for text, code in GPU_ERRORS.items() if reason.startswith(text)), UNKNOWN_ERROR)
-    gpus.insert(position, cast(SimGpu, {"pci_bus_id": address, "error": code}))
+    gpus.insert(position, {"pci_bus_id": address, "error": code})
