@@ -1,0 +1,101 @@
+"""A snapshot as dcgm-exporter would give it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...health.xids import UNKNOWN_XID, XIDS
+from ...model import Gpu, MigInstance, Snapshot
+from ..families import Families
+from .dcgm_names import BOARD, COMPUTED, FB_USED, GPU_UTIL, OWN
+from .rows import Row
+
+Labels = dict[str, str]
+_POD_LABELS = ("namespace", "pod", "container")
+
+
+def dcgm_scheme(snapshot: Snapshot, host_labels: Sequence[str] = ("Hostname",), per_pod: bool = False) -> Families:
+    """With `per_pod`, a shared GPU has series for each of its pods, as under `--kubernetes-virtual-gpus`."""
+    out = Families()
+    for gpu in snapshot.gpus:
+        identity = _identity(snapshot, gpu, host_labels)
+        instances: Sequence[MigInstance | None] = gpu.mig_instances or [None]
+        for instance in instances:
+            device, source = identity | _instance_labels(instance), instance or gpu
+            pods = _pods(gpu, instance)
+            is_split = per_pod and len(pods) > 1
+            for pod in pods if is_split else [_in_common(pods)]:
+                labels = device | pod
+                for row in OWN:
+                    is_per_pod = is_split and row in (GPU_UTIL, FB_USED)
+                    _put(out, row, labels, _pod_value(row, gpu, instance, pod) if is_per_pod else row.value(source))
+                _put_board(out, snapshot, gpu, labels)
+            for row in (GPU_UTIL, FB_USED) if is_split else ():
+                _put(out, row, device, row.value(source))
+    return out
+
+
+def _identity(snapshot: Snapshot, gpu: Gpu, host_labels: Sequence[str]) -> Labels:
+    return {
+        "gpu": str(gpu.index),
+        "UUID": gpu.uuid,
+        "pci_bus_id": gpu.info.get("pci_bus_id", ""),
+        "device": f"nvidia{gpu.index}",  # theirs follows the index, though /dev/nvidiaN follows the minor number
+        "modelName": gpu.name,
+        **dict.fromkeys(host_labels, snapshot.node),
+        "DCGM_FI_DRIVER_VERSION": snapshot.driver.version,
+    }
+
+
+def _instance_labels(instance: MigInstance | None) -> Labels:
+    return {"GPU_I_PROFILE": instance.profile, "GPU_I_ID": str(instance.gpu_instance)} if instance else {}
+
+
+def _pod_labels(holder: object) -> Labels:
+    return {label: value for label in _POD_LABELS if (value := getattr(holder, label))}
+
+
+def _pods(gpu: Gpu, instance: MigInstance | None) -> list[Labels]:
+    """Each once, though a container can be given several replicas of one GPU."""
+    wanted = instance.gpu_instance if instance else None
+    holders = (_pod_labels(held) for held in gpu.allocations if held.gpu_instance == wanted)
+    return list({tuple(labels.items()): labels for labels in holders if labels}.values())
+
+
+def _in_common(pods: list[Labels]) -> Labels:
+    """To name just one of a GPU's pods would charge it with the use of all."""
+    first, *others = pods or [{}]
+    return {label: value for label, value in first.items() if all(pod.get(label) == value for pod in others)}
+
+
+def _pod_value(row: Row, gpu: Gpu, instance: MigInstance | None, pod: Labels) -> float | None:
+    wanted = instance.gpu_instance if instance else None
+    parts = [
+        workload.utilization_ratio if row is GPU_UTIL else workload.memory_used_bytes
+        for workload in gpu.workloads
+        if workload.processes and workload.gpu_instance == wanted and _pod_labels(workload.owner) == pod
+    ]
+    return row.scale.convert(sum(filter(None, parts))) if parts and None not in parts else None
+
+
+def _put(out: Families, row: Row, labels: Labels, value: float | None) -> None:
+    out.add(row.name, row.kind, row.help, labels, value)
+
+
+def _put_board(out: Families, snapshot: Snapshot, gpu: Gpu, labels: Labels) -> None:
+    def put(name: str, value: float | None, **more: str) -> None:
+        out.add(name, *COMPUTED[name], labels | more, value)
+
+    for row in BOARD:
+        _put(out, row, labels, row.value(gpu))
+    if gpu.up:
+        put("DCGM_FI_DEV_COUNT", snapshot.driver.device_count)
+    sent, received = gpu.rates.get("nvlink_bytes_total.tx"), gpu.rates.get("nvlink_bytes_total.rx")
+    if sent is not None and received is not None:
+        put("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", (sent + received) // (1024 * 1000))
+    # The Xid stays while its GPU is down, which is when it is wanted most.
+    if gpu.xids:
+        code = max(gpu.xids, key=lambda xid: xid.last_timestamp_seconds).code
+        put("DCGM_FI_DEV_XID_ERRORS", code, err_code=str(code), err_msg=XIDS.get(code, UNKNOWN_XID).meaning)
+    elif gpu.xids_watched:
+        put("DCGM_FI_DEV_XID_ERRORS", 0, err_code="0", err_msg="No Error")
