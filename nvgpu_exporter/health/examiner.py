@@ -66,8 +66,7 @@ class Examiner:
     def _judge(self, case: Case, xids: Iterable[XidCount]) -> Verdict:
         found = [*_rule_problems(case), *self._xid_problems(xids)]
         problems = tuple(sorted(found, key=lambda problem: -problem.health))
-        if case.gpu.up:  # the tracker tells of a GPU that goes down
-            _log_news(case.gpu, case.history.problems, problems)
+        _log_news(case.gpu, case.history.problems, problems)
         case.history.problems = problems
         return Verdict(problems[0].health if problems else Health.OK, problems)
 

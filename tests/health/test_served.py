@@ -3,19 +3,23 @@
 import os
 import signal
 import time
-from pathlib import Path
 
 import pytest
 
 from nvgpu_exporter.sim.faults import FAULTS, fault_changes
 from tests.support.exporter import Exporter
+from tests.support.processes import children
 from tests.support.waiting import wait_for
 
-BUSES = ("18", "2a", "3a")  # of the demo's first GPUs
+BUSES = ("18", "2a")  # of the demo's first GPUs
 
 
 def xid(code, gpu=0, times=1):
     return {"gpu": gpu, "xid": code, "times": times, "at": time.time()}
+
+
+def kernel_line(code, gpu):
+    return f"4,1,1,-;NVRM: Xid (PCI:0000:{BUSES[gpu]}:00): {code}, pid=7, name=python\n"
 
 
 def counts(metrics, gpu=0):
@@ -36,8 +40,7 @@ def ups(metrics):
 
 
 def kill_worker(exporter):
-    tasks = Path(f"/proc/{exporter.process.pid}/task").glob("*/children")
-    (worker,) = (int(pid) for children in tasks for pid in children.read_text().split())
+    (worker,) = children(exporter.process.pid)
     os.kill(worker, signal.SIGKILL)
 
 
@@ -69,10 +72,22 @@ def test_xids_are_heard_between_scrapes_and_outlive_a_worker_and_a_release(start
     assert (verdict(metrics, 1), counts(metrics, 1)) == ((0, {}), {"62": 1, "45": 1})
 
 
+def test_a_release_that_no_scrape_saw_forgives_no_later_xid(start_exporter, tmp_path):
+    exporter = start_exporter("--demo", "--kernel-log.path", tmp_path / "kmsg")
+    listening(exporter)
+    exporter.process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: "letting go of the driver" in exporter.log)
+    exporter.process.send_signal(signal.SIGUSR2)
+    wait_for(lambda: "taking the driver back" in exporter.log)
+    (tmp_path / "kmsg").write_text(kernel_line(119, gpu=0))
+    wait_for(lambda: "Xid 119" in exporter.log)
+    assert verdict(listening(exporter)) == (2, {"xid_119": "reset_gpu"})
+
+
 def test_the_kernel_log_adds_what_events_miss_and_nothing_twice(start_exporter, tmp_path):
-    def write(code, gpu, times=1):
+    def write(code, gpu):
         with (tmp_path / "kmsg").open("a") as file:
-            file.write(f"4,1,1,-;NVRM: Xid (PCI:0000:{BUSES[gpu]}:00): {code}, pid=7, name=python\n" * times)
+            file.write(kernel_line(code, gpu))
 
     write(48, gpu=0)  # before the exporter's time
     exporter = start_exporter("--demo", "--kernel-log.path", tmp_path / "kmsg", script={})
@@ -143,3 +158,4 @@ def test_a_gpu_that_was_here_and_is_gone_has_failed(start_exporter):
     listening(exporter)
     exporter.play(order=[0, 1, 2, 4, 5, 6, 7])
     exporter.scrape_until(lambda m: verdict(m, 3) == (2, {"gone": "reboot_node"}) and verdict(m, 4) == (0, {}))
+    assert "GPU 3 is failed: The GPU was here, and the driver no longer lists it. Action: reboot_node" in exporter.log
