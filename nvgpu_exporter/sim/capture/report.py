@@ -16,6 +16,7 @@ from .tree import BadReport
 from .xml_form import is_xml, parse_xml
 
 MAX_BYTES = 8 * 2**20
+MAX_LINES = 200_000
 MAX_GPUS = 64
 
 _UNOPENED = re.compile(
@@ -41,6 +42,8 @@ def load_capture(path: Path) -> Machine:
 def parse_capture(text: str) -> Machine:
     if not text.strip():
         raise BadReport("is empty")
+    if max(text.count("\n"), text.count("<") // 2) > MAX_LINES:  # XML can be all on one line
+        raise BadReport(f"has more than the limit of {MAX_LINES:,} lines or elements")
     unopened = {v.bus_id(match[2]): match for match in _UNOPENED.finditer(text)}
     report = parse_xml(text) if is_xml(text) else parse_text(_UNOPENED.sub("", text), len(unopened))
     sections = report.findall("gpu")

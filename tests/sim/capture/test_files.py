@@ -45,6 +45,7 @@ REFUSED = {
     "empty": ("", "is empty"),
     "blank": (" \n\n", "is empty"),
     "oversized": (" " * (MAX_BYTES + 1), "larger than the limit of 8 MiB"),
+    "too many lines": ("a\n" * 200_001, "limit of 200,000 lines"),
     "cut xml": (XML[:5000], "cut short"),
     "cut text": (TEXT[:5000], "cut short: GPU 00000000:17:00.0"),
     "cut text, then a prompt": (TEXT[:5000] + "\n\n$ ", "cut short"),
