@@ -1,6 +1,7 @@
 import copy
 import json
 import math
+import re
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from nvgpu_exporter import model as m
 from nvgpu_exporter.snapshot_json import from_json, to_json
+from tests.support.programs import ROOT
 
 OWNER = m.Owner("ada", "python", "trainer", "ml", "llm-0", "42")
 GPU = m.Gpu(
@@ -54,6 +56,14 @@ def test_states_are_words_and_records_are_objects():
     assert (data["driver"]["state"], first["verdict"]["health"], second["status"]) == ("up", "degraded", "lost")
     assert (first["up"], second["up"], second["verdict"], second["processes"]) == (True, False, None, None)
     assert first["workloads"][0]["owner"]["pod"] == "llm-0"
+
+
+def test_the_docs_name_every_field():
+    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "http.md").read_text().partition("## The JSON")[2]))
+    paths = [path for path in places(to_json(SNAPSHOT)) if path and isinstance(path[-1], str)]
+    fields = {path[-1] for path in paths if not {"info", "readings", "rates"} & set(path[:-1])}
+    assert fields - documented == set()
+    assert {status.value for status in m.Status} <= documented
 
 
 def test_a_number_that_is_not_finite_is_left_out():

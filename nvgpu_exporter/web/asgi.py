@@ -33,7 +33,8 @@ class App:
         encoded = [(name.encode(), value.encode()) for name, value in headers]
         await send({"type": "http.response.start", "status": response.status, "headers": encoded})
         await send({"type": "http.response.body", "body": response.body})
-        self._connections.shed_unsent()
+        if connection.unsent_bytes:
+            self._connections.shed_unsent()
 
     async def _respond(self, request: Request) -> Response:
         try:

@@ -6,9 +6,9 @@ import asyncio
 import ipaddress
 import logging
 import time
-from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 logger = logging.getLogger(__name__)
@@ -26,6 +26,8 @@ class Limits(NamedTuple):
     """Answers that clients have not taken yet, over all connections."""
 
 
+_REQUEST_GRACE_SECONDS = 0.25
+_ANSWER_GRACE_SECONDS = 1.0
 _WRITE_AHEAD_BYTES = 16 * 1024
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
@@ -36,21 +38,16 @@ class Connection(asyncio.Protocol):
     def __init__(self, peer: str, limits: Limits, http: asyncio.Protocol) -> None:
         self.peer = peer
         self.certificate_names: frozenset[str] = frozenset()
-        self.turn_began_seconds = 0.0
+        self.opened_seconds = time.monotonic()
         self.wire: asyncio.Transport | None = None
         """The socket's transport, below any TLS."""
         self._limits = limits
         self._http = http
         self._received_bytes = 0
-        self._dropped = False
         self._transport: asyncio.Transport | None = None
         self._deadline: asyncio.TimerHandle | None = None
         self._holder: asyncio.Task[Any] | None = None
         self._answering: asyncio.Task[Any] | None = None
-
-    @property
-    def has_begun(self) -> bool:
-        return self._transport is not None
 
     @property
     def is_being_answered(self) -> bool:
@@ -81,20 +78,20 @@ class Connection(asyncio.Protocol):
             self._wait_for_client(self._limits.idle_seconds)
 
     def drop(self) -> None:
-        self._dropped = True
         self._end_wait()
         if self._holder:
             self._holder.cancel()
+            self._holder = None
 
     def _wait_for_client(self, seconds: float) -> None:
         self._end_wait()
-        self.turn_began_seconds = time.monotonic()
-        if not self._dropped:
+        if self._holder:
             self._deadline = asyncio.get_running_loop().call_later(seconds, self.drop)
 
     def _end_wait(self) -> None:
         if self._deadline:
             self._deadline.cancel()
+            self._deadline = None
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
@@ -119,9 +116,11 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.drop()
         if self._transport:
-            self._http.connection_lost(exc)
+            self._http.connection_lost(None)  # Told of a reset, uvicorn would leave its keep-alive timer running.
         if self._answering:
             self._answering.cancel()
+        # Both point back here, and the garbage collector does not see how much a TLS session weighs.
+        self._transport, self._http = None, asyncio.Protocol()
 
     def pause_writing(self) -> None:
         self._http.pause_writing()
@@ -141,6 +140,16 @@ class Connections:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._open: set[Connection] = set()
+
+    async def wait_for_room(self) -> None:
+        """Until one may be closed. Without this grace, a flood would push out every request before its answer."""
+        while len(self._open) >= self._limits.connections:
+            first = _least_deserving(self._open)
+            grace_seconds = _ANSWER_GRACE_SECONDS if first.is_being_answered else _REQUEST_GRACE_SECONDS
+            left_seconds = first.opened_seconds + grace_seconds - time.monotonic()
+            if left_seconds <= 0:
+                return
+            await asyncio.sleep(min(left_seconds, _REQUEST_GRACE_SECONDS))
 
     def admit(self, connection: Connection) -> None:
         if len(self._open) >= self._limits.connections:
@@ -165,5 +174,10 @@ class Connections:
 
 
 def _least_deserving(connections: Collection[Connection]) -> Connection:
-    held = Counter(connection.peer for connection in connections)
-    return min(connections, key=lambda one: (-held[one.peer], one.is_being_answered, one.turn_began_seconds))
+    """The oldest in the largest crowd. Whether a flood stalls or asks, a scrape is either outside it or its newest."""
+    crowds: dict[tuple[str, bool], list[Connection]] = {}
+    for connection in connections:
+        crowds.setdefault((connection.peer, connection.is_being_answered), []).append(connection)
+    largest = max(map(len, crowds.values()))
+    crowded = (connection for crowd in crowds.values() if len(crowd) == largest for connection in crowd)
+    return min(crowded, key=attrgetter("opened_seconds"))

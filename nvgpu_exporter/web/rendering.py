@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import zlib
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor
 
@@ -21,34 +20,39 @@ _Format = tuple[str, bool]
 
 
 class Renderer:
-    """A request that had to wait is given the newest snapshot, so a flood costs one rendering for each format."""
+    """A request that has to wait is given the newest snapshot, so a flood costs one rendering for each format."""
 
     def __init__(self, render: Render, thread: Executor) -> None:
         self._render = render
         self._thread = thread
         self._turn = asyncio.Lock()
-        self._newest: tuple[int, Snapshot] | None = None
-        self._waiting: Counter[_Format] = Counter()
-        self._rendered: dict[_Format, tuple[int, Response]] = {}
+        self._newest: Snapshot | None = None
+        self._jobs: dict[_Format, asyncio.Task[Response]] = {}
+        """The latest for each format."""
+        self._begun_with: dict[_Format, Snapshot] = {}
+        """No entry while the format's job waits for its turn."""
 
     async def respond(self, snapshot: Snapshot, accept: str, compress: bool) -> Response:
-        if self._newest is None or snapshot != self._newest[1]:
-            self._newest = (self._newest[0] + 1 if self._newest else 1, snapshot)
-        wanted_serial = self._newest[0]
+        self._newest = snapshot
         form = (accept, compress)
-        if form not in self._waiting and len(self._waiting) >= MAX_FORMATS:
-            form = ("", compress)
-        self._waiting[form] += 1
-        try:
-            async with self._turn:
-                if form not in self._rendered or self._rendered[form][0] < wanted_serial:
-                    self._rendered = {key: kept for key, kept in self._rendered.items() if key in self._waiting}
-                    serial, newest = self._newest
-                    work = asyncio.get_running_loop().run_in_executor(self._thread, self._response, newest, *form)
-                    self._rendered[form] = (serial, await work)
-                return self._rendered[form][1]
-        finally:
-            self._waiting -= Counter([form])
+        if form not in self._jobs:
+            self._forget_finished()
+            if len(self._jobs) >= MAX_FORMATS:
+                form = ("", compress)
+        if form not in self._jobs or self._begun_with.get(form, snapshot) != snapshot:
+            self._begun_with.pop(form, None)
+            self._jobs[form] = asyncio.create_task(self._job(form))
+        return await asyncio.shield(self._jobs[form])
+
+    def _forget_finished(self) -> None:
+        for form in [form for form, job in self._jobs.items() if job.done()]:
+            del self._jobs[form], self._begun_with[form]
+
+    async def _job(self, form: _Format) -> Response:
+        async with self._turn:
+            assert self._newest
+            self._begun_with[form] = self._newest
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._response, self._newest, *form)
 
     def _response(self, snapshot: Snapshot, accept: str, compress: bool) -> Response:
         body, content_type = self._render(snapshot, accept)

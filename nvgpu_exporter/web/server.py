@@ -28,6 +28,8 @@ from .tls_layer import HANDSHAKE_BYTE, TlsLayer
 logger = logging.getLogger(__name__)
 
 _ACCEPT_PAUSE_SECONDS = 0.1
+_ACCEPTS_A_TURN = 64
+"""Turns of the event loop are long in a flood, so one accept in each would leave a scrape in the kernel's queue."""
 
 
 class WebServer:
@@ -86,14 +88,15 @@ class WebServer:
         while True:
             await _readable(listener)
             try:
-                client, (peer, *_) = listener.accept()
+                for _ in range(_ACCEPTS_A_TURN):
+                    await self._connections.wait_for_room()
+                    client, place = listener.accept()
+                    self._admit(client, place[0])
             except (BlockingIOError, ConnectionError):
                 continue
             except OSError as error:
                 logger.warning("cannot accept a connection: %s", error.strerror)
                 await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
-            else:
-                self._admit(client, peer)
 
     def _admit(self, client: socket.socket, peer: str) -> None:
         state: dict[str, Any] = {}

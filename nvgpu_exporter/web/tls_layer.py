@@ -27,8 +27,7 @@ class TlsLayer(SSLProtocol):
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
-        if not self._connection.has_begun:  # asyncio tells it nothing of a failed handshake.
-            self._connection.drop()
+        self._connection.drop()  # asyncio tells it nothing of a failed handshake.
 
     def _report(self, handshake: asyncio.Future[None]) -> None:
         error = handshake.exception()

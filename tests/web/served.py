@@ -51,6 +51,8 @@ class Served:
     def __init__(self, snapshot=NODE, config_file=None, limits=None, padding_bytes=0):
         self.source = Source(snapshot)
         self.renderings = []
+        self.may_render = threading.Event()
+        self.may_render.set()
         self._padding = b"#" * padding_bytes + b"\n" * bool(padding_bytes)
         settings = WebSettings(web_listen_address="127.0.0.1:0", web_config_file=config_file)
         self.server = build_web_server(settings, self.source, self.render, limits)
@@ -61,6 +63,7 @@ class Served:
 
     def render(self, snapshot, accept):
         self.renderings.append((accept, threading.current_thread()))
+        self.may_render.wait(60)
         watts = snapshot.gpus[0].readings["power_watts"]
         return f"nvidia_gpu_power_watts {watts}\n".encode() + self._padding, "text/plain; version=0.0.4"
 

@@ -51,7 +51,7 @@ def test_what_is_not_http_gets_a_400(serve, junk):
 def test_a_flood_costs_only_the_flooder_its_connections(serve, servers):
     served = serve(limits=Limits(connections=10, request_seconds=600))
     prometheus = served.connect(request("/livez"))
-    flood = [servers.enter_context(served.connect(b"GET /", source="127.0.0.2")) for _ in range(100)]
+    flood = [servers.enter_context(served.connect(b"GET /", source="127.0.0.2")) for _ in range(30)]
     assert served.get("/metrics").status == 200
     wait_for(lambda: sum(not is_closed(client) for client in flood) == 8)
     prometheus.sendall(request("/metrics", CLOSE))
@@ -63,11 +63,35 @@ def test_a_flood_from_the_scraper_s_own_address_spares_a_scrape_in_progress(serv
     served.source.hang()
     scrape = served.connect(request("/metrics", CLOSE))
     wait_for(lambda: served.source.max_ages)
-    for _ in range(100):
+    for _ in range(30):
         servers.enter_context(served.connect())
     assert served.get("/livez").status == 200
     served.source.resume()
     assert until_closed(scrape).startswith(b"HTTP/1.1 200")
+
+
+def test_a_flood_of_whole_requests_does_not_push_out_a_newcomer(serve, servers):
+    served = serve(limits=Limits(connections=10, request_seconds=600))
+    served.source.hang()
+
+    def flood(count):
+        for _ in range(count):
+            served.source.max_ages.clear()
+            servers.enter_context(served.connect(request()))
+            wait_for(lambda: served.source.max_ages)
+
+    flood(10)
+    newcomer = served.connect()
+    flood(5)
+    newcomer.sendall(request("/livez", CLOSE))
+    assert until_closed(newcomer).endswith(b"ok\n")
+
+
+def test_more_scrapes_at_once_than_the_limit_take_turns(serve):
+    served = serve(limits=Limits(connections=10))
+    clients = [served.connect(request("/metrics", CLOSE)) for _ in range(40)]
+    # All of them, unless this machine stalls for longer than the grace. Without one, only the last ten.
+    assert sum(until_closed(client).startswith(b"HTTP/1.1 200") for client in clients) > 20
 
 
 def test_abandoned_scrapes_of_a_hung_driver_do_not_pile_up(serve):

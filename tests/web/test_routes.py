@@ -111,6 +111,21 @@ def test_a_flood_of_different_accept_headers_costs_few_renderings(serve):
     assert len(served.renderings) == MAX_FORMATS + 1
 
 
+def test_a_scrape_never_gets_a_rendering_that_began_before_its_read(serve):
+    served = serve()
+    served.may_render.clear()
+    first = served.connect(request("/metrics", CLOSE))
+    wait_for(lambda: served.renderings)
+    served.source.current = replace(NODE, gpus=(Gpu("GPU-0", 0, readings={"power_watts": 70.0}),))
+    later = [served.connect(request("/metrics", CLOSE)) for _ in range(20)]
+    wait_for(lambda: len(served.source.max_ages) == 21)
+    served.get("/livez")
+    served.may_render.set()
+    assert until_closed(first).endswith(METRICS)
+    assert all(until_closed(client).endswith(b" 70.0\n") for client in later)
+    assert len(served.renderings) == 2
+
+
 def test_a_failed_rendering_is_a_500_and_the_next_scrape_works(serve):
     served = serve(snapshot=replace(NODE, gpus=()))
     assert served.get("/metrics").status == 500

@@ -80,15 +80,15 @@ def test_each_gpu_has_a_card_and_nothing_comes_from_outside(serve, visit):
     page = visit(served.url)
     busy, sliced, lost = map(words, page.locator(".gpu").all())
     assert busy == (
-        "GPU 0 NVIDIA H100 OK Utilization 97% Memory 61.5 / 80 GiB Power 612 / 700 W Temperature 71 °C USED BY "
+        "GPU 0 NVIDIA H100 OK Utilization 97% Memory 61.5 / 80.0 GiB Power 612 / 700 W Temperature 71 °C USED BY "
         "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle Xid 31 × 2 GPU-0"  # noqa: RUF001
     )
-    assert "none under MIG" in sliced
+    assert "see the slices" in sliced
     assert "#5 1g.10gb 2.5 GiB USED BY dev/forgotten shell · slice #5 allocated no process" in sliced
     assert lost == f"GPU 2 NVIDIA H100 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} GPU-2"
     totals = words(page.locator("#totals"))
-    assert totals.startswith("Health 1 failed 2 OK Utilization · 1 of 3 GPUs 97%")
-    assert totals.endswith("Power · 2 of 3 GPUs 712 W")
+    assert totals.startswith("Health 1 failed 2 OK Utilization 97% 1 of 3 GPUs")
+    assert totals.endswith("Power 712 W · 2 of 3 GPUs")
     assert words(page.locator("#notices")) == ""
     assert page.errors == []
     assert all(url.startswith(served.url + "/") for url in page.requested)
@@ -193,3 +193,12 @@ def test_it_works_behind_a_password_and_an_operator_s_own_policy(serve, visit, t
     served = serve(config_file=write_config(tmp_path / "web.yml", users={"ada": "secret"}, http_server_config=headers))
     page = visit(served.url, http_credentials={"username": "ada", "password": "secret"})
     assert words(page.locator(".power")) == "Power 250 W"
+
+
+def test_the_real_demo_shows_verdicts_slices_and_owners(start_exporter, visit):
+    page = visit(start_exporter("--demo", "--demo.fault", "overheat:3").url)
+    hurry_until(page, "#totals", "1 degraded 7 OK")
+    assert words(page.locator(".gpu.degraded")).count(ACTIONS["check_cooling"]) == 1
+    for shown in ("Demo data.", "MIG SLICES", "Slurm job"):
+        hurry_until(page, "main", shown)
+    assert page.errors == []

@@ -44,7 +44,7 @@ const GAUGES = {
   memory: {
     label: "Memory",
     key: "memory_used_bytes",
-    text: (value, top) => [gibibytes(value), outOf(top, (bytes) => whole(bytes / 2 ** 30), "GiB")],
+    text: (value, top) => [gibibytes(value), outOf(top, gibibytes, "GiB")],
     top: (readings) => readings.memory_total_bytes,
   },
   power: {
@@ -119,7 +119,7 @@ function sparkline(history, uuid, key, top) {
 function gauges(gpu, history) {
   const tiles = Object.entries(GAUGES).map(([name, { label, key, text, top }]) => {
     const [value, limit] = [gpu.readings[key], top(gpu.readings)];
-    const absence = name === "utilization" && gpu.readings.mig_mode_enabled ? "none under MIG" : "not reported";
+    const absence = name === "utilization" && gpu.readings.mig_mode_enabled ? "see the slices" : "not reported";
     const shown = known(value) ? figure(...text(value, limit)) : figure("–", absence);
     const trend = sparkline(history, gpu.uuid, key, limit);
     return html("div", `gauge ${name}`, html("dt", "", label), html("dd", "", shown, trend));
@@ -127,8 +127,13 @@ function gauges(gpu, history) {
   return html("dl", "gauges", tiles);
 }
 
-function problem({ health, detail, action }) {
-  return html("div", `problem ${health}`, html("strong", "", detail), html("p", "", ACTIONS[action] ?? action));
+/** One box for each next step, with all the problems that call for it. */
+function advice(problems) {
+  return [...new Set(problems.map(({ action }) => action))].map((action) => {
+    const causes = problems.filter((problem) => problem.action === action);
+    const details = causes.map(({ detail }) => detail.replaceAll(" °", "\u00a0°")).join(" ");
+    return html("div", `problem ${causes[0].health}`, html("strong", "", details), html("p", "", ACTIONS[action] ?? action));
+  });
 }
 
 function slice({ gpu_instance, profile, readings, rates }) {
@@ -180,7 +185,7 @@ function card(gpu, history, canSeeProcesses) {
   return html("article", `gpu ${health}`,
     html("div", "heading", html("h2", "", `GPU ${gpu.index} `, html("small", "", gpu.name)), pill(health, VERDICTS[health])),
     gpu.up && gauges(gpu, history),
-    problems.map(problem),
+    advice(problems),
     !gpu.up && problems.length === 0 && html("p", "quiet", STATUSES[gpu.status] ?? gpu.status),
     list("MIG slices", gpu.mig_instances.map(slice)),
     gpu.up && list("Used by", owners(gpu, canSeeProcesses)),
@@ -206,9 +211,10 @@ function total(gpus, name) {
   const divisor = name === "utilization" ? reporting.length : 1;
   const value = sum(reporting.map(({ readings }) => readings[key])) / divisor;
   const tops = reporting.map(({ readings }) => top(readings));
-  const shown = reporting.length > 0 ? figure(...text(value, tops.every(known) ? sum(tops) : null)) : "–";
-  const scope = reporting.length > 0 && reporting.length < gpus.length && `${reporting.length} of ${gpus.length} GPUs`;
-  return html("div", "", html("dt", "", joined(divisor > 1 ? "Mean utilization" : label, scope)), html("dd", "", shown));
+  const [amount, unit] = text(value, tops.every(known) ? sum(tops) : null);
+  const scope = reporting.length < gpus.length && `${reporting.length} of ${gpus.length} GPUs`;
+  const shown = reporting.length > 0 ? figure(amount, joined(unit, scope)) : "–";
+  return html("div", "", html("dt", "", divisor > 1 ? "Mean utilization" : label), html("dd", "", shown));
 }
 
 function driverNotice({ driver, gpus }) {

@@ -83,7 +83,8 @@ def test_a_first_login_does_not_queue_behind_another_address_s_guesses(secured, 
         servers.enter_context(ask(served, "ada", f"guess {n}", source="127.0.0.2"))
     assert hashing.begun.get(timeout=60).startswith("guess")
     prometheus = ask(served, "ada", "secret")
-    served.get("/livez")  # Answered after the login above has joined the queue.
+    for _ in range(2):  # The second is accepted only after the login above has joined the queue.
+        served.get("/livez")
     hashing.permits.release(2)
     assert until_closed(prometheus).startswith(b"HTTP/1.1 200")
     assert hashing.begun.get(timeout=60) == "secret"

@@ -1,5 +1,8 @@
+import gc
 import os
+import socket
 import ssl
+import struct
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -133,6 +136,28 @@ def test_stalled_handshakes_cannot_keep_a_scrape_out(secured, authority, servers
     for _ in range(40):
         servers.enter_context(served.connect(b"\x16\x03\x01"))
     assert served.get("/metrics", tls=authority.client_context()).status == 200
+
+
+def test_sessions_are_freed_at_once_however_the_client_leaves(secured, authority, servers):
+    served, context = secured(tls=TLS), authority.client_context()
+    gc.collect()
+    gc.disable()
+    servers.callback(gc.enable)
+
+    def sessions():
+        return sum(type(thing) is ssl.SSLObject for thing in gc.get_objects())
+
+    before = sessions()
+    served.source.hang()
+    for resets in (0, 1):
+        for path in ("/livez", "/metrics"):
+            with handshake(served, context) as client:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+                client.sendall(request(path))
+                wait_for(lambda path=path: client.recv(1000) if path == "/livez" else served.source.max_ages)
+                assert sessions() > before
+    served.source.resume()
+    wait_for(lambda: sessions() == before, "every session to be freed", 20)
 
 
 def test_a_large_answer_arrives_whole(serve, authority, config_file):
