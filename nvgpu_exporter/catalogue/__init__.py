@@ -36,4 +36,5 @@ INFO = {
     "compute_capability": "such as `9.0`",
     "virtualization": "`none`, `passthrough`, `vgpu`, `host_vgpu` or `host_vsga`",
     "driver_model": "`WDDM`, `TCC` or `MCDM`; only on Windows",
+    "driver_model_pending": "the same, after the next reboot",
 }

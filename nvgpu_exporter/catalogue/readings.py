@@ -17,7 +17,6 @@ CLOCK_EVENT_BITS = {
     "reliability": 0x400,
 }
 
-_RENUMBERED = (580, 126)  # field ids 251 to 273 changed meaning inside the 580 branch
 _ALL_LINKS = 0xFFFFFFFF
 _CLOCKS = {"graphics": "NVML_CLOCK_GRAPHICS", "sm": "NVML_CLOCK_SM", "memory": "NVML_CLOCK_MEM", "video": "NVML_CLOCK_VIDEO"}  # fmt: skip
 _THRESHOLDS = {"shutdown": "SHUTDOWN", "slowdown": "SLOWDOWN", "gpu_max": "GPU_MAX", "memory_max": "MEM_MAX"}
@@ -36,6 +35,11 @@ def _row(
 def _memory(part: str) -> tuple[Source, ...]:
     # The first version counts the driver's reserve as used, as nvidia-smi did on drivers that have no other.
     return Call("MemoryInfo", ("nvmlMemory_v2",), part), Call("MemoryInfo", (), part)
+
+
+def _renumbered(name: str, old_id: int) -> tuple[Source, ...]:
+    # Ids 251 to 273 changed meaning somewhere between these two releases of the 580 branch.
+    return Field(name, drivers=((580, 126), (10_000,))), Field(name, drivers=((575,), (580, 66)), id=old_id)
 
 
 def _time_held(reason: str, *sources: Source, exported: bool = True) -> Reading:
@@ -102,9 +106,9 @@ READINGS: tuple[Reading, ...] = (
     _time_held("gpu_idle", Field("PERF_POLICY_LOW_UTILIZATION")),
     _time_held("sw_power_cap", Field("PERF_POLICY_POWER")),
     _time_held("sync_boost", Field("PERF_POLICY_SYNC_BOOST")),
-    _time_held("sw_thermal_slowdown", Field("CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN", since_driver=_RENUMBERED)),
-    _time_held("hw_thermal_slowdown", Field("CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN", since_driver=_RENUMBERED)),
-    _time_held("hw_power_brake_slowdown", Field("CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN", since_driver=_RENUMBERED)),
+    _time_held("sw_thermal_slowdown", *_renumbered("CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN", 251)),
+    _time_held("hw_thermal_slowdown", *_renumbered("CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN", 252)),
+    _time_held("hw_power_brake_slowdown", *_renumbered("CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN", 253)),
     _time_held("board_limit", Field("PERF_POLICY_BOARD_LIMIT")),
     _time_held("reliability", Field("PERF_POLICY_RELIABILITY")),
     _time_held("thermal", Field("PERF_POLICY_THERMAL")),

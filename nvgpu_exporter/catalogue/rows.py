@@ -19,8 +19,10 @@ class Field(NamedTuple):
 
     name: str
     scope: int = 0
-    since_driver: tuple[int, ...] = ()
-    """Older drivers give this id another meaning."""
+    drivers: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """The first driver version that gives the id this meaning, and the first that does not."""
+    id: int | None = None
+    """Where it is not the id that pynvml has for the name."""
 
 
 class Gpm(NamedTuple):

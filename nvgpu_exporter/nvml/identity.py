@@ -32,6 +32,11 @@ def _pci(handle: object) -> dict[str, str]:
     return {"pci_bus_id": pci.busId} | {key: f"0x{number:08X}" for key, number in ids.items() if number}
 
 
+def _driver_model(handle: object) -> dict[str, str]:
+    current, pending = (_DRIVER_MODELS.get(model, "") for model in nvml.nvmlDeviceGetDriverModel(handle))
+    return {"driver_model": current, "driver_model_pending": pending}
+
+
 _FACTS: dict[str, Callable[[Any], dict[str, str]]] = {
     "PciInfo": _pci,
     "Serial": lambda gpu: {"serial": text_of(nvml.nvmlDeviceGetSerial, gpu)},
@@ -43,7 +48,7 @@ _FACTS: dict[str, Callable[[Any], dict[str, str]]] = {
     "VirtualizationMode": lambda gpu: {
         "virtualization": _VIRTUALIZATION.get(nvml.nvmlDeviceGetVirtualizationMode(gpu), "")
     },
-    "DriverModel": lambda gpu: {"driver_model": _DRIVER_MODELS.get(nvml.nvmlDeviceGetDriverModel(gpu)[0], "")},
+    "DriverModel": _driver_model,
 }
 
 

@@ -36,8 +36,11 @@ class Table:
             for source in row.sources:
                 if isinstance(source, Call):
                     sources.append(_bind(source))
-                elif isinstance(source, Field) and version >= source.since_driver:
-                    sources.append(field := field_id(source.name, source.scope))
+                elif isinstance(source, Field) and (
+                    not source.drivers or source.drivers[0] <= version < source.drivers[1]
+                ):
+                    field = (source.id, source.scope) if source.id else field_id(source.name, source.scope)
+                    sources.append(field)
                     self._field_ids.append(field)
             if sources:
                 self._rows.append((row, sources))

@@ -43,6 +43,7 @@ class Device(NamedTuple):
     handle: int
     gpu: SimGpu
     age_seconds: float
+    driver_version: str
 
     @property
     def mig(self) -> SimMigDevice | None:

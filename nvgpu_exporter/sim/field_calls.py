@@ -72,17 +72,20 @@ _GETTERS: dict[str, Getter] = {
     "NVLINK_COUNT_RCV_ERRORS": _link_errors("receive"),
 }
 _BY_ID = {getattr(nvml, f"NVML_FI_DEV_{name}"): getter for name, getter in _GETTERS.items()}
+# Up to the first driver of the 580 branch, three counters had other ids, and theirs meant something else.
+_BY_OLD_ID = _BY_ID | {old: _BY_ID[old + 18] for old in (251, 252, 253)} | dict.fromkeys((269, 270, 271), lambda *_: 42)
 
 
 def _field_values(device: Device, count: int, out: int, faults: list[Change]) -> None:
     size = ctypes.sizeof(nvml.c_nvmlFieldValue_t)
     buffer = (ctypes.c_char * (size * count)).from_address(out)
+    getters = _BY_OLD_ID if device.driver_version.startswith(("575.", "580.65")) else _BY_ID
     now_microseconds = int(time.time() * 1e6)
     for offset in range(0, size * count, size):
         field, scope = _REQUEST.unpack_from(buffer, offset)
         code, delay_seconds = nvml.NVML_SUCCESS, 0.0
         try:
-            value = _BY_ID[field](device.gpu, scope)
+            value = getters[field](device.gpu, scope)
         except LookupError:
             code, value = nvml.NVML_ERROR_NOT_SUPPORTED, _JUNK
         for fault in faults:

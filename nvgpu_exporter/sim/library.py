@@ -20,6 +20,7 @@ from .world import Scenario, World, holds
 
 _C_TYPES = {"d": ctypes.c_void_p, "p": ctypes.c_void_p, "u": ctypes.c_uint, "i": ctypes.c_int, "q": ctypes.c_ulonglong}
 _HANG_POLL_SECONDS = 0.02
+_IDENTITY_CALLS = tuple(f"nvmlDeviceGet{name}" for name in ("HandleByIndex", "UUID", "Name", "MinorNumber", "PciInfo"))
 
 
 def install(scenario: Scenario) -> None:
@@ -78,10 +79,13 @@ class Library:
                 if position not in world.order:
                     return int(nvml.NVML_ERROR_GPU_IS_LOST)
                 gpu = world.gpu(position)
-                if "error" in gpu:
+                if "error" in gpu and not ("uuid" in gpu and name.startswith(_IDENTITY_CALLS)):
                     return gpu["error"]
                 if on_device:
-                    arguments = (Device(arguments[0], gpu, world.age_seconds), *arguments[1:])
+                    arguments = (
+                        Device(arguments[0], gpu, world.age_seconds, world.machine.get("driver_version", "")),
+                        *arguments[1:],
+                    )
             function.body(*arguments, *([partial_faults] if function.fails_in_part else []))
         except Refusal as refusal:
             return refusal.code

@@ -129,7 +129,7 @@ class SimGpu(TypedDict, total=False):
     processes: list[SimProcess]
     allocations: list[dict[str, str | int]]  # fields of `Allocation`
     has_xid_events: bool
-    error: int  # an NVML return code that every call on it gives
+    error: int  # an NVML return code that every call on it gives; with a `uuid`, it still says who it is
     load: SimLoad
     full_load: dict[str, int]  # set by the simulator itself
 

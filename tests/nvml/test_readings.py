@@ -1,11 +1,12 @@
 """What the running exporter makes of each answer that a driver can give."""
 
+import json
 import time
 
 import pynvml as nvml
 import pytest
 
-from tests.support.exporter import Exporter
+from tests.support.exporter import Exporter, Metrics, run
 from tests.support.simulator import DEMO, GPUS, UUIDS, all_up, calls
 from tests.support.waiting import wait_for
 
@@ -217,11 +218,18 @@ def test_an_old_driver_gives_what_it_has_without_noise(start_exporter, tmp_path)
     assert len(metrics.find("workload_memory_used_bytes")) == 3
     for absent in ("memory_reserved_bytes", "encoder_sessions", "sm_active_seconds_total"):
         assert metrics.find(absent) == []
-    # On this driver, the field ids of the thermal counters mean something else.
-    assert metrics.value("clock_event_seconds_total", reason="hw_thermal_slowdown") is None
     assert metrics.value("read_errors_total") == 0
     assert "WARN  GPU" not in exporter.log
     assert calls(journal)["nvmlDeviceGetEncoderStats"] == calls(journal)["nvmlDeviceGetSerial"] == 1
+
+
+@pytest.mark.parametrize(("version", "seconds"), [("570.86", None), ("575.51", 7), ("580.95.05", None), ("590.48", 7)])
+def test_renumbered_fields_are_asked_by_the_drivers_own_ids(tmp_path, version, seconds):
+    gpu = {"uuid": "GPU-1", "clock_event_nanoseconds": {"hw_thermal_slowdown": 7 * 10**9}}
+    (tmp_path / "script").write_text(json.dumps({"machine": {"driver_version": version, "gpus": [gpu]}}))
+    metrics = Metrics(run("snapshot", "--demo", "--read-timeout=20s", "--sim.script", tmp_path / "script").stdout)
+    assert metrics.value("up") == 1
+    assert metrics.value("clock_event_seconds_total", reason="hw_thermal_slowdown") == seconds
 
 
 def test_a_gpu_that_gives_only_its_name_is_still_served(start_exporter):
@@ -242,13 +250,13 @@ def test_without_the_mig_privilege_the_rest_is_served_and_the_log_names_it(start
 
 
 def test_groups_that_are_off_cost_no_calls_and_opt_in_ones_appear(start_exporter, tmp_path):
-    def run(*flags):
+    def observe(*flags):
         journal = tmp_path / f"journal{len(flags)}"
         exporter = start_exporter(*DEMO, *flags, script={"journal": str(journal)})
         return exporter.scrape_until(all_up()), " ".join(calls(journal))
 
-    _, default_calls = run()
-    metrics, chosen_calls = run(
+    _, default_calls = observe()
+    metrics, chosen_calls = observe(
         "--collector.disable=gpm,clocks,workloads", "--collector.enable=pcie_sampled,nvlink_links"
     )
     for fragment in ("Gpm", "ClockInfo", "RunningProcesses"):
