@@ -25,6 +25,9 @@ class Quarantine:
     def __init__(self) -> None:
         self._cases: dict[int, _Case] = {}
 
+    def __contains__(self, position: int) -> bool:
+        return position in self._cases
+
     @property
     def barred(self) -> dict[int, Status]:
         return {position: case.barred_as for position, case in self._cases.items() if case.barred_as}

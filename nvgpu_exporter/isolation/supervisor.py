@@ -295,7 +295,9 @@ class Supervisor:
 
     def _debrief(self, scout: _Scout, now: float) -> None:
         child, position, give_up_at = scout
-        if answer := child.answers.get(position):
+        if position not in self._quarantine:
+            pass  # the serving worker has read it meanwhile
+        elif answer := child.answers.get(position):
             self._quarantine.scouted(position, answer.status, now)
         elif child.answered or child.ended or now > give_up_at:
             self._quarantine.strike(position, now, Status.CRASHED if child.culprit == position else None)

@@ -62,6 +62,20 @@ def test_retrying_a_crashing_gpu_does_not_disturb_the_serving_worker(exporter, t
     assert exporter.scrape().value("worker_restarts_total") == restarts
 
 
+def test_a_gpu_that_comes_back_while_a_scout_is_out_stays_back(exporter, tmp_path):
+    journal = tmp_path / "journal"
+    slow_start = {"call": "nvmlInit*", "hang": True}
+    exporter.play({"gpu": 1, **FAULTS["lost"]}, slow_start, order=THREE, journal=str(journal))
+    exporter.scrape_until(all_up(3, but=[1]))
+    wait_for(lambda: calls(journal)["nvmlInitWithFlags"])
+    exporter.play(slow_start, order=THREE)
+    exporter.scrape_until(all_up(3))
+    exporter.play(order=THREE)
+    wait_for(lambda: exporter.scrape() and len(children(exporter.process.pid)) == 1)
+    assert exporter.scrape_until(all_up(3)).value("worker_restarts_total") == 0
+    assert "Traceback" not in exporter.log
+
+
 def test_a_hang_that_blocks_the_whole_library_is_traced_to_its_gpu(exporter):
     exporter.play({"gpu": 1, "call": "*PowerUsage", "hang": True, "blocks_driver": True}, order=THREE)
     assert up(exporter.scrape())[1] == 0
