@@ -77,12 +77,12 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise UserError(f"cannot load the CA certificate {ca_file}: {_why(error)}") from None
+        raise UserError(f"cannot load the CA certificate {ca_file}: {explain(error)}") from None
     try:
         if cert_file:
             context.load_cert_chain(cert_file, key_file, password="")  # without a password, OpenSSL would prompt
     except OSError as error:
-        raise UserError(f"cannot load the client certificate {cert_file} and its key: {_why(error)}") from None
+        raise UserError(f"cannot load the client certificate {cert_file} and its key: {explain(error)}") from None
     return context
 
 
@@ -153,7 +153,7 @@ class Client:
                     sock.shutdown(socket.SHUT_RDWR)
             raise RemoteError(f"{address} did not answer within {self.timeout_seconds:g} s") from None
         except (OSError, ValueError, zlib.error, http.client.HTTPException) as error:
-            raise RemoteError(f"cannot read {address}: {_why(error)}") from None
+            raise RemoteError(f"cannot read {address}: {explain(error)}") from None
 
 
 def _body(response: http.client.HTTPResponse) -> bytes:
@@ -165,9 +165,10 @@ def _body(response: http.client.HTTPResponse) -> bytes:
     return body
 
 
-def _why(error: Exception) -> str:
+def explain(error: Exception, ca_flag: str = "--remote.ca-file") -> str:
+    """Why a connection failed, in a few words."""
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message}); see --remote.ca-file"
+        return f"its certificate is not trusted ({error.verify_message}); see {ca_flag}"
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({(error.reason or 'bad or encrypted PEM').lower().replace('_', ' ')})"
     if isinstance(error, OSError) and error.strerror:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .errors import UserError
 
+_MAX_SECRET_BYTES = 2**20
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -25,6 +26,14 @@ def read_text(path: Path, max_bytes: int) -> str:
     if len(data) > max_bytes:
         raise UserError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
     return data.decode(_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_secret(path: Path) -> str:
+    """The one line of a password or token file. Raises UserError."""
+    secret = read_text(path, _MAX_SECRET_BYTES).strip("\n")
+    if not secret or not secret.isprintable():
+        raise UserError(f"{path} should hold one line of text")
+    return secret
 
 
 def _encoding(data: bytes) -> str:

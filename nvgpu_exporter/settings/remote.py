@@ -5,20 +5,10 @@ from typing import Annotated
 
 from pydantic import SecretStr, model_validator
 
-from ..errors import UserError
 from ..remote import Client, basic_authorization, tls_context
-from ..text_files import read_text
+from ..text_files import read_secret
 from .base import Flag, Settings
 from .values import Duration, duration
-
-_MAX_SECRET_BYTES = 2**20
-
-
-def _secret(path: Path) -> str:
-    secret = read_text(path, _MAX_SECRET_BYTES).strip("\n")
-    if not secret or not secret.isprintable():
-        raise UserError(f"{path} should hold one line of text")
-    return secret
 
 
 class RemoteSettings(Settings):
@@ -54,9 +44,9 @@ class RemoteSettings(Settings):
         """Reads the files that the settings name. Raises UserError."""
         authorization = ""
         if self.remote_token_file:
-            authorization = f"Bearer {_secret(self.remote_token_file).strip()}"
+            authorization = f"Bearer {read_secret(self.remote_token_file).strip()}"
         elif self.remote_password_file:
-            authorization = basic_authorization(f"{self.remote_username}:{_secret(self.remote_password_file)}")
+            authorization = basic_authorization(f"{self.remote_username}:{read_secret(self.remote_password_file)}")
         elif self.remote_password:
             authorization = basic_authorization(f"{self.remote_username}:{self.remote_password.get_secret_value()}")
         files = (self.remote_ca_file, self.remote_cert_file, self.remote_key_file)
