@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
@@ -10,11 +11,13 @@ from contextlib import ExitStack
 from queue import Empty, SimpleQueue
 
 from prometheus_client.process_collector import ProcessCollector
+from prometheus_client.registry import Collector
 
 from .. import __version__, logs
 from ..metrics import Exposition
 from ..sampler import Sampler
 from ..settings.base import load
+from ..settings.publish import PublishSettings
 from ..settings.service import ServiceSettings
 from ..settings.web import WebSettings
 from . import COMMANDS
@@ -37,7 +40,7 @@ _DESCRIPTION = "\n".join(
 )
 
 
-class ServeSettings(ServiceSettings, SchemeSettings, SamplerSettings, WebSettings):
+class ServeSettings(PublishSettings, ServiceSettings, SchemeSettings, SamplerSettings, WebSettings):
     pass
 
 
@@ -48,9 +51,24 @@ def main(arguments: Sequence[str]) -> int:
         signal.signal(number, lambda caught, _: signals.put(caught))
     settings = load(ServeSettings, arguments, description=_DESCRIPTION)
     logs.configure(settings.log_level, settings.log_format)
+    status = _serve(settings, signals)
+    if settings.publishes:
+        # A publisher may be waiting for a frozen server. An orderly exit would free OpenSSL under its threads.
+        os._exit(status)
+    return status
+
+
+def _serve(settings: ServeSettings, signals: SimpleQueue[int]) -> int:
     with ExitStack() as running:
         sampler = running.enter_context(open_sampler(settings))
-        exposition = Exposition(build_schemes(settings), [ProcessCollector(registry=None)])
+        others: list[Collector] = [ProcessCollector(registry=None)]
+        publishers = None
+        if settings.publishes:
+            from .publishers import build_publishers
+
+            publishers = build_publishers(settings, sampler, settings.node_name, settings.path_procfs)
+            others.append(publishers)
+        exposition = Exposition(build_schemes(settings), others)
         server = build_web_server(settings, Exposed(sampler, exposure(settings)), exposition.render)
         log.info("nvgpu-exporter %s on node %s", __version__, settings.node_name)
         log_source(settings)
@@ -58,6 +76,8 @@ def main(arguments: Sequence[str]) -> int:
         sampler.request()  # takes stock of the GPUs, so that one that vanishes before the first scrape is missed
         threading.Thread(target=_run_web, args=(server.run, signals), name="web", daemon=True).start()
         running.callback(server.stop)
+        if publishers:
+            running.enter_context(publishers)
         return _wait(settings, sampler, signals)
 
 

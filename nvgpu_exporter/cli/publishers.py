@@ -1,0 +1,57 @@
+"""Wires the etcd and Kafka publishers. Imported only when one of them is on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..model import SnapshotSource
+from ..publish.credentials import Credentials
+from ..publish.etcd import EtcdSender
+from ..publish.etcd_gateway import Gateway, parse_endpoint
+from ..publish.etcd_keys import host_prefix
+from ..publish.kafka import KafkaSender
+from ..publish.rounds import Publisher, Publishers
+from ..publish.yao import YaoReport
+from ..settings.publish import EtcdSettings, KafkaSettings, PublishSettings
+
+
+def build_publishers(settings: PublishSettings, source: SnapshotSource, node: str, procfs: Path) -> Publishers:
+    """Raises UserError for what no retry would cure. A server that is down is no such thing."""
+    publishers = []
+    if settings.etcd_endpoints:
+        publishers.append(_etcd(settings, source, node))
+    if settings.kafka_brokers:
+        publishers.append(_kafka(settings, source, procfs))
+    return Publishers(publishers)
+
+
+def _etcd(settings: EtcdSettings, source: SnapshotSource, node: str) -> Publisher:
+    credentials, prefix = _credentials(settings, "etcd"), host_prefix(settings.etcd_base, node)
+    addresses = [parse_endpoint(text, credentials) for text in settings.etcd_endpoints]
+    members = [Gateway(address, credentials, settings.etcd_timeout) for address in addresses]
+    send = EtcdSender(members, prefix, settings.etcd_lease_ttl)
+    return Publisher("etcd", f"{prefix} at {', '.join(map(str, addresses))}", send, settings.etcd_interval, source)
+
+
+def _kafka(settings: KafkaSettings, source: SnapshotSource, procfs: Path) -> Publisher:
+    send = KafkaSender(
+        settings.kafka_brokers,
+        settings.kafka_topic,
+        YaoReport(settings.kafka_client_id, settings.kafka_client_host, procfs).message,
+        timeout_seconds=settings.kafka_timeout,
+        credentials=_credentials(settings, "kafka"),
+        tls=settings.kafka_tls,
+        sasl_mechanism=settings.kafka_sasl_mechanism,
+    )
+    target = f"topic {settings.kafka_topic} at {', '.join(settings.kafka_brokers)}"
+    return Publisher("kafka", target, send, settings.kafka_interval, source)
+
+
+def _credentials(settings: EtcdSettings | KafkaSettings, topic: str) -> Credentials:
+    username, password, *files = (
+        getattr(settings, f"{topic}_{name}")
+        for name in ("username", "password", "password_file", "ca_file", "cert_file", "key_file")
+    )
+    credentials = Credentials(username, password.get_secret_value() if password else "", *files)
+    credentials.check()
+    return credentials

@@ -1,0 +1,115 @@
+"""Makes a host's keys in etcd match a snapshot: one transaction a round, on the first member that takes it."""
+
+from __future__ import annotations
+
+import base64
+import math
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ..errors import UserError
+from ..model import Snapshot
+from .etcd_gateway import Gateway, Refusal
+from .etcd_keys import GPU_KEY, TIMESTAMP, gpu_values
+from .rounds import PublishError, Read
+
+Operation = Mapping[str, object]
+
+_TOO_MUCH = ("too many operations", "request is too large", "message larger than max")
+_LEASE_GONE = "requested lease not found"
+
+
+class _Stored(NamedTuple):
+    gpu_keys: frozenset[str]
+    timestamp_revision: str
+
+
+class _Overtaken(PublishError):
+    pass
+
+
+class EtcdSender:
+    def __init__(self, members: Sequence[Gateway], prefix: str, lease_ttl_seconds: float | None) -> None:
+        self._members, self._prefix, self._lease_ttl_seconds = list(members), prefix, lease_ttl_seconds
+        self._lease: str | None = None
+
+    def __call__(self, read: Read) -> None:
+        reasons = []
+        for member in list(self._members):
+            try:
+                with member.connected():
+                    return self._write_with_retry(member, read)
+            except UserError as error:
+                reasons.append(f"{member.address}: {error}")
+            self._members.append(self._members.pop(0))  # later rounds start with the member that works
+        raise PublishError("; ".join(sorted(reasons)))
+
+    def _write_with_retry(self, member: Gateway, read: Read) -> None:
+        try:
+            return self._write(member, read)
+        except _Overtaken:
+            pass
+        except Refusal as refusal:
+            if _LEASE_GONE not in str(refusal):
+                raise
+            self._lease = None
+        self._write(member, read)
+
+    def _write(self, member: Gateway, read: Read) -> None:
+        stored = self._stored(member)
+        if self._lease_ttl_seconds and self._lease is None:
+            self._lease = member.call("lease/grant", {"TTL": math.ceil(self._lease_ttl_seconds)}).get("ID")
+        # A write that we gave up on can still reach etcd, as when a frozen member thaws. This makes it void.
+        guard = {"key": self._key(TIMESTAMP), "target": "MOD", "mod_revision": stored.timestamp_revision}
+        _commit(member, guard, self._changes(read(), stored))
+        # Only after a write, so that keys which can no longer be written expire. A dead lease is no error here.
+        if self._lease and "TTL" not in member.call("lease/keepalive", {"ID": self._lease}).get("result", ()):
+            raise Refusal(_LEASE_GONE)
+
+    def _stored(self, member: Gateway) -> _Stored:
+        """Asked each round, since an earlier run, or a write that was never confirmed, may have left keys."""
+        numbered = {"key": self._key("0"), "range_end": self._key(chr(ord("9") + 1))}
+        ranges = [{"request_range": {**keys, "keys_only": True}} for keys in (numbered, {"key": self._key(TIMESTAMP)})]
+        answer = member.call("kv/txn", {"success": ranges})
+        try:
+            found = chain.from_iterable(part["response_range"].get("kvs", ()) for part in answer["responses"])
+            revisions = {self._name(item["key"]): item["mod_revision"] for item in found}
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise PublishError("its answer is not a list of etcd's keys") from None
+        return _Stored(frozenset(filter(GPU_KEY.fullmatch, revisions)), revisions.get(TIMESTAMP, "0"))
+
+    def _changes(self, snapshot: Snapshot, stored: _Stored) -> list[list[Operation]]:
+        """In groups that are never split: each removal, then each GPU, and the timestamp last."""
+        groups = [*gpu_values(snapshot), {TIMESTAMP: str(int(snapshot.timestamp_seconds))}]
+        stale = sorted(stored.gpu_keys.difference(*groups))
+        removals: list[list[Operation]] = [[{"request_delete_range": {"key": self._key(name)}}] for name in stale]
+        return removals + [[self._put(name, value) for name, value in group.items()] for group in groups]
+
+    def _put(self, name: str, value: str) -> Operation:
+        return {"request_put": {"key": self._key(name), "value": _base64(value), "lease": self._lease or "0"}}
+
+    def _key(self, name: str) -> str:
+        return _base64(self._prefix + name)
+
+    def _name(self, key: Any) -> str:
+        return base64.b64decode(key).decode(errors="surrogateescape").removeprefix(self._prefix)
+
+
+def _commit(member: Gateway, guard: Operation, groups: Sequence[Sequence[Operation]]) -> None:
+    """Each cluster sets its own limits on a transaction, and tells them only by refusing."""
+    try:
+        answer = member.call("kv/txn", {"compare": [guard], "success": list(chain.from_iterable(groups))})
+    except Refusal as refusal:
+        if len(groups) == 1 or not any(words in str(refusal) for words in _TOO_MUCH):
+            raise
+        middle = len(groups) // 2
+        _commit(member, guard, groups[:middle])
+        _commit(member, guard, groups[middle:])
+    else:
+        if not answer.get("succeeded"):
+            raise _Overtaken("something else writes this node's timestamp; does another agent use its name?")
+
+
+def _base64(text: str) -> str:
+    return base64.b64encode(text.encode(errors="surrogateescape")).decode()

@@ -1,0 +1,142 @@
+"""Calls etcd v3 through the JSON gateway that each member serves on its client port."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..errors import UserError
+from ..remote import Address, explain
+from .credentials import Credentials
+from .rounds import PublishError
+
+_PORT = 2379
+_MAX_ANSWER_BYTES = 4 * 2**20
+_AUTH_IS_OFF = "authentication is not enabled"
+_LOG_IN_AGAIN = ("invalid auth token", "revision of auth store is old", "user name is empty")
+
+
+class Refusal(PublishError):
+    """In etcd's own words. They tell causes apart, which its status codes do not."""
+
+
+def parse_endpoint(text: str, credentials: Credentials) -> Address:
+    """Without a scheme, it is HTTPS if there is a certificate to use. Raises UserError."""
+    address = Address.parse(text, _PORT)
+    if address.login:
+        raise UserError(f"{address} has a login in it; use --etcd.username and --etcd.password-file")
+    if not credentials.wants_tls or address.scheme == "https":
+        return address
+    if "://" in text:
+        raise UserError(f"{address} would not use the etcd certificates that are set; write https://")
+    return Address("https", address.host, address.port, address.path)
+
+
+class Gateway:
+    """One member. For one thread."""
+
+    def __init__(self, address: Address, credentials: Credentials, timeout_seconds: float) -> None:
+        self.address = address
+        self._credentials, self._timeout_seconds = credentials, timeout_seconds
+        self._connection: http.client.HTTPConnection | None = None
+        self._token: str | None = None
+        """None before the login; empty where the server needs none."""
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator[None]:
+        """The calls within share a connection. It is not kept idle, where a firewall might drop it unseen."""
+        try:
+            yield
+        except Exception:
+            self._token = None
+            self._hang_up()
+            self._connection = None
+            raise
+        self._hang_up()
+
+    def call(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
+        """Raises UserError."""
+        if self._token is not None:
+            try:
+                return self._post(method, request, self._token)
+            except Refusal as refusal:
+                if not (self._credentials.username and str(refusal).endswith(_LOG_IN_AGAIN)):
+                    raise
+        self._token = self._log_in() if self._credentials.username else ""
+        return self._post(method, request, self._token)
+
+    def _log_in(self) -> str:
+        login = {"name": self._credentials.username, "password": self._credentials.password()}
+        try:
+            token = self._post("auth/authenticate", login, token="").get("token")
+        except Refusal as refusal:
+            if str(refusal).endswith(_AUTH_IS_OFF):
+                return ""
+            raise
+        if not (isinstance(token, str) and token.isascii() and token.isprintable()):
+            raise PublishError("its answer to the login has no token")
+        return token
+
+    def _post(self, method: str, request: Mapping[str, object], token: str) -> dict[str, Any]:
+        headers = {"Content-Type": "application/json", **({"Authorization": token} if token else {})}
+        status, body = self._exchange(f"{self.address.path}/v3/{method}", json.dumps(request).encode(), headers)
+        try:
+            answer = json.loads(body)
+        except (ValueError, RecursionError):
+            answer = None
+        if not isinstance(answer, dict):
+            said = body[:150].decode(errors="replace").strip()
+            raise PublishError(f"HTTP {status} is no answer of etcd's JSON gateway (3.4 or later): {said}")
+        if status != 200:
+            raise Refusal(str(answer.get("message") or f"HTTP {status}")[:300].removeprefix("etcdserver: "))
+        return answer
+
+    def _exchange(self, target: str, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+        connection = self._connection = self._connection or self._new_connection()
+        late = threading.Event()
+        try:
+            connection.request("POST", target, body, headers)
+            with _deadline(connection.sock, self._timeout_seconds, late), connection.getresponse() as response:
+                answer = response.read(_MAX_ANSWER_BYTES + 1)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            if not (late.is_set() or isinstance(error, TimeoutError)):
+                raise PublishError(explain(error, "--etcd.ca-file")) from None
+            late.set()
+        if late.is_set():
+            raise PublishError(f"no answer within {self._timeout_seconds:g} s")
+        if len(answer) > _MAX_ANSWER_BYTES:
+            raise PublishError(f"its answer is larger than the limit of {_MAX_ANSWER_BYTES // 2**20} MiB")
+        return response.status, answer
+
+    def _new_connection(self) -> http.client.HTTPConnection:
+        host, port = self.address.host, self.address.port
+        if self.address.scheme == "https":
+            tls = self._credentials.tls()
+            return http.client.HTTPSConnection(host, port, timeout=self._timeout_seconds, context=tls)
+        return http.client.HTTPConnection(host, port, timeout=self._timeout_seconds)
+
+    def _hang_up(self) -> None:
+        if self._connection:
+            self._connection.close()  # its next request connects again
+
+
+@contextlib.contextmanager
+def _deadline(sock: socket.socket, seconds: float, late: threading.Event) -> Iterator[None]:
+    """A socket's own timeout starts anew with each byte, so it does not bound a server that drips its answer."""
+
+    def cut() -> None:
+        late.set()
+        with contextlib.suppress(OSError):
+            sock.shutdown(socket.SHUT_RDWR)
+
+    timer = threading.Timer(seconds, cut)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -1,0 +1,94 @@
+"""The message that YAO's scheduler expects from each node."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ..model import DriverState, Gpu, Snapshot
+from .rounds import PublishError
+
+log = logging.getLogger(__name__)
+
+
+def _mebibytes(size_bytes: float) -> int:
+    return int(size_bytes) // 2**20
+
+
+def _percent(ratio: float) -> int:
+    return round(ratio * 100)
+
+
+# The scheduler drops a whole message over one `71.0` where it wants an integer.
+_GPU_FIELDS: Mapping[str, tuple[str, Callable[[float], object]]] = {
+    "performance_state": ("performance_state", lambda state: f"P{state:.0f}"),
+    "memory_total": ("memory_total_bytes", _mebibytes),
+    "memory_free": ("memory_free_bytes", _mebibytes),
+    "memory_used": ("memory_used_bytes", _mebibytes),
+    "utilization_gpu": ("utilization_ratio", _percent),
+    "utilization_mem": ("memory_utilization_ratio", _percent),
+    "temperature_gpu": ("temperature_celsius", int),
+    "power_draw": ("power_watts", int),
+}
+_HOST_FIELDS: Mapping[str, tuple[str, str, Callable[[str], float]]] = {
+    "cpu_load": ("loadavg", r"^(\d+\.\d+) ", float),
+    "mem_total": ("meminfo", r"^MemTotal: +(\d+) kB", lambda kibibytes: int(kibibytes) // 2**20),
+    "mem_available": ("meminfo", r"^MemAvailable: +(\d+) kB", lambda kibibytes: int(kibibytes) // 2**20),
+}
+
+
+class YaoReport:
+    """The scheduler crashes on a list of GPUs that got shorter, and loses its bookings on one that was reordered."""
+
+    def __init__(self, client_id: str, client_host: str, procfs: Path) -> None:
+        self._sender, self._procfs = {"id": client_id, "host": client_host}, procfs
+        self._places: list[Gpu] = []
+        """Each GPU that was ever listed, without its readings."""
+
+    def message(self, snapshot: Snapshot) -> bytes:
+        """Raises PublishError while the list is unknown: an empty one may be shorter than an earlier run's."""
+        present = {gpu.uuid: gpu for gpu in snapshot.gpus}
+        for gpu in snapshot.gpus:
+            self._place(gpu, present)
+        if not self._places and snapshot.driver.state is not DriverState.UP:
+            raise PublishError("the driver has not listed the GPUs yet, and an empty list could crash the scheduler")
+        status = [_entry(place, present.get(place.uuid, place).readings) for place in self._places]
+        return json.dumps({**self._sender, "status": status, **_host_figures(self._procfs)}).encode()
+
+    def _place(self, gpu: Gpu, present: Mapping[str, Gpu]) -> None:
+        own = [at for at, place in enumerate(self._places) if place.uuid == gpu.uuid]
+        # A stand-in leaves the snapshot when its GPU first gives a UUID.
+        vacated = [at for at, place in enumerate(self._places) if _is_stand_in(place) and place.uuid not in present]
+        if own or vacated:
+            at = (own or vacated)[0]
+            self._places[at] = Gpu(gpu.uuid, gpu.index, name=gpu.name or self._places[at].name)
+        # After a release, a GPU that has a place can come back without its UUID.
+        elif not _is_stand_in(gpu) or len(self._places) < len(present):
+            self._places.append(Gpu(gpu.uuid, gpu.index, name=gpu.name))
+
+
+def _is_stand_in(gpu: Gpu) -> bool:
+    return gpu.uuid.startswith("unknown-")
+
+
+def _entry(place: Gpu, readings: Mapping[str, float]) -> dict[str, object]:
+    known = {name: convert(readings[key]) for name, (key, convert) in _GPU_FIELDS.items() if key in readings}
+    return {"uuid": place.uuid, **({"product_name": place.name} if place.name else {}), **known}
+
+
+def _host_figures(procfs: Path) -> dict[str, float]:
+    figures: dict[str, float] = {"cpu_num": count} if (count := os.cpu_count()) else {}
+    for name, (file, pattern, convert) in _HOST_FIELDS.items():
+        try:
+            text = (procfs / file).read_text(errors="replace")
+        except OSError:
+            text = ""
+        if found := re.search(pattern, text, re.MULTILINE):
+            figures[name] = convert(found[1])
+        else:
+            log.warning("the Kafka message lacks %s, which cannot be read from %s", name, procfs / file)
+    return figures

@@ -1,0 +1,36 @@
+import threading
+
+from nvgpu_exporter.publish.rounds import Publisher, Publishers
+from tests.publish.snapshots import snapshot
+from tests.support.waiting import wait_for
+
+
+class Source:
+    def __init__(self):
+        self.asked, self.may_answer = threading.Event(), threading.Event()
+
+    def snapshot(self, max_age_seconds):
+        self.max_age_seconds, self.thread = max_age_seconds, threading.current_thread()
+        self.asked.set()
+        self.may_answer.wait()
+        return snapshot()
+
+
+def test_a_bug_fails_one_round_and_not_the_next(caplog):
+    divisors = iter([0])
+    publisher = Publisher("etcd", "", lambda _: 1 / next(divisors, 1), 0.01, Source())
+    with Publishers([publisher]):
+        wait_for(lambda: publisher.tally.successes)
+    assert publisher.tally.failures == 1
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_read_that_ends_after_the_stop_is_not_sent():
+    source, sent = Source(), []
+    publisher = Publisher("etcd", "", lambda read: sent.append(read()), 90, source)
+    with Publishers([publisher]):
+        source.asked.wait()
+    source.may_answer.set()
+    source.thread.join()
+    assert (sent, publisher.tally) == ([], (0, 0, None))
+    assert source.max_age_seconds == 1
