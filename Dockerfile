@@ -1,0 +1,27 @@
+# No CUDA image is needed: the NVIDIA container toolkit mounts the host's libnvidia-ml.so.1.
+# That library needs glibc, so an Alpine base will not do.
+ARG BASE=docker.io/library/python:3.13-slim
+
+FROM ${BASE} AS build
+ARG EXTRAS=all
+RUN python3 -m venv /opt/nvgpu-exporter
+COPY pyproject.toml README.md LICENSE /src/
+COPY nvgpu_exporter /src/nvgpu_exporter
+RUN /opt/nvgpu-exporter/bin/pip install --no-cache-dir --disable-pip-version-check "/src[${EXTRAS}]" \
+    && /opt/nvgpu-exporter/bin/pip uninstall --yes pip setuptools
+COPY deploy/container/nvgpu_ctl.py /opt/nvgpu-exporter/bin/nvgpu-ctl
+RUN chmod 755 /opt/nvgpu-exporter/bin/nvgpu-ctl
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title="nvgpu-exporter" \
+      org.opencontainers.image.description="A Prometheus exporter for NVIDIA GPUs" \
+      org.opencontainers.image.licenses="MIT"
+COPY --from=build /opt/nvgpu-exporter /opt/nvgpu-exporter
+# Never NVIDIA_MIG_MONITOR_DEVICES: with it, the toolkit refuses to start a container that lacks CAP_SYS_ADMIN.
+ENV PATH=/opt/nvgpu-exporter/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
+    NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=utility
+USER 65534:65534
+EXPOSE 9445
+HEALTHCHECK --interval=30s --timeout=10s --start-period=20s CMD ["nvgpu-ctl", "alive"]
+ENTRYPOINT ["nvgpu-exporter"]

@@ -1,0 +1,13 @@
+# A simulated node, with no GPU and no toolkit: docker compose -f compose.yaml -f demo.yaml up
+# Under its own name, so that simulated readings never enter the real stack's history.
+name: nvgpu-demo
+
+services:
+  nvgpu-exporter:
+    command: [--demo]
+    environment:
+      NVGPU_DEMO_FAULT: ${NVGPU_DEMO_FAULT:-}
+      NVIDIA_VISIBLE_DEVICES: void # for an engine whose default runtime is NVIDIA's
+    pid: !reset null
+    volumes: !reset []
+    deploy: !reset null

@@ -1,0 +1,88 @@
+{{/* What the switches add up to, as YAML: who the exporter runs as, its flags and variables, and what it mounts. */}}
+{{- define "nvgpu.access" -}}
+{{- $real := not .Values.demo }}
+{{- $workloads := and $real .Values.workloads.enabled }}
+{{- $allocations := and $real .Values.allocations.enabled }}
+{{- $mig := and $real .Values.mig.enabled }}
+{{- $kernelLog := and $real .Values.kernelLog.enabled }}
+{{- $logDevice := and $kernelLog (hasPrefix "/dev/" .Values.kernelLog.path) }}
+{{- $logFile := and $kernelLog (not $logDevice) }}
+{{- $privileged := or $logDevice (and $real .Values.privileged.enabled) }}
+{{- $web := or .Values.tls.secretName .Values.basicAuth.password }}
+{{- if and $allocations (not $workloads) }}
+{{- fail "allocations.enabled needs workloads.enabled: without the names of their processes, all pods would look idle" }}
+{{- end }}
+
+hostPID: {{ $workloads }}
+privileged: {{ $privileged }}
+{{- /* Kubernetes gives no ambient capabilities, so only root can use an added one. */}}
+root: {{ or $allocations $mig $privileged }}
+sysAdmin: {{ or $mig (and $real .Values.hardenedToolkit.enabled) }}
+groups: [{{ if $logFile }}{{ int .Values.kernelLog.group }}{{ end }}]
+
+args:
+  - --web.listen-address=:{{ int .Values.port }}
+  {{- if $web }}
+  - --web.config.file=/etc/nvgpu-exporter/web/web.yml
+  {{- end }}
+  {{- with .Values.exitAfterDriverDown }}
+  - --exit-after-driver-down={{ . }}
+  {{- end }}
+  {{- if .Values.demo }}
+  - --demo
+  {{- else if $workloads }}
+  - --path.rootfs=/host
+  {{- else }}
+  - --collector.disable=workloads
+  {{- end }}
+  {{- if $allocations }}
+  - --kubelet.socket=/run/pod-resources/kubelet.sock
+  {{- end }}
+  {{- if $kernelLog }}
+  - --kernel-log.path={{ if $logFile }}/run/kernel-log/{{ base .Values.kernelLog.path }}{{ else }}{{ .Values.kernelLog.path }}{{ end }}
+  {{- else }}
+  - --no-kernel-log
+  {{- end }}
+
+env:
+  - name: NODE_NAME
+    valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+  {{- if .Values.demo }}
+  - { name: NVIDIA_VISIBLE_DEVICES, value: void }
+  {{- end }}
+  {{- if $mig }}
+  - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
+  {{- end }}
+
+{{- /* Folders wherever a file in them is replaced: the socket, a rotated log, a renewed certificate. */}}
+mounts:
+  {{- if $workloads }}
+  {{- range $index, $path := .Values.workloads.hostPaths }}
+  - at: {{ printf "/host%s" $path | quote }}
+    volume: { name: host-{{ $index }}, hostPath: { path: {{ quote $path }} } }
+  {{- end }}
+  {{- end }}
+  {{- if $allocations }}
+  - at: /run/pod-resources
+    volume:
+      name: pod-resources
+      hostPath: { path: {{ printf "%s/pod-resources" .Values.allocations.kubeletDir | quote }}, type: Directory }
+  {{- end }}
+  {{- if $logDevice }}
+  - at: {{ quote .Values.kernelLog.path }}
+    volume: { name: kernel-log, hostPath: { path: {{ quote .Values.kernelLog.path }}, type: CharDevice } }
+  {{- else if $logFile }}
+  - at: /run/kernel-log
+    volume: { name: kernel-log, hostPath: { path: {{ dir .Values.kernelLog.path | quote }}, type: Directory } }
+  {{- end }}
+  {{- if $web }}
+  - at: /etc/nvgpu-exporter/web
+    volume:
+      name: web
+      secret: { secretName: {{ include "nvgpu.name" . }}, items: [{ key: web.yml, path: web.yml }] }
+  {{- end }}
+  {{- with .Values.tls.secretName }}
+  - at: /etc/nvgpu-exporter/tls
+    volume: { name: tls, secret: { secretName: {{ quote . }} } }
+  {{- end }}
+{{- end }}

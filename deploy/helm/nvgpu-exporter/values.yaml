@@ -1,0 +1,127 @@
+image:
+  # Required. The image is on no public registry: build it and push it to yours (docs/deploy.md).
+  repository: ""
+  # Without it: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Simulate a GPU node on every node. Needs no GPU, and ignores the privileges and gpuNodeLabels below.
+demo: false
+
+# --- Privileges. With all of them off, the pod meets the "restricted" Pod Security Standard.
+
+# Name the owners of GPU processes. Takes the host's pids, and mounts hostPaths read-only.
+workloads:
+  enabled: true
+  hostPaths: [/etc/passwd, /var/log/containers, /var/log/pods]
+
+# Show pods that hold a GPU, used or not. Runs as root, without capabilities, for the kubelet's socket.
+allocations:
+  enabled: false
+  kubeletDir: /var/lib/kubelet
+
+# Read MIG devices. Runs as root with SYS_ADMIN.
+mig:
+  enabled: false
+
+# Count the Xids that reach only the kernel log.
+kernelLog:
+  enabled: false
+  # /dev/kmsg makes the pod privileged, since no other may open a host's device.
+  # For a file such as /var/log/kern.log, its folder is mounted read-only and the pod joins `group`.
+  path: /dev/kmsg
+  group: 4
+
+# For a toolkit that ignores NVIDIA_VISIBLE_DEVICES in unprivileged containers. Adds SYS_ADMIN to the bounding set,
+# which is what the toolkit looks at. The exporter stays non-root, and so cannot use it.
+hardenedToolkit:
+  enabled: false
+
+# Root with every device and capability, for nodes on which nothing less reaches the GPUs.
+privileged:
+  enabled: false
+
+# --- The exporter
+
+port: 9445
+# Also listen on the node's own address, for a Prometheus outside the cluster.
+hostPort: false
+# Only a new container regains lost devices. Keep it at several scrapes, so that Prometheus sees why. "" never exits.
+exitAfterDriverDown: 2m
+# Flags and variables of docs/settings.md.
+extraArgs: []
+extraEnv: []
+
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt, as cert-manager makes them. Turns TLS on.
+  secretName: ""
+  # The name in that certificate. Without it: SERVICE.NAMESPACE.svc.
+  serverName: ""
+  # A Secret with Prometheus's tls.crt and tls.key. Clients must then show a certificate from the same CA.
+  clientSecretName: ""
+basicAuth:
+  username: prometheus
+  # Turns basic auth on. Pass it with --set-file.
+  password: ""
+
+# --- Prometheus and Grafana. The first two need the Prometheus Operator's CRDs.
+
+serviceMonitor:
+  enabled: false
+  # Those that your Prometheus selects, such as `release: kube-prometheus-stack`.
+  labels: {}
+  interval: 15s
+  scrapeTimeout: 10s
+  # On a workload's series, namespace, pod and container name the workload.
+  honorLabels: true
+  relabelings:
+    - { action: replace, targetLabel: job, replacement: nvgpu-exporter }
+    # A node's series, and so its alerts, outlive a pod.
+    - { action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_node_name] }
+    # Otherwise every GPU would seem to belong to the exporter's own pod.
+    - { action: labeldrop, regex: namespace|pod|container }
+  metricRelabelings: []
+
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for each dashboard, for Grafana's sidecar.
+dashboards:
+  enabled: false
+  # Without it: the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# --- The pod
+
+# `nvidia`, where the toolkit is not the default runtime.
+runtimeClassName: ""
+# The pod runs on nodes that have any one of these labels, unless nodeSelector or affinity is set.
+gpuNodeLabels:
+  - nvidia.com/gpu.present
+  - feature.node.kubernetes.io/pci-10de.present
+  - feature.node.kubernetes.io/pci-0300_10de.present
+  - feature.node.kubernetes.io/pci-0302_10de.present
+nodeSelector: {}
+affinity: {}
+# Every taint: a node that is tainted for a sick GPU is the one to watch.
+tolerations:
+  - operator: Exists
+# No CPU limit, since a throttled read would make healthy GPUs look stuck.
+resources:
+  requests: { cpu: 20m, memory: 128Mi }
+  limits: { memory: 256Mi }
+updateStrategy:
+  rollingUpdate: { maxUnavailable: 25% }
+priorityClassName: ""
+# The exporter never calls the Kubernetes API. Name an account only if a security policy is bound to it.
+serviceAccountName: ""
+podAnnotations: {}
+podLabels: {}
+extraVolumes: []
+extraVolumeMounts: []
+fullnameOverride: ""

@@ -1,0 +1,79 @@
+"""A made-up GPU node, and the `podman run` options that its kubelet or Docker would give the exporter there."""
+
+import os
+
+from tests.support import stub
+
+NAME = "gpu-node-7"
+
+
+class Node:
+    """`root` stands for the node's /: no host path but those below it is ever mounted."""
+
+    def __init__(self, root, library):
+        self.root, self._library = root, library
+        self.pids = []
+        """The processes that its driver lists."""
+        self.write("etc/passwd", "ada:x:4242:4242::/home/ada:/bin/sh\n")
+        for folder in ("var/log/containers", "var/log/pods", "dev"):
+            (root / folder).mkdir(parents=True)
+        (root / "var/log/pods").chmod(0o750)
+        os.mkfifo(root / "dev/kmsg", 0o600)
+
+    def write(self, path, text, mode=0o644):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        file.chmod(mode)
+        return file
+
+    def driver_options(self):
+        """What the toolkit adds."""
+        variables = stub.environment("/driver", pids=self.pids)
+        return [f"--volume={self._library}:/driver/{stub.LIBRARY_NAME}:ro", *_variables(variables)]
+
+    def pod_options(self, release, secrets=None):
+        """`privileged` is left out: the node's devices are made up, and this machine's are not ours to open."""
+        pod, container = release.pod, release.container
+        user, limits = pod["securityContext"], container["securityContext"]
+        secrets = release.secrets() | (secrets or {})
+        volumes = {volume["name"]: self._volume(volume, secrets) for volume in pod["volumes"]}
+        fields = {"spec.nodeName": NAME}
+        return [
+            f"--user={user['runAsUser']}:{user['runAsGroup']}",
+            *(f"--group-add={group}" for group in user.get("supplementalGroups", ())),
+            f"--pid={'host' if pod['hostPID'] else 'private'}",
+            f"--memory={container['resources']['limits']['memory'].replace('Mi', 'm')}",
+            f"--read-only={limits['readOnlyRootFilesystem']}",
+            *([] if limits["allowPrivilegeEscalation"] else ["--security-opt=no-new-privileges"]),
+            *(f"--cap-{verb}={name}" for verb, names in limits.get("capabilities", {}).items() for name in names),
+            *(f"--volume={volumes[mount['name']]}:{mount['mountPath']}:ro" for mount in container["volumeMounts"]),
+            *_variables(
+                {
+                    variable["name"]: variable.get("value") or fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
+                    for variable in container["env"]
+                }
+            ),
+        ]
+
+    def service_options(self, service):
+        return [
+            *(f"--{key}={service[key]}" for key in ("pid", "user", "uts") if key in service),
+            f"--read-only={service['read_only']}",
+            *(f"--cap-drop={name}" for name in service["cap_drop"]),
+            *(f"--security-opt={option.replace(':', '=')}" for option in service["security_opt"]),
+            *(f"--volume={self.root}{mount['source']}:{mount['target']}:ro" for mount in service.get("volumes", ())),
+            *_variables(service.get("environment", {})),
+        ]
+
+    def _volume(self, volume, secrets):
+        if "hostPath" in volume:
+            return f"{self.root}{volume['hostPath']['path']}"
+        data = secrets[volume["secret"]["secretName"]]
+        for item in volume["secret"].get("items") or [{"key": key, "path": key} for key in data]:
+            self.write(f"secrets/{volume['name']}/{item['path']}", data[item["key"]].decode())
+        return self.root / "secrets" / volume["name"]
+
+
+def _variables(variables):
+    return [f"--env={name}={value}" for name, value in variables.items()]

@@ -1,0 +1,57 @@
+"""What Helm and Compose make of our files."""
+
+import base64
+import json
+import subprocess
+
+import yaml
+
+from tests.support.programs import ROOT, require
+
+CHART = ROOT / "deploy" / "helm" / "nvgpu-exporter"
+COMPOSE = ROOT / "deploy" / "compose"
+UNITS = ROOT / "deploy" / "systemd"
+ALERTS = ROOT / "deploy" / "prometheus" / "alerts.yml"
+DASHBOARDS = ROOT / "grafana"
+
+
+def output(program, *arguments, **options):
+    done = subprocess.run([require(program), *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def on(*switches):
+    return {switch: {"enabled": True} for switch in switches}
+
+
+def values_text(values):
+    return json.dumps({"image": {"repository": "registry.example/nvgpu-exporter"}, **values})
+
+
+class Release:
+    def __init__(self, values, chart=CHART, name="nvgpu-exporter"):
+        self.text = output("helm", "template", name, chart, "--namespace=gpu", "--values=-", input=values_text(values))
+        self.objects = list(yaml.load_all(self.text, yaml.CSafeLoader))
+        self.template = self.one("DaemonSet")["spec"]["template"]
+        self.pod = self.template["spec"]
+        (self.container,) = self.pod["containers"]
+
+    def all(self, kind):
+        return [one for one in self.objects if one["kind"] == kind]
+
+    def one(self, kind):
+        (found,) = self.all(kind)
+        return found
+
+    def secrets(self):
+        """{name: {key: bytes}}"""
+        return {
+            secret["metadata"]["name"]: {key: base64.b64decode(text) for key, text in secret["data"].items()}
+            for secret in self.all("Secret")
+        }
+
+
+def compose_project(*overrides):
+    files = [f"--file={name}" for name in ("compose.yaml", *overrides)]
+    return json.loads(output("docker-compose", *files, "config", "--format=json", cwd=COMPOSE, env={}))

@@ -1,0 +1,151 @@
+"""The chart, under real Helm and a real API server. test_image.py runs its pods."""
+
+import json
+
+import pytest
+import yaml
+
+from nvgpu_exporter import __version__
+from tests.deploy.rendered import ALERTS, CHART, DASHBOARDS, Release, on, output, values_text
+from tests.support.kubernetes import Kubernetes
+from tests.support.programs import TOOLS, missing
+
+MONITORING = on("serviceMonitor", "prometheusRule", "dashboards")
+NO_WORKLOADS = {"workloads": {"enabled": False}}
+EVERYTHING = {
+    **MONITORING,
+    **on("allocations", "mig", "hardenedToolkit"),
+    "kernelLog": {"enabled": True, "path": "/var/log/kern.log"},
+    "tls": {"secretName": "server", "clientSecretName": "client"},
+    "basicAuth": {"password": "secret"},
+    "hostPort": True,
+    "runtimeClassName": "nvidia",
+    "nodeSelector": {"pool": "gpu"},
+    "imagePullSecrets": [{"name": "registry"}],
+    "priorityClassName": "system-node-critical",
+    "serviceAccountName": "exporter",
+    "podLabels": {"team": "ml"},
+    "podAnnotations": {"note": "a: b"},
+    "extraArgs": ["--collector.processes"],
+    "extraEnv": [{"name": "NVGPU_LOG_FORMAT", "value": "json"}],
+    "extraVolumes": [{"name": "driver", "hostPath": {"path": "/opt/nvidia"}}],
+    "extraVolumeMounts": [{"name": "driver", "mountPath": "/usr/local/nvidia"}],
+}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    crds = TOOLS / "operator-crds.json"
+    if not crds.exists():
+        missing(crds.name)
+    with Kubernetes() as cluster:
+        for command in (
+            ["create", "-f", crds],
+            ["wait", "--for=condition=Established", "-f", crds],
+            ["create", "namespace", "gpu"],
+            ["label", "namespace", "gpu", "pod-security.kubernetes.io/warn=restricted"],
+        ):
+            done = cluster.client("kubectl", *command)
+            assert done.returncode == 0, done.stderr
+        yield cluster
+
+
+def dry_run(cluster, text):
+    return cluster.client("kubectl", "apply", "--dry-run=server", "--validate=strict", "-f", "-", input=text)
+
+
+@pytest.mark.parametrize(
+    ("values", "objections"),
+    [
+        (NO_WORKLOADS, set()),
+        ({"demo": True, **on("mig", "kernelLog", "privileged")}, set()),
+        ({}, {"hostPID", "hostPath"}),
+        (on("allocations"), {"hostPID", "hostPath", "runAsUser=0"}),
+        (NO_WORKLOADS | on("mig"), {"SYS_ADMIN", "runAsUser=0"}),
+        (NO_WORKLOADS | on("hardenedToolkit"), {"SYS_ADMIN"}),
+        (NO_WORKLOADS | on("kernelLog"), {"hostPath", "privileged=true", "runAsUser=0"}),
+        (NO_WORKLOADS | on("privileged"), {"privileged=true", "runAsUser=0"}),
+        (EVERYTHING, {"hostPID", "hostPath", "runAsUser=0", "SYS_ADMIN"}),
+    ],
+    ids=["nothing", "demo", "default", "allocations", "mig", "hardenedToolkit", "kernelLog", "privileged", "all"],
+)
+def test_kubernetes_accepts_each_switch_and_finds_only_its_stated_privileges(cluster, values, objections):
+    done = dry_run(cluster, Release(values).text)
+    assert done.returncode == 0, done.stderr
+    privileges = ("hostPID", "hostPath", "runAsUser=0", "SYS_ADMIN", "privileged=true")
+    assert {privilege for privilege in privileges if privilege in done.stderr} == objections
+    assert bool(done.stderr) == bool(objections)
+
+
+def test_the_operators_schemas_catch_a_misspelt_field(cluster):
+    text = Release(MONITORING).text.replace("honorLabels", "honourLabels").replace(" expr:", " exp:")
+    errors = dry_run(cluster, text).stderr
+    assert "spec.endpoints[0].honourLabels" in errors
+    assert "spec.groups[0].rules[0].exp" in errors
+
+
+def test_it_installs_upgrades_and_uninstalls(cluster):
+    def helm(*arguments, values=None):
+        done = cluster.client("helm", *arguments, "--namespace=gpu", input=values_text(values or {}))
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def monitors():
+        return cluster.request("GET", "/apis/monitoring.coreos.com/v1/servicemonitors").json()["items"]
+
+    assert "nvidia.com/gpu.present=true" in helm("install", "a", CHART, "--values=-")
+    helm("upgrade", "a", CHART, "--values=-", values=EVERYTHING)
+    assert [monitor["metadata"]["name"] for monitor in monitors()] == ["a-nvgpu-exporter"]
+    helm("uninstall", "a")
+    assert monitors() == []
+
+
+def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_path):
+    output("helm", "lint", "--strict", CHART, "--set=image.repository=registry.example/nvgpu-exporter")
+    output("helm", "package", CHART, "--destination", tmp_path)
+    package = tmp_path / f"nvgpu-exporter-{__version__}.tgz"
+    release = Release(MONITORING, chart=package)
+
+    rules = release.one("PrometheusRule")["spec"]
+    assert rules == yaml.safe_load(ALERTS.read_text())
+    (tmp_path / "rules.yml").write_text(json.dumps(rules))
+    output("promtool", "check", "rules", tmp_path / "rules.yml")
+    shipped = {name: text for one in release.all("ConfigMap") for name, text in one["data"].items()}
+    assert shipped == {f"nvgpu-{path.name}": path.read_text() for path in DASHBOARDS.glob("*.json")}
+    assert release.container["image"] == f"registry.example/nvgpu-exporter:{__version__}"
+    assert ".py" not in output("tar", "--list", "--file", package)
+
+
+def test_a_sick_gpu_takes_no_pod_out_of_scraping():
+    release = Release(on("serviceMonitor"))
+    service = release.one("Service")
+    assert release.pod["tolerations"] == [{"operator": "Exists"}]
+    assert {release.container[probe]["httpGet"]["path"] for probe in ("livenessProbe", "readinessProbe")} == {"/livez"}
+    assert service["spec"]["publishNotReadyAddresses"] is True
+    assert service["spec"]["selector"].items() <= release.template["metadata"]["labels"].items()
+    wanted = release.one("ServiceMonitor")["spec"]["selector"]["matchLabels"]
+    assert wanted.items() <= service["metadata"]["labels"].items()
+    assert "--exit-after-driver-down=2m" in release.container["args"]
+
+
+def test_a_node_selector_replaces_the_usual_gpu_labels():
+    assert "nvidia.com/gpu.present" in json.dumps(Release({}).pod["affinity"])
+    assert "affinity" not in Release({"nodeSelector": {"pool": "gpu"}}).pod
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"workload": {"enabled": False}}, "workload"),
+        ({"mig": True}, "mig"),
+        ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "nvidia.com/gpu"),
+        ({"exitAfterDriverDown": "soon"}, "exitAfterDriverDown"),
+        (NO_WORKLOADS | on("allocations"), "needs workloads.enabled"),
+        ({"tls": {"clientSecretName": "client"}}, "needs tls.secretName"),
+        ({"basicAuth": {"password": "x" * 73}}, "1 to 72 bytes"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, named):
+    with pytest.raises(AssertionError, match=f"(?s)Error: .*{named}"):
+        Release(values)

@@ -1,0 +1,298 @@
+"""The image, built for real, and run as Compose, the chart and systemd run it. One file, so that it is built once."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.attribution import kubelet_server
+from tests.deploy.containers import Container, Engine, SystemdContainer
+from tests.deploy.node import NAME, Node
+from tests.deploy.rendered import UNITS, Release, compose_project, on
+from tests.support import stub
+from tests.support.certificates import Authority
+from tests.support.exporter import get
+from tests.support.prometheus import Prometheus
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.timeout(900)
+
+CONFINED = ["--read-only", "--cap-drop=all", "--security-opt=no-new-privileges"]
+FIRST_GPU = "GPU-00000000-0000-4000-8000-00000000c0de"
+XID_79 = "NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\n"
+SYS_ADMIN, SYSLOG = 1 << 21, 1 << 34
+
+
+@pytest.fixture(scope="module")
+def engine():
+    folder = Path(tempfile.mkdtemp(prefix="nvgpu-", dir="/tmp"))  # podman takes no long path
+    try:
+        engine = Engine(folder)
+        engine.build()
+        yield engine
+    finally:
+        subprocess.run(["umount", "--quiet", folder / "store/overlay"])
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return stub.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def kubelet(servers):
+    kubelet = servers.enter_context(kubelet_server.serve_kubelet())
+    kubelet.socket.chmod(0o700)
+    kubelet.socket.parent.chmod(0o750)
+    return kubelet
+
+
+@pytest.fixture
+def node(kubelet, library):
+    """With one GPU process, of another user than the exporter's."""
+    node = Node(kubelet.root, library)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=4242) as process:
+        node.pids.append(process.pid)
+        yield node
+
+
+@pytest.fixture
+def run(engine, servers):
+    return lambda options, *arguments: servers.enter_context(Container(engine, options, arguments))
+
+
+@pytest.fixture
+def run_pod(run, node):
+    def start(release, secrets=None):
+        return run([*node.pod_options(release, secrets), *node.driver_options()], *release.container["args"])
+
+    return start
+
+
+def gpus_up(count):
+    return lambda metrics: list(metrics.by("uuid", "up").values()) == [1] * count
+
+
+def owned_by_ada(metrics):
+    return metrics.value("workload_memory_used_bytes", user="ada", command="cat") == 16 * 2**20
+
+
+def powers(container, pid="1"):
+    """The uid, the capabilities in use, and those in the bounding set."""
+    status = container.status(pid)
+    return int(status["Uid"][0]), int(status["CapEff"][0], 16), int(status["CapBnd"][0], 16)
+
+
+def test_the_image_asks_the_toolkit_for_every_gpu_and_for_no_privilege(engine):
+    variables = [variable for variable in engine.image()["Config"]["Env"] if variable.startswith("NVIDIA_")]
+    assert sorted(variables) == ["NVIDIA_DRIVER_CAPABILITIES=utility", "NVIDIA_VISIBLE_DEVICES=all"]
+
+
+def test_it_serves_confined_with_its_extras_and_stops_on_sigterm_as_pid_1(run):
+    container = run(CONFINED, "--demo")
+    container.scrape_until(gpus_up(8))
+    assert powers(container) == (65534, 0, 0)
+    assert container.status()["NSpid"][-1] == "1"
+    assert "Read-only" in container.execute("touch", "/tmp/file").stderr
+    assert container.execute("python3", "-c", "import confluent_kafka, grpc, kubernetes, msgpack").stderr == ""
+    os.kill(container.pid, signal.SIGTERM)
+    assert container.process.wait(60) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments"),
+    [
+        ([], ["-web.listen-address", "127.0.0.2:9101"]),
+        (["--env=NVGPU_WEB_LISTEN_ADDRESS=[::1]:9102", "--env=http_proxy=http://127.0.0.1:1"], []),
+    ],
+    ids=["flag", "variable"],
+)
+def test_the_health_check_follows_the_address_and_needs_no_driver(engine, run, options, arguments):
+    kind, *check = engine.image()["Healthcheck"]["Test"]
+    done = run([*CONFINED, *options], *arguments).execute(*check)
+    assert (kind, done.returncode, done.stderr) == ("CMD", 0, "")
+
+
+def test_the_health_check_fails_while_the_exporter_is_frozen(run):
+    container = run(CONFINED)
+    os.kill(container.pid, signal.SIGSTOP)
+    try:
+        done = container.execute("nvgpu-ctl", "alive")
+    finally:
+        os.kill(container.pid, signal.SIGCONT)
+    assert (done.returncode, done.stderr) == (1, "nvgpu-ctl: /livez on port 9445 did not answer: timed out\n")
+
+
+def test_without_the_toolkit_the_pod_says_so_and_ends(run, node):
+    release = Release({"exitAfterDriverDown": "1s"})
+    container = run(node.pod_options(release), *release.container["args"])
+    assert container.process.wait(60) == 1
+    assert "NVIDIA container toolkit" in container.log
+
+
+def test_the_default_pod_names_owners_without_root(run_pod):
+    container = run_pod(Release({}))
+    metrics = container.scrape_until(owned_by_ada)
+    assert powers(container) == (65534, 0, 0)
+    assert metrics.value("node_info", node=NAME) == 1
+    assert set(metrics.by("source", "source_up").values()) == {1}
+    assert " WARN" not in container.log
+
+
+def test_with_the_hosts_pids_release_reaches_this_containers_exporter_alone(run_pod):
+    release = Release({})
+    bystander, container = run_pod(release), run_pod(release)
+    assert container.execute("nvgpu-ctl", "release").returncode == 0
+    container.scrape_until(lambda metrics: metrics.value("driver_released") == 1)
+    assert container.execute("nvgpu-ctl", "resume").returncode == 0
+    container.scrape_until(gpus_up(2))
+    assert "letting go" not in bystander.log
+
+
+def test_allocations_take_root_but_no_capability(run_pod, kubelet):
+    kubelet.reply = kubelet_server.pod("train", kubelet_server.devices(FIRST_GPU))
+    container = run_pod(Release(on("allocations")))
+    metrics = container.scrape_until(lambda metrics: metrics.find("allocation_info") and owned_by_ada(metrics))
+    assert metrics.by("pod", "allocation_info", uuid=FIRST_GPU) == {"train": 1}
+    assert powers(container) == (0, 0, 0)
+
+
+def test_a_pod_without_workloads_reports_no_broken_source(run_pod):
+    container = run_pod(Release({"workloads": {"enabled": False}, **on("hardenedToolkit")}))
+    metrics = container.scrape_until(gpus_up(2))
+    assert set(metrics.by("source", "source_up").values()) == {1}
+    uid, _, bounding = powers(container)  # unlike Kubernetes, Podman also makes an added capability ambient
+    assert (uid, bounding) == (65534, SYS_ADMIN)
+
+
+def test_mig_gets_the_capability_that_its_variable_needs(run_pod):
+    container = run_pod(Release(on("mig")))
+    assert powers(container) == (0, SYS_ADMIN, SYS_ADMIN)
+    assert b"NVIDIA_MIG_MONITOR_DEVICES=all\0" in Path(f"/proc/{container.pid}/environ").read_bytes()
+
+
+@pytest.mark.parametrize(("path", "uid"), [("/dev/kmsg", 0), ("/var/log/kern.log", 65534)])
+def test_an_xid_in_the_kernel_log_is_counted(run_pod, node, path, uid):
+    os.chown(node.write("var/log/kern.log", "", 0o640), 0, 4)
+    container = run_pod(Release({"kernelLog": {"enabled": True, "path": path}}))
+    container.scrape_until(lambda metrics: gpus_up(2)(metrics) and metrics.value("source_up", source="kernel_log"))
+    with Path(f"{node.root}{path}").open("a") as log:
+        log.write(XID_79)
+    container.scrape_until(lambda metrics: metrics.value("xid_errors_total", uuid=FIRST_GPU, xid=79) == 1)
+    assert powers(container)[0] == uid
+
+
+def scrape_job(endpoint, secrets, folder, address):
+    """What the Prometheus Operator makes of a ServiceMonitor's endpoint and of the pod that it finds."""
+
+    def secret(reference):
+        return secrets[reference["name"]][reference["key"]].decode()
+
+    def file(name, reference):
+        (folder / name).write_text(secret(reference))
+        return str(folder / name)
+
+    tls, renamed = endpoint["tlsConfig"], {"targetLabel": "target_label", "sourceLabels": "source_labels"}
+    found = {"job": "a-service", "namespace": "gpu", "pod": "exporter-x1", "container": "nvgpu-exporter"}
+    return {
+        "static_configs": [{"targets": [address], "labels": {**found, "__meta_kubernetes_pod_node_name": NAME}}],
+        "relabel_configs": [{renamed.get(key, key): rule[key] for key in rule} for rule in endpoint["relabelings"]],
+        "honor_labels": endpoint["honorLabels"],
+        "scheme": endpoint["scheme"],
+        "basic_auth": {key: secret(reference) for key, reference in endpoint["basicAuth"].items()},
+        "tls_config": {
+            "server_name": tls["serverName"],
+            "ca_file": file("ca_file", tls["ca"]["secret"]),
+            "cert_file": file("cert_file", tls["cert"]["secret"]),
+            "key_file": file("key_file", tls["keySecret"]),
+        },
+    }
+
+
+def test_a_secured_pod_passes_its_probes_and_prometheus_sees_the_workloads_own_labels(run_pod, servers, tmp_path):
+    release = Release(
+        {
+            "demo": True,
+            "port": 9500,
+            "tls": {"secretName": "server", "clientSecretName": "client"},
+            "basicAuth": {"password": "p4ss: 'word'\r\n"},
+            **on("serviceMonitor"),
+        }
+    )
+    authority, secrets = Authority(tmp_path), release.secrets()
+    for name in ("server", "client"):
+        identity = authority.issue(name, names=["nvgpu-exporter.gpu.svc"])
+        files = {"ca.crt": authority.cert_file, "tls.crt": identity.cert_file, "tls.key": identity.key_file}
+        secrets[name] = {key: path.read_bytes() for key, path in files.items()}
+    container = run_pod(release, secrets)
+    address = f"127.0.0.1:{release.container['ports'][0]['containerPort']}"
+
+    for probe in ("livenessProbe", "readinessProbe"):
+        assert container.in_network(get, f"http://{address}{release.container[probe]['httpGet']['path']}").status == 200
+    assert container.execute("nvgpu-ctl", "alive").returncode == 0
+    assert container.in_network(get, f"http://{address}/metrics").status >= 400
+
+    job = scrape_job(release.one("ServiceMonitor")["spec"]["endpoints"][0], secrets, tmp_path, address)
+    assert job["basic_auth"]["password"] == "p4ss: 'word'"
+    prometheus = container.in_network(servers.enter_context, Prometheus(job=job))
+    workloads = container.in_network(prometheus.wait_for, 'nvidia_gpu_workload_memory_used_bytes{pod!=""}')
+    assert not any(labels["pod"] == "exporter-x1" or "exported_pod" in labels for labels, _ in workloads)
+    assert container.in_network(prometheus.query, '{namespace="gpu"}') == []
+    assert container.in_network(prometheus.query, "up") == [
+        ({"__name__": "up", "job": "nvgpu-exporter", "instance": NAME}, 1)
+    ]
+
+
+@pytest.mark.parametrize(("overrides", "uid"), [([], 65534), (["container-names.yaml"], 0)])
+def test_composes_exporter_names_the_host_and_its_users(run, node, overrides, uid):
+    (node.root / "var/lib/docker/containers").mkdir(0o710, parents=True)
+    service = compose_project(*overrides)["services"]["nvgpu-exporter"]
+    container = run([*node.service_options(service), *node.driver_options()], *service["command"])
+    assert container.scrape_until(owned_by_ada).value("node_info", node=socket.gethostname()) == 1
+    assert powers(container) == (uid, 0, 0)
+
+
+def test_composes_demo_needs_no_driver(run, node):
+    service = compose_project("demo.yaml")["services"]["nvgpu-exporter"]
+    run(node.service_options(service), *service["command"]).scrape_until(gpus_up(8))
+
+
+def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, servers, node, library):
+    mounts = {
+        UNITS / "nvgpu-exporter.service": "/lib/systemd/system/nvgpu-exporter.service",
+        node.write("settings", "NVGPU_WEB_LISTEN_ADDRESS=127.0.0.1:9446\n"): "/etc/default/nvgpu-exporter",
+        node.write("smi", "#!/bin/sh\nid -u >/run/smi-uid\nexec sleep infinity\n", 0o755): "/usr/bin/nvidia-smi",
+        library: f"/usr/lib/{stub.LIBRARY_NAME}",
+    }
+    host = servers.enter_context(SystemdContainer(engine, [f"--volume={at}:{to}:ro" for at, to in mounts.items()]))
+
+    def systemctl(*arguments):
+        done = host.execute("systemctl", *arguments, "nvgpu-exporter")
+        assert done.returncode == 0, done.stderr + host.execute("journalctl").stdout
+        return done.stdout.strip()
+
+    def scrape_until(condition):
+        host.scrape_until(condition, "127.0.0.1:9446")
+
+    systemctl("enable", "--now")
+    scrape_until(gpus_up(2))
+    assert wait_for(lambda: host.execute("cat", "/run/smi-uid").stdout) == "0\n"
+    pid = systemctl("show", "--value", "--property=MainPID")
+    uid, *capabilities = powers(host, pid)
+    assert uid != 0
+    assert capabilities == [SYSLOG, SYSLOG]
+    as_the_service = ["nsenter", f"--target={pid}", "--mount", f"--setuid={uid}", f"--setgid={uid}"]
+    assert host.execute(*as_the_service, "cat", "/proc/1/comm").stdout == "systemd\n"
+
+    systemctl("kill", "--kill-who=main", "--signal=USR1")
+    scrape_until(lambda metrics: metrics.value("driver_released") == 1)
+    systemctl("kill", "--kill-who=main", "--signal=USR2")
+    scrape_until(gpus_up(2))
+    systemctl("stop")
+    assert systemctl("show", "--value", "--property=Result") == "success"
