@@ -1,0 +1,110 @@
+"""Runs nvgpu-exporter beside its peers, and prints the tables of docs/performance.md."""
+
+import argparse
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support import stub
+
+from . import contenders, machines, measures, report, storage
+from .contenders import NVITOP, OUR_EXPORTER, PLAIN_EXPORTER, Failure
+from .network import leave_the_network
+from .targets import Results
+
+_PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+_NEVER_SECONDS = 86400
+
+
+class Plan(NamedTuple):
+    machines: tuple[machines.Machine, ...]
+    rounds: int
+    seconds_per_machine: float
+    pauses: int
+    pause_seconds: float
+    stored_scrapes: int
+
+
+_FULL = Plan(machines.FULL, 100, 20, 4, measures.INTERVAL_SECONDS, 240)
+_QUICK = Plan(machines.QUICK, 5, 5, 1, 1, 0)
+
+
+def _arguments():
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="two machines and a few scrapes: rough figures in seconds")
+    parser.add_argument("--real", action="store_true", help="read this machine's NVIDIA driver in place of the stub")
+    parser.add_argument("--without-nvitop", action="store_true", help="needs neither PyPI nor a network namespace")
+    parser.add_argument("--write", action="store_true", help="also put the tables into docs/performance.md")
+    return parser.parse_args()
+
+
+def _nvitop_python():
+    python = contenders.install_nvitop()
+    try:
+        leave_the_network()
+    except OSError as error:
+        raise Failure(f"no network namespace for {NVITOP} ({error}); run as root, or pass --without-nvitop") from None
+    return python
+
+
+def _progress(text):
+    print(f"measuring: {text}", file=sys.stderr)
+
+
+def _run(plan, usual, nvitop_python, folder):
+    # Here nvitop-exporter polls once, or its polls would disturb the others' turns. `live` counts them.
+    in_turns, side_by_side = [OUR_EXPORTER, PLAIN_EXPORTER], [OUR_EXPORTER, PLAIN_EXPORTER]
+    if nvitop_python:
+        in_turns.append(contenders.nvitop(nvitop_python, _NEVER_SECONDS))
+        side_by_side.append(contenders.nvitop(nvitop_python, 1))
+        if plan.pause_seconds == measures.INTERVAL_SECONDS:
+            side_by_side.append(contenders.nvitop(nvitop_python, plan.pause_seconds, f"{NVITOP} --interval 15"))
+    scrapes = {}
+    for machine in plan.machines:
+        _progress(machine)
+        with machines.playing(machine, folder) as environment:
+            figures = measures.take_turns(
+                [(each, environment) for each in in_turns], plan.rounds, plan.seconds_per_machine
+            )
+        scrapes[machine] = {each.name: figure for each, figure in zip(in_turns, figures, strict=True)}
+    _progress("life between scrapes")
+    with machines.playing(usual, folder) as environment:
+        lives = measures.live(side_by_side, environment, folder, plan.pauses, plan.pause_seconds)
+    return Results(scrapes, usual, lives, _bytes_per_sample(plan, folder))
+
+
+def _bytes_per_sample(plan, folder):
+    if not plan.stored_scrapes:
+        return None
+    if not (promtool := shutil.which("promtool")):
+        print("promtool is not installed, so Prometheus is not sized", file=sys.stderr)
+        return None
+    _progress("bytes a sample")
+    with machines.playing(machines.FEW_PROCESSES, folder) as environment:
+        return storage.bytes_per_sample(promtool, environment, folder, plan.stored_scrapes)
+
+
+def main():
+    arguments = _arguments()
+    plan, usual = _QUICK if arguments.quick else _FULL, machines.NODE.slow()
+    if arguments.real:
+        plan, usual = plan._replace(machines=(machines.REAL,), stored_scrapes=0), machines.REAL
+    nvitop_python = None if arguments.without_nvitop else _nvitop_python()
+    with tempfile.TemporaryDirectory(prefix="nvgpu-benchmark-") as folder:
+        if not arguments.real:
+            stub.build(folder)
+        tables = report.markdown(_run(plan, usual, nvitop_python, Path(folder)))
+    print(tables)
+    if arguments.write:
+        between_marks = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+        _PAGE.write_text(between_marks.sub(lambda _: f"{tables}\n", _PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Failure as failure:
+        sys.exit(f"benchmarks/run: {failure}")

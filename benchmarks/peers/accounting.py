@@ -1,0 +1,30 @@
+"""The kernel's own figures for a process and all that it started."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_CPUCLOCK_SCHED = 2
+
+
+def family_of(pid):
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    family = [pid]
+    for member in family:
+        family += sorted(child for child, parent in parents.items() if parent == member)
+    return family
+
+
+def cpu_seconds(pids):
+    """User and system time of every thread, to the nanosecond: the clock that clock_getcpuclockid(3) names."""
+    return sum(time.clock_gettime(~pid << 3 | _CPUCLOCK_SCHED) for pid in pids)
+
+
+def memory_bytes(pids, measure):
+    """`measure` is Rss, which counts a shared page once for each process, or Pss, which splits it among them."""
+    texts = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return sum(int(re.search(rf"^{measure}: +(\d+) kB", text, re.MULTILINE)[1]) * 1024 for text in texts)

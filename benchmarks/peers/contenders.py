@@ -1,0 +1,124 @@
+"""The exporters that are compared, and one of them running."""
+
+import gzip
+import http.client
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from . import accounting
+
+OURS, BASELINE, NVITOP = "nvgpu-exporter", "baseline", "nvitop-exporter"
+NVITOP_VERSION = "1.7.2"
+_START_SECONDS = 120
+# What Prometheus sends.
+_HEADERS = {
+    "Accept": "application/openmetrics-text;version=1.0.0,application/openmetrics-text;version=0.0.1;q=0.75,"
+    "text/plain;version=0.0.4;q=0.5,*/*;q=0.1",
+    "Accept-Encoding": "gzip",
+}
+
+
+class Failure(Exception):
+    """The run cannot give true figures."""
+
+
+class Contender(NamedTuple):
+    name: str
+    command: tuple[str, ...]
+    proof: str
+    """Starts a series that only a GPU which was read has."""
+
+
+_SERVE = (sys.executable, "-m", "nvgpu_exporter", "--web.listen-address", "127.0.0.1:{port}")
+_PLAIN = (sys.executable, str(Path(__file__).with_name("baseline.py")), "{port}")
+OUR_EXPORTER = Contender(OURS, _SERVE, "nvidia_gpu_temperature_celsius{")
+PLAIN_EXPORTER = Contender(BASELINE, _PLAIN, "gpu_temperature{")
+
+
+def install_nvitop():
+    """In an environment of its own, since it pins another pynvml. Returns that environment's Python."""
+    folder = Path(sys.prefix) / f"nvitop-{NVITOP_VERSION}"
+    python = folder / "bin" / "python"
+    if not (folder / "bin" / NVITOP).exists():
+        install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        for command in ([sys.executable, "-m", "venv", folder], [*install, f"{NVITOP}=={NVITOP_VERSION}"]):
+            if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+                raise Failure(f"{NVITOP} could not be installed; pass --without-nvitop")
+    return python
+
+
+def nvitop(python, poll_seconds, name=NVITOP):
+    command = (str(python), "-m", "nvitop_exporter", "--port", "{port}", "--interval", str(poll_seconds))
+    return Contender(name, command, "gpu_temperature_C{")
+
+
+class Scrape(NamedTuple):
+    seconds: float
+    series: list[str]
+
+
+class Running:
+    def __init__(self, contender, environment):
+        self.name, self._contender = contender.name, contender
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("NVGPU_")}
+        self._environment = inherited | environment
+
+    def __enter__(self):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        command = [word.replace("{port}", str(self._port)) for word in self._contender.command]
+        self._log = tempfile.TemporaryFile()
+        began = time.monotonic()
+        self._process = subprocess.Popen(command, env=self._environment, stdout=self._log, stderr=self._log)
+        try:
+            self._wait_for_readings(began + _START_SECONDS)
+        except BaseException:
+            self.__exit__()
+            raise
+        self.first_scrape_seconds = time.monotonic() - began
+        self.pids = accounting.family_of(self._process.pid)
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait()
+        self._log.close()
+
+    def scrape(self):
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=_START_SECONDS)
+        began = time.monotonic()
+        try:
+            connection.request("GET", "/metrics", headers=_HEADERS)
+            response = connection.getresponse()
+            body = response.read()
+            seconds = time.monotonic() - began
+        finally:
+            connection.close()
+        lines = gzip.decompress(body).decode().splitlines() if response.status == 200 else []
+        if not any(line.startswith(self._contender.proof) for line in lines):
+            raise Failure(f"{self.name} answered {response.status} with no GPU's temperature")
+        return Scrape(seconds, [line for line in lines if not line.startswith("#")])
+
+    def cpu_seconds(self):
+        return accounting.cpu_seconds(self.pids)
+
+    def assert_all_counted(self):
+        if accounting.family_of(self._process.pid) != self.pids:
+            raise Failure(f"{self.name} started or lost a process, whose CPU time was not counted")
+
+    def _wait_for_readings(self, deadline):
+        while True:
+            try:
+                return self.scrape()
+            except (ConnectionError, Failure) as error:
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    self._log.seek(0)
+                    said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
+                    raise Failure(f"{self.name} gave no readings ({error}); it last said: {said}") from None
+            time.sleep(0.01)

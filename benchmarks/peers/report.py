@@ -1,0 +1,85 @@
+"""A run's results as Markdown."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+from .contenders import OURS
+from .machines import FEW_PROCESSES, MIG, NODE, REAL
+from .measures import INTERVAL_SECONDS
+from .targets import TARGETS
+
+_FLEET_GPUS = 10_000
+_RETENTION_DAYS = 15
+_FLEETS = {NODE: "idle", FEW_PROCESSES: "one owner each", MIG: "7 idle MIG instances each"}
+
+
+def _table(title, heads, rows, text_columns):
+    rule = ["---" if column < text_columns else "---:" for column in range(len(heads))]
+    return f"### {title}\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in (heads, rule, *rows))
+
+
+def _setting(results):
+    model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    driver = "the NVIDIA driver" if results.usual == REAL else "**the stub, which is no driver**"
+    return (
+        f"Measured on {driver}: {len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()}), "
+        f"Python {platform.python_version()}."
+    )
+
+
+def _targets(results):
+    rows = []
+    for target in TARGETS:
+        figure = target.measured(results)
+        if figure is None:
+            shown, verdict = "", "not measured"
+        else:
+            shown, verdict = f"{figure:.3g}{target.unit}", "met" if figure <= target.limit else "**missed**"
+        rows.append((target.text, verdict, shown, f"{target.limit:.3g}{target.unit}"))
+    return _table("Targets", ("target", "result", "figure", "at most"), rows, 2)
+
+
+def _scrapes(results):
+    heads = ("machine", "exporter", "scrapes", "series", "p50, ms", "p99, ms", "CPU a scrape, ms", "CPU a series, µs",
+             "RSS, MiB", "PSS, MiB", "first scrape, s")  # fmt: skip
+    rows = [
+        (
+            "" if position else str(machine), name, str(each.count), str(each.series),
+            f"{each.p50_seconds * 1e3:.1f}", f"{each.p99_seconds * 1e3:.1f}",
+            f"{each.cpu_seconds * 1e3:.1f}", f"{each.cpu_seconds_per_series * 1e6:.1f}",
+            f"{each.rss_bytes / 2**20:.1f}", f"{each.pss_bytes / 2**20:.1f}", f"{each.first_scrape_seconds:.2f}",
+        )
+        for machine, figures in results.scrapes.items()
+        for position, (name, each) in enumerate(figures.items())
+    ]  # fmt: skip
+    return _table("Scrapes", heads, rows, 2)
+
+
+def _lives(results):
+    heads = ("exporter", "CPU a minute, ms", "CPU a minute with no scrapes, ms", "driver calls between scrapes")
+    rows = [
+        (name, f"{cpu * 1e3:.0f}", f"{idle_cpu * 1e3:.1f}", "not counted" if calls is None else str(calls))
+        for name, (cpu, idle_cpu, calls) in results.lives.items()
+    ]
+    return _table(f"A scrape every {INTERVAL_SECONDS} s: {results.usual}", heads, rows, 1)
+
+
+def _sizing(results):
+    title = f"Prometheus for {_FLEET_GPUS:,} GPUs, 8 to a node, scraped every {INTERVAL_SECONDS} s"
+    heads = ("GPUs", "series a GPU", "series", "samples a second", "bytes a sample", f"{_RETENTION_DAYS} days, GB")
+    rows = []
+    for machine, text in _FLEETS.items():
+        if machine in results.scrapes:
+            per_gpu = results.scrapes[machine][OURS].series / machine.gpus
+            rate = per_gpu * _FLEET_GPUS / INTERVAL_SECONDS
+            gigabytes = rate * _RETENTION_DAYS * 86400 * results.bytes_per_sample / 1e9
+            figures = (f"{per_gpu:.0f}", f"{per_gpu * _FLEET_GPUS:,.0f}", f"{rate:,.0f}")
+            rows.append((text, *figures, f"{results.bytes_per_sample:.2f}", f"{gigabytes:.0f}"))
+    return _table(title, heads, rows, 1)
+
+
+def markdown(results):
+    parts = (_setting, _targets, _lives, _scrapes, *([_sizing] if results.bytes_per_sample else []))
+    return "\n\n".join(part(results) for part in parts)

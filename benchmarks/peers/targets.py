@@ -1,0 +1,68 @@
+"""What we set out to reach. A target is met when its figure is at most its limit."""
+
+# ruff: noqa: E501
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .contenders import BASELINE, NVITOP, OURS
+from .machines import FEW_PROCESSES, MANY_GPUS, MANY_PROCESSES, NODE, Machine
+from .measures import Life, Scrapes
+
+
+class Results(NamedTuple):
+    scrapes: dict[Machine, dict[str, Scrapes]]
+    usual: Machine
+    """The machine on which `lives` and memory are measured."""
+    lives: dict[str, Life]
+    bytes_per_sample: float | None
+
+
+class Target(NamedTuple):
+    text: str
+    limit: float
+    unit: str
+    figure: Callable[[Results], float | None]
+
+    def measured(self, results):
+        """None if the run left out what it needs."""
+        try:
+            return self.figure(results)
+        except KeyError:
+            return None
+
+
+def _over_baseline(machine, measure):
+    return lambda run: getattr(run.scrapes[machine][OURS], measure) / getattr(run.scrapes[machine][BASELINE], measure)
+
+
+def _growth(small, large):
+    return lambda run: run.scrapes[large][OURS].cpu_seconds / run.scrapes[small][OURS].cpu_seconds
+
+
+def _minute(run):
+    return run.lives[OURS].cpu_seconds_per_minute / run.lives[NVITOP].cpu_seconds_per_minute
+
+
+def _idle_percent(run):
+    return (run.lives[OURS].idle_cpu_seconds_per_minute - run.lives[BASELINE].idle_cpu_seconds_per_minute) / 60 * 100
+
+
+def _added_milliseconds(run):
+    return (run.scrapes[MANY_PROCESSES][OURS].p50_seconds - run.scrapes[NODE][OURS].p50_seconds) * 1000
+
+
+# fmt: off
+TARGETS = (
+    Target("CPU a series, over the baseline's: 8 GPUs, 200 µs", 1 / 2, "", _over_baseline(NODE.slow(), "cpu_seconds_per_series")),
+    Target("CPU a series, over the baseline's: 8 GPUs, 0 µs", 1, "", _over_baseline(NODE, "cpu_seconds_per_series")),
+    Target("CPU a minute at a 15 s interval, over nvitop-exporter's", 1 / 3, "", _minute),
+    Target("Median scrape, over the baseline's: 8 GPUs, 200 µs", 1 / 3, "", _over_baseline(NODE.slow(), "p50_seconds")),
+    Target("CPU a scrape: 80 GPUs over 8", 11, "", _growth(NODE, MANY_GPUS)),
+    Target("CPU a scrape: 500 processes over 50", 11, "", _growth(FEW_PROCESSES, MANY_PROCESSES)),
+    Target("Time that 500 processes add to the median scrape", 10, " ms", _added_milliseconds),
+    Target("Memory of both processes, as summed RSS", 70, " MiB", lambda run: run.scrapes[run.usual][OURS].rss_bytes / 2**20),
+    Target("Readings taken between scrapes", 0, "", lambda run: run.lives[OURS].idle_calls),
+    Target("CPU between scrapes, less the baseline's", 0.1, "% of a core", _idle_percent),
+)
+# fmt: on
