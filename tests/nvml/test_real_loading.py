@@ -2,11 +2,14 @@
 
 import ctypes.util
 import os
+import pwd
+import subprocess
 
 import pytest
 
 from nvgpu_exporter.catalogue import GROUPS_ON, READINGS
 from tests.support import stub
+from tests.support.exporter import Metrics, run
 
 MIB = 2**20
 
@@ -84,3 +87,11 @@ def test_a_gpu_that_supports_every_reading_gives_at_most_120_series(start_export
     wanted = {row.key for row in READINGS if row.group in groups}
     assert {key for key in wanted if key not in readings and f"{key}.0" not in readings} == set()
     assert len(series) <= 120
+
+
+def test_a_real_process_is_billed_to_its_user_and_command(library):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as job:
+        metrics = Metrics(run("snapshot", env=stub.environment(library.parent, gpus=1, pids=[job.pid])).stdout)
+
+    user = pwd.getpwuid(os.getuid()).pw_name
+    assert metrics.by("command", "workload_memory_used_bytes", user=user) == {"cat": 16 * MIB}
