@@ -11,6 +11,6 @@ data:
   # The sidecar writes every ConfigMap's files into one folder, so the name must be ours alone.
   nvgpu-{{ base $path }}: {{ $.Files.Get $path | toJson }}
 {{- else }}
-{{- fail "the chart's dashboards/ must link to the project's grafana/" }}
+{{- fail "the chart's dashboards/ must have links to the project's grafana/*.json" }}
 {{- end }}
 {{- end }}
