@@ -14,14 +14,12 @@ def address(name: str) -> str:
 
 def label_variable(name: str, title: str, series: str, label: str, *, multi: bool = True, every: bool = True) -> Json:
     """Grafana escapes a value for use in `=~` only if the variable has `multi` or `every`."""
-    query = f"label_values({series}, {label})"
     variable = {
         "type": "query",
         "name": name,
         "label": title,
         "datasource": DATASOURCE,
-        "query": query,
-        "definition": query,
+        "query": f"label_values({series}, {label})",
         "refresh": _ON_TIME_RANGE_CHANGE,
         "sort": _NATURAL_ORDER,
         "multi": multi,
@@ -64,7 +62,9 @@ def _laid_out(panels: list[Json]) -> list[Json]:
     return placed
 
 
-def dashboard(name: str, description: str, variables: list[Json], panels: list[Json], *, span: str = "1h") -> Json:
+def dashboard(
+    name: str, description: str, variables: list[Json], panels: list[Json], *, span: str = "1h", refresh: str = "1m"
+) -> Json:
     datasource = {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"}
     return {
         "uid": f"nvgpu-{name}",
@@ -75,7 +75,7 @@ def dashboard(name: str, description: str, variables: list[Json], panels: list[J
         "editable": True,
         "graphTooltip": 1,
         "time": {"from": f"now-{span}", "to": "now"},
-        "refresh": "1m",
+        "refresh": refresh,
         "links": [
             {"type": "link", "title": title, "url": address(other), "icon": "dashboard", "keepTime": True}
             for other, title in _TITLES.items()

@@ -1,7 +1,7 @@
 """Is anything broken, idle, hot or throttled? No graph here draws a line for every GPU."""
 
 from .dashboard import NODES_AND_GPUS, dashboard
-from .panels import DASHED, GREY, SHARE, Column, colour, graph, row, stat, steps, table
+from .panels import DASHED, GREY, SHARE, Column, colour, graph, row, stat, table
 from .promql import (
     HEADROOM,
     MEMORY_SHARE,
@@ -10,9 +10,14 @@ from .promql import (
     UTILIZATION,
     labelled,
     metric,
+    or_none,
     per_gpu,
+    per_uuid,
+    rate_now,
+    utilization,
     with_index,
     with_node,
+    zero_if,
 )
 from .recurring import (
     FILLED,
@@ -24,6 +29,7 @@ from .recurring import (
     TINTED,
     UUID,
     VERDICT,
+    alarm,
     bar,
     latest_xids,
     problems,
@@ -32,11 +38,15 @@ from .recurring import (
 )
 
 _LINES = 10
+_POINTS = 120  # each point of each graph costs Prometheus a pass over every GPU
+_AT_END = " @ end()"
 _UP, _HEALTH = metric("up"), metric("health_status")
 _TEMPERATURE, _POWER = metric("temperature_celsius"), metric("power_watts")
+_RATIO, _ACTIVE = metric("utilization_ratio"), metric("graphics_active_seconds_total")
+# A rate over the whole window would call a busy GPU idle while its series is young.
 _RECENT_PEAK = (
-    f"max_over_time({metric('utilization_ratio')}[15m]) and {metric('utilization_ratio')}"
-    f" or rate({metric('graphics_active_seconds_total')}[15m]) and {_UP} == 1"
+    f"max_over_time({_RATIO}[15m]) and {_RATIO}"
+    f" or max_over_time({rate_now(_ACTIVE)}[15m:30s]) and {_ACTIVE} or {rate_now(_ACTIVE)}"
 )
 # A target that was removed on purpose has no `up`, so a node that was scaled away is not reported.
 _EXPORTER_DOWN = f"max by (node) ({with_node('up == 0', '1d')}) unless on (node) {NODE_INFO}"
@@ -49,63 +59,59 @@ _BADNESS = (
 
 
 def _count(series: str, test: str) -> str:
-    """0 when no GPU passes the test, and absent when none can be tested."""
-    return f"sum({per_gpu(series)} {test})"
+    return f"count({per_gpu(f'({series}) {test}')}) or {zero_if(series)}"
 
 
 def _total(series: str) -> str:
-    return f"sum({per_gpu(series)})"
+    return f"sum({per_uuid(series)})"
 
 
 def _node_problem(nodes: str, reason: str) -> str:
     return labelled(labelled(f"({nodes}) + 2", "reason", reason), "action", "check_logs")
 
 
-def _extremes(pick: str, series: str) -> dict[str, str]:
-    """The history of the few GPUs that stand out at the end of the range. `series` has no operator."""
-    now = f"max by (uuid) ({series} @ end() and on (job, instance) {NODE_INFO} @ end())"
-    chosen = f"{series} and on (uuid) {pick}({_LINES}, {now})"
-    return {"{{node}} GPU {{index}}": per_gpu(with_index(chosen), "index")}
-
-
-def _alarm(name: str) -> dict:
-    return steps("green", (1, name))
+def _extremes(pick: str, series: str, series_at_end: str) -> dict[str, str]:
+    """The history of the few GPUs that stand out at the end of the range. A bare topk would pick anew at each step."""
+    at_end = f"max by (uuid) (({series_at_end}) and on (job, instance) {NODE_INFO}{_AT_END})"
+    numbered = f"topk by (uuid) (1, {metric('info')}{_AT_END} and on (uuid) {pick}({_LINES}, {at_end}))"
+    lines = per_gpu(f"({series}) * on (uuid) group_left (index) {numbered}", "index")
+    return {"{{node}} GPU {{index}}": lines}
 
 
 _SUMMARY = [
     source(),
     stat("GPUs", "GPUs that the exporters know of, readable or not.", "short", f"count({per_gpu(_UP)})"),
-    stat("Failed", "GPUs that should run no work.", "short", _count(_HEALTH, "== bool 2"), _alarm("red")),
-    stat("Degraded", "GPUs that work, but need attention.", "short", _count(_HEALTH, "== bool 1"), _alarm("orange")),
+    stat("Failed", "GPUs that should run no work.", "short", _count(_HEALTH, "== 2"), alarm("red")),
+    stat("Degraded", "GPUs that work, but need attention.", "short", _count(_HEALTH, "== 1"), alarm("orange")),
     stat(
         "Nodes down",
         "Nodes whose driver does not answer, or whose exporter stopped answering within the last day. "
         "Their GPUs have no verdict.",
         "short",
         f"count({_EXPORTER_DOWN} or {_DRIVER_DOWN}) or 0 * count({NODE_INFO})",
-        _alarm("red"),
+        alarm("red"),
     ),
     stat(
         "Hot",
         f"GPUs within {LOW_HEADROOM_CELSIUS} °C of their own operating limit, or past it.",
         "short",
-        _count(HEADROOM, f"<= bool {LOW_HEADROOM_CELSIUS}"),
-        _alarm("orange"),
+        _count(HEADROOM, f"<= {LOW_HEADROOM_CELSIUS}"),
+        alarm("orange"),
     ),
     stat(
         "Throttled",
         "GPUs slowed by heat or by the hardware. Running at the power cap is normal, and is not counted.",
         "short",
-        _count(THROTTLING, "> bool 1"),
-        _alarm("orange"),
+        _count(THROTTLING, "> 1"),
+        alarm("orange"),
     ),
     stat(
         "Idle",
         "GPUs that have stayed under 5% utilization for 15 minutes, or since their exporter started. "
         "Before Hopper, a GPU with MIG on gives no utilization and is not counted.",
         "short",
-        _count(_RECENT_PEAK, "< bool 0.05"),
-        _alarm("blue"),
+        _count(_RECENT_PEAK, "< 0.05"),
+        alarm("blue"),
     ),
 ]
 
@@ -132,15 +138,17 @@ _GPUS = table(
 )
 
 _SLOWDOWNS = metric("clock_event_active", 'reason=~"sw_power_cap|sw_thermal_slowdown|hw_.*"')
+_POWER_CAP = metric("clock_event_active", 'reason="sw_power_cap"')
+_HELD_DOWN = f"count by (reason) ({per_uuid(f'{_SLOWDOWNS} == 1', 'reason')})"
 _HISTORY = [
     graph(
         "Utilization",
         "The mean over the GPUs, and the spread: a tenth of them are above the top line, and a tenth below the bottom.",
         "percentunit",
         {
-            "mean": f"avg({per_gpu(UTILIZATION)})",
-            "90th percentile": f"quantile(0.9, {per_gpu(UTILIZATION)})",
-            "10th percentile": f"quantile(0.1, {per_gpu(UTILIZATION)})",
+            "mean": f"avg({per_uuid(UTILIZATION)})",
+            "90th percentile": f"quantile(0.9, {per_uuid(UTILIZATION)})",
+            "10th percentile": f"quantile(0.1, {per_uuid(UTILIZATION)})",
         },
         looks={"percentile": DASHED | colour(GREY)},
         width=8,
@@ -164,16 +172,16 @@ _HISTORY = [
     ),
     graph(
         f"The {_LINES} least used GPUs",
-        "Utilization of the GPUs that are least used at the end of the time range. GPUs with MIG on are left out.",
+        "Utilization of the GPUs that are least used at the end of the time range.",
         "percentunit",
-        _extremes("bottomk", metric("utilization_ratio")),
+        _extremes("bottomk", UTILIZATION, utilization(_AT_END)),
         **SHARE,
     ),
     graph(
         f"The {_LINES} hottest GPUs",
         "Temperature of the GPUs that are hottest at the end of the time range.",
         "celsius",
-        _extremes("topk", _TEMPERATURE),
+        _extremes("topk", _TEMPERATURE, _TEMPERATURE + _AT_END),
         min=None,
     ),
     graph(
@@ -181,9 +189,9 @@ _HISTORY = [
         "A GPU has no verdict while its driver is down or released.",
         "short",
         {
-            "failed": _count(_HEALTH, "== bool 2"),
-            "degraded": _count(_HEALTH, "== bool 1"),
-            "no verdict": _total(f"0 * {_HEALTH} or 0 * {_UP} + 1"),
+            "failed": _count(_HEALTH, "== 2"),
+            "degraded": _count(_HEALTH, "== 1"),
+            "no verdict": _count(_UP, f"unless {_HEALTH}"),
         },
         looks={"failed": colour("red"), "degraded": colour("orange"), "no verdict": colour(GREY)},
         width=8,
@@ -194,7 +202,7 @@ _HISTORY = [
         "GPUs held down, by reason",
         "sw_power_cap is normal under load. The others mean heat or a power supply.",
         "short",
-        {"{{reason}}": f"sum by (reason) ({per_gpu(_SLOWDOWNS, 'reason')})"},
+        {"{{reason}}": or_none(_HELD_DOWN, "reason", _POWER_CAP)},
         looks={"sw_power_cap": colour("blue")},
         width=8,
         decimals=0,
@@ -217,6 +225,6 @@ FLEET = dashboard(
         ),
         latest_xids([NODE, UUID]),
         row("Over time"),
-        *_HISTORY,
+        *(panel | {"maxDataPoints": _POINTS} for panel in _HISTORY),
     ],
 )

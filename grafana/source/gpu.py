@@ -1,6 +1,6 @@
 """Everything about one card. Its history follows the UUID through restarts and renumbering."""
 
-from .dashboard import dashboard, label_variable, node_variables
+from .dashboard import GPUS_OF_NODES, dashboard, label_variable, node_variables
 from .panels import DASHED, DATASOURCE, GREY, SHARE, Column, colour, graph, row, stat, table, timeline, words
 from .promql import (
     HEADROOM,
@@ -17,7 +17,7 @@ from .recurring import HEADROOM_COLOURS, THROTTLED, VERDICT, latest_xids, owners
 
 _NEEDS_GPM = "Needs a data-centre GPU, Hopper or newer: a GeForce card cannot fill it."
 _NEEDS_ECC = "Needs ECC memory: most GeForce cards cannot fill it."
-_NEEDS_NVLINK = "Needs NVLink: most GeForce cards cannot fill it."
+_NO_NVLINK = "Most GeForce cards have no NVLink."
 _NEEDS_MIG = "A GeForce card has no MIG. With MIG off, this shows the whole GPU."
 _OFF = ("no", "transparent")
 _HEALTH = on_nodes(metric("health_status"))
@@ -67,15 +67,15 @@ _NOW = [
     source(metric("up")),
     stat("Verdict", "There is none while the driver is down or released.", "short", _one(_HEALTH), VERDICT),
     stat(
-        "Utilization",
+        "Utilization now",
         "Share of the time in which a kernel ran. With MIG on, the engine's activity, and n/a before Hopper.",
         "percentunit",
         _one(UTILIZATION),
         {"decimals": 0},
     ),
-    stat("Memory", "Share of the memory that is in use.", "percentunit", _one(MEMORY_SHARE), {"decimals": 0}),
-    stat("Power", "Power draw of the whole board.", "watt", _one(metric("power_watts")), {"decimals": 0}),
-    stat("Temperature", "Of the GPU die.", "celsius", _one(metric("temperature_celsius"))),
+    stat("Memory now", "Share of the memory that is in use.", "percentunit", _one(MEMORY_SHARE), {"decimals": 0}),
+    stat("Power now", "Power draw of the whole board.", "watt", _one(metric("power_watts")), {"decimals": 0}),
+    stat("Temperature now", "Of the GPU die.", "celsius", _one(metric("temperature_celsius"))),
     stat("Headroom", "Degrees left below the card's own operating limit.", "celsius", _one(HEADROOM), HEADROOM_COLOURS),
     stat("Throttled", "What holds the clocks down. The power cap is normal.", "short", _one(THROTTLING), THROTTLED),
     table(
@@ -88,7 +88,7 @@ _NOW = [
         ],
         rows=per_gpu(_IDENTITY, "index", *_FACTS),
         empty="No exporter reports this GPU now",
-        size=(24, 3),
+        size=(24, 4),
     ),
     problems("What is wrong with this GPU now, and what to do.", []),
     latest_xids([]),
@@ -242,56 +242,46 @@ _CLOCKS = [
 
 _LINKS = [
     graph(
-        "PCIe traffic",
-        "Seen from the GPU. Before Hopper, and on a GeForce card, it needs --collector.enable pcie_sampled.",
+        "PCIe and NVLink traffic",
+        "Seen from the GPU. Before Hopper, and on a GeForce card, PCIe traffic needs --collector.enable pcie_sampled. "
+        + _NO_NVLINK,
         "Bps",
-        {
-            "{{direction}}": _one(
-                f"{_rate('pcie_bytes_total')} or {metric('pcie_throughput_bytes_per_second')}", "direction"
-            )
-        },
+        _lines(
+            {
+                "PCIe": f"{_rate('pcie_bytes_total')} or {metric('pcie_throughput_bytes_per_second')}",
+                "NVLink": _rate("nvlink_bytes_total"),
+            },
+            "direction",
+        ),
+        looks={"NVLink": {"custom.axisPlacement": "right", "custom.axisLabel": "NVLink"}},
         empty="On this card, it needs --collector.enable pcie_sampled",
         width=8,
     ),
     graph(
-        "PCIe link",
-        "An idle GPU slows its link to save power, and a slot can be narrower than the card. "
-        "A link that narrows under load is a fault.",
+        "PCIe and NVLink state",
+        "An idle GPU slows its PCIe link to save power, and a slot can be narrower than the card. A link that narrows "
+        f"under load is a fault. MIG switches NVLink off. {_NO_NVLINK}",
         "short",
         _lines(
             {
-                "lanes": metric("pcie_link_width"),
-                "lanes, max": metric("pcie_link_width_max"),
-                "generation": metric("pcie_link_generation"),
-                "generation, max": metric("pcie_link_generation_max"),
+                "PCIe lanes": metric("pcie_link_width"),
+                "PCIe lanes, max": metric("pcie_link_width_max"),
+                "PCIe generation": metric("pcie_link_generation"),
+                "PCIe generation, max": metric("pcie_link_generation_max"),
+                "NVLinks up": metric("nvlink_links_up"),
+                "NVLinks, max": metric("nvlink_links"),
             }
         ),
-        looks={"lanes": colour("green"), "generation": colour("blue"), "max": DASHED},
+        looks={"lanes": colour("green"), "generation": colour("blue"), "NVLink": colour("purple"), "max": DASHED},
         width=8,
         decimals=0,
     ),
     graph(
-        "Link errors",
-        "PCIe replays and NVLink errors. A steady rate is a bad link. Most GeForce cards have no NVLink.",
+        "PCIe and NVLink errors",
+        f"A steady rate is a bad link. {_NO_NVLINK}",
         "cps",
         _lines({"PCIe replay": _rate("pcie_replays_total"), "NVLink": _rate("nvlink_errors_total")}, "type"),
         width=8,
-    ),
-    graph(
-        "NVLink traffic",
-        f"Payload over all links. {_NEEDS_NVLINK}",
-        "Bps",
-        {"{{direction}}": _one(_rate("nvlink_bytes_total"), "direction")},
-        empty=_NEEDS_NVLINK,
-    ),
-    graph(
-        "NVLinks",
-        f"Links that are up, of those that the GPU has. MIG switches them off. {_NEEDS_NVLINK}",
-        "short",
-        _lines({"up": metric("nvlink_links_up"), "present": metric("nvlink_links")}),
-        looks={"present": DASHED | colour(GREY)},
-        empty=_NEEDS_NVLINK,
-        decimals=0,
     ),
 ]
 
@@ -373,7 +363,7 @@ GPU = dashboard(
     "Everything about one GPU.",
     [
         *node_variables(multi=False),
-        label_variable("index", "GPU", 'nvidia_gpu_info{instance=~"$instance"}', "index", multi=False),
+        label_variable("index", "GPU", GPUS_OF_NODES, "index", multi=False),
         label_variable(
             "gpu", "UUID", 'nvidia_gpu_info{instance=~"$instance", index=~"$index"}', "uuid", multi=False, every=False
         ),

@@ -14,9 +14,9 @@ def colour(name: str) -> Json:
     return {"color": {"mode": "fixed", "fixedColor": name}}
 
 
-def steps(base: str, *rest: tuple[float, str]) -> Json:
-    """Colours by value: `base`, then each colour from its value up."""
-    levels = [{"value": value, "color": name} for value, name in ((None, base), *rest)]
+def steps(*colours: tuple[float, str]) -> Json:
+    """Each colour holds from its value up. A missing value gets the lowest step, so that one is grey."""
+    levels = [{"value": value, "color": name} for value, name in ((None, GREY), *colours)]
     return {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": levels}}
 
 

@@ -5,7 +5,6 @@ A GPU is its node and UUID. `instance` changes with the exporter's pod, an index
 """
 
 NODE_INFO = 'nvidia_gpu_node_info{node=~"$node"}'
-BUSY_WINDOW = "5m"
 # Below this, a threshold is a T.Limit margin that the driver gave in a temperature's place.
 LOWEST_REAL_THRESHOLD_CELSIUS = 40
 
@@ -39,21 +38,40 @@ def per_gpu(series: str, *labels: str, window: str = "") -> str:
     return f"max by ({', '.join(('node', 'uuid', *labels))}) ({with_node(series, window)})"
 
 
+def per_uuid(series: str, *labels: str) -> str:
+    """Cheaper than `per_gpu`, and as good for readings: a GPU that gives any has told us its UUID."""
+    return f"max by ({', '.join(('uuid', *labels))}) ({on_nodes(series)})"
+
+
+def zero_if(evidence: str) -> str:
+    """0 while the chosen nodes serve `evidence`, else absent: having no data is not having no problem."""
+    return f"0 * count({on_nodes(f'count by (job, instance) ({evidence})')})"
+
+
 def labelled(series: str, label: str, value: str) -> str:
     return f'label_replace({series}, "{label}", "{value}", "", "")'
 
 
 def or_none(series: str, label: str, evidence: str) -> str:
-    """Where `series` is empty, a row that says "none", provided that `evidence` shows that we would know."""
-    return f"{series} or on () {labelled(f'0 * count({evidence})', label, 'none')}"
+    """Where `series` is empty, one whose `label` says "none", provided that `evidence` shows that we would know."""
+    return f"{series} or on () {labelled(zero_if(evidence), label, 'none')}"
 
 
 def _clock_event(reason: str) -> str:
     return metric("clock_event_active", f'reason=~"{reason}"')
 
 
-# With MIG on, the driver gives no utilization, but Hopper and newer count the time in which the engine was active.
-UTILIZATION = f"{metric('utilization_ratio')} or rate({metric('graphics_active_seconds_total')}[{BUSY_WINDOW}])"
+def rate_now(counter: str, at: str = "") -> str:
+    """Absent once the counter is, whereas a plain rate would outlive a lost GPU by its window."""
+    return f"(irate({counter}[5m]{at}) and {counter}{at})"
+
+
+def utilization(at: str = "") -> str:
+    """With MIG on, the driver gives none, but Hopper and newer count the time in which the engine was active."""
+    return f"{metric('utilization_ratio')}{at} or {rate_now(metric('graphics_active_seconds_total'), at)}"
+
+
+UTILIZATION = utilization()
 MEMORY_SHARE = f"{metric('memory_used_bytes')} / {metric('memory_total_bytes')}"
 _LIMITS = metric("temperature_threshold_celsius", 'threshold=~"gpu_max|slowdown"')
 HEADROOM = (
@@ -64,4 +82,4 @@ THROTTLING = (
     f"max without (reason) ({_clock_event('sw_power_cap')}"
     f" or 2 * {_clock_event('sw_thermal_slowdown')} or 3 * {_clock_event('hw_.*')})"
 )
-XIDS_WATCHED = on_nodes(f"{metric('xid_watched')} == 1")
+XIDS_WATCHED = f"{metric('xid_watched')} == 1"

@@ -2,14 +2,18 @@
 
 from .dashboard import address
 from .panels import SHARE, Column, Json, colour, graph, stat, steps, table, words
-from .promql import XIDS_WATCHED, metric, on_nodes, or_none, per_gpu, with_index, with_node
+from .promql import XIDS_WATCHED, metric, on_nodes, or_none, per_gpu, rate_now, with_index, with_node
 
 VERDICT = words({0: ("ok", "green"), 1: ("degraded", "orange"), 2: ("failed", "red")}) | {"noValue": "no verdict"}
 THROTTLED = words({0: ("no", "green"), 1: ("power cap", "blue"), 2: ("heat", "orange"), 3: ("hardware", "red")})
 LOW_HEADROOM_CELSIUS = 5
-HEADROOM_COLOURS = steps("red", (1, "orange"), (LOW_HEADROOM_CELSIUS + 1, "green"))
+HEADROOM_COLOURS = steps((-100, "red"), (1, "orange"), (LOW_HEADROOM_CELSIUS + 1, "green"))
 FILLED = {"custom.cellOptions": {"type": "color-background", "mode": "basic"}}
 TINTED = {"custom.cellOptions": {"type": "color-text"}}
+
+
+def alarm(name: str) -> Json:
+    return steps((0, "green"), (1, name))
 
 
 def bar(name: str) -> Json:
@@ -33,20 +37,19 @@ OWNER = [
 
 
 def source(exporters: str = "") -> Json:
-    """`exporters` narrows the chosen nodes to those that serve this series."""
-
-    def seen(name: str) -> str:
-        return f'last_over_time(nvidia_gpu_exporter_build_info{{source="{name}"}}[$__range])'
-
-    sources = on_nodes(f"0 * {seen('nvml')} or {seen('replay')} or 2 * {seen('demo')}", "$__range")
+    """`exporters` narrows the chosen nodes to those that have served this series."""
+    kinds = {"nvml": ("live", "green"), "replay": ("REPLAY", "purple"), "demo": ("DEMO", "purple")}
+    seen = " or ".join(
+        f'{code} * last_over_time(nvidia_gpu_exporter_build_info{{source="{kind}"}}[$__range])'
+        for code, kind in enumerate(kinds)
+    )
+    narrowed = f" and on (job, instance) last_over_time({exporters}[$__range])" if exporters else ""
     return stat(
         "Source",
         "DEMO or REPLAY if any reading in the time range is simulated, or comes from a saved report.",
         "short",
-        f"max({sources} and on (job, instance) last_over_time({exporters}[$__range]))"
-        if exporters
-        else f"max({sources})",
-        words({0: ("live", "green"), 1: ("REPLAY", "purple"), 2: ("DEMO", "purple")}),
+        f"max({on_nodes(seen, '$__range')}{narrowed})",
+        words(dict(enumerate(kinds.values()))),
     )
 
 
@@ -57,9 +60,9 @@ def problems(description: str, place: list[Column], *more: str) -> Json:
     rows = " or ".join((per_gpu(found, "index", "reason", "action"), *more))
     return table(
         "Problems",
-        description + " docs/health.md explains each reason and action.",
+        description + " docs/health.md explains a GPU's reasons and actions.",
         [
-            Column("Verdict", or_none(rows, "reason", on_nodes(metric("health_status"))), "short", VERDICT | FILLED),
+            Column("Verdict", or_none(rows, "reason", metric("health_status")), "short", VERDICT | FILLED),
             Column("Problem", "reason", look={"custom.minWidth": 170}),
             Column("Action", "action", look={"custom.minWidth": 120}),
             *place,
@@ -113,7 +116,7 @@ def owners_now(place: list[Column]) -> Json:
 
     memory, utilization = metric("workload_memory_used_bytes"), metric("workload_utilization_ratio")
     # An owner that has left keeps its counters for a while. One for which the driver gives nothing has only counters.
-    holding = f"irate({metric('workload_held_seconds_total')}[5m]) > 0"
+    holding = f"{rate_now(metric('workload_held_seconds_total'))} > 0"
     return table(
         "Who is on which GPU now",
         "One row per owner and GPU or MIG instance, by memory. A row without names is an owner whose process the "

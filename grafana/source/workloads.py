@@ -1,13 +1,15 @@
 """Who uses each GPU, what that costs, and who holds one without using it."""
 
+from collections.abc import Callable
+
 from .dashboard import NODES_AND_GPUS, choice_variable, dashboard, text_variable
-from .panels import Column, colour, graph, row, stat, steps, table
-from .promql import NODE_INFO, metric, on_nodes, or_none, per_gpu, with_index
-from .recurring import INDEX, NODE, OWNER, UUID, bar, owners_now, source
+from .panels import Column, colour, graph, row, stat, table
+from .promql import NODE_INFO, labelled, metric, on_nodes, or_none, per_gpu, with_index, zero_if
+from .recurring import INDEX, NODE, OWNER, UUID, alarm, bar, owners_now, source
 
 _ROWS, _LINES = 20, 10
-_HOURS = "suffix: h"
-_MONEY = {"decimals": 2}
+_HOURS = "suffix:h"
+_HUNDREDTHS = {"decimals": 2}
 _HELD, _IDLE, _BUSY, _ENERGY = (
     metric(f"workload_{name}_total") for name in ("held_seconds", "idle_seconds", "busy_seconds", "energy_joules")
 )
@@ -16,10 +18,12 @@ _COST_NOTE = "GPU-hours and kWh at the prices above, in their currency."
 
 
 def _gain(counter: str) -> str:
-    """The increase over the time range, plus what each new series was born with: see docs/workloads.md."""
-    increase = f"increase({counter}[$__range])"
+    """The terms of a total over the time range: each increase, and what each new series was born with.
+
+    docs/workloads.md adds the two series by series. Keeping them apart until the sum spares a pass over the range.
+    """
     birth = f"min_over_time({counter}[$__range]) unless last_over_time({counter}[1h] offset $__range)"
-    return on_nodes(f"{increase} + ({birth}) or {increase}", "$__range")
+    return on_nodes(f"increase({counter}[$__range]) or {labelled(birth, 'term', 'birth')}", "$__range")
 
 
 def _by_owner(series: str) -> str:
@@ -41,14 +45,16 @@ def _in_all(series: str) -> str:
 class _Totals:
     """The figures of the time range, summed by `group`."""
 
-    def __init__(self, group):
-        self.hours = f"{group(_gain(_HELD))} / 3600"
-        self.idle_hours = f"{group(_gain(_IDLE))} / 3600"
-        self.idle_share = f"{group(_gain(_IDLE))} / (({group(_gain(_IDLE))} + {group(_gain(_BUSY))}) > 0)"
-        self.kwh = f"{group(_gain(_ENERGY))} / 3.6e6"
+    def __init__(self, group: Callable[[str], str]) -> None:
+        held, idle, busy, joules = map(_gain, (_HELD, _IDLE, _BUSY, _ENERGY))
+        self.hours = f"{group(held)} / 3600"
+        self.idle_hours = f"{group(idle)} / 3600"
+        # idle / (idle + busy), reading each once. The comparison drops the NaN of an owner with no time yet.
+        self.idle_share = f"1 / (1 + {group(busy)} / {group(idle)}) >= 0"
+        self.kwh = f"{group(joules)} / 3.6e6"
         self.idle_cost = f"{self.idle_hours} * $gpu_hour_price"
-        rent = f"{self.hours} * $gpu_hour_price"
-        self.cost = f"{rent} + {self.kwh} * $kwh_price or {rent}"
+        power_bill = labelled(f"({joules}) / 3.6e6 * $kwh_price", "bill", "power")
+        self.cost = group(f"({held}) / 3600 * $gpu_hour_price or {power_bill}")
 
 
 def _rate_by_owner(counter: str) -> dict[str, str]:
@@ -68,6 +74,7 @@ _UNUSED = (
     f" unless on (job, instance, uuid, gpu_instance) ({_UNTRACED})"
 )
 _UNUSED_ROWS = per_gpu(with_index(_UNUSED), "index", "gpu_instance", "namespace", "pod", "container")
+_KUBELETS = 'nvidia_gpu_allocation_info or nvidia_gpu_source_up{source="kubelet"} == 1'
 _NEEDS_KUBELET = "Needs Kubernetes, and the kubelet's pod-resources socket."
 
 _ALL, _OWNERS, _WORKLOADS = _Totals(_in_all), _Totals(_by_owner), _Totals(_by_workload)
@@ -84,20 +91,36 @@ WORKLOADS = dashboard(
     ],
     [
         source(),
-        stat("GPU-hours", "Time for which GPUs were held in the time range. MIG counts by slices.", _HOURS, _ALL.hours),
-        stat("Idle hours", f"The part of that in which the owner ran nothing. {_IDLE_NOTE}", _HOURS, _ALL.idle_hours),
+        stat(
+            "GPU-hours",
+            "Time for which GPUs were held in the time range. MIG counts by slices.",
+            _HOURS,
+            _ALL.hours,
+            _HUNDREDTHS,
+        ),
+        stat(
+            "Idle hours",
+            f"The part of that in which the owner ran nothing. {_IDLE_NOTE}",
+            _HOURS,
+            _ALL.idle_hours,
+            _HUNDREDTHS,
+        ),
         stat("Idle share", f"Of the held time. {_IDLE_NOTE}", "percentunit", _ALL.idle_share, {"decimals": 0}),
         stat("Energy", "The owners' energy. That of an empty GPU goes to nobody.", "kwatth", _ALL.kwh),
-        stat("Cost", _COST_NOTE, "locale", _ALL.cost, _MONEY),
+        stat("Cost", _COST_NOTE, "locale", _ALL.cost, _HUNDREDTHS),
         stat(
-            "Idle cost", "Idle hours at the price of a GPU-hour.", "locale", _ALL.idle_cost, _MONEY | colour("orange")
+            "Idle cost",
+            "Idle hours at the price of a GPU-hour.",
+            "locale",
+            _ALL.idle_cost,
+            _HUNDREDTHS | colour("orange"),
         ),
         stat(
             "Unused pods",
             f"Pods that hold a GPU or MIG instance now, and run no process on it. {_NEEDS_KUBELET}",
             "short",
-            f"count(count by (namespace, pod) ({on_nodes(_UNUSED)})) or 0 * count({on_nodes(_ALLOCATIONS)})",
-            steps("green", (1, "orange")),
+            f"count(count by (namespace, pod) ({on_nodes(_UNUSED)})) or {zero_if(_KUBELETS)}",
+            alarm("orange"),
         ),
         owners_now([NODE, INDEX, UUID]),
         row("By owner"),
@@ -106,11 +129,11 @@ WORKLOADS = dashboard(
             f"Over the time range. (none) is work without this label. Cost: {_COST_NOTE} {_IDLE_NOTE}",
             [
                 Column("Owner", "owner"),
-                Column("GPU-hours", _OWNERS.hours, _HOURS),
-                Column("Idle hours", _OWNERS.idle_hours, _HOURS),
+                Column("GPU-hours", _OWNERS.hours, _HOURS, _HUNDREDTHS),
+                Column("Idle hours", _OWNERS.idle_hours, _HOURS, _HUNDREDTHS),
                 Column("Idle share", _OWNERS.idle_share, "percentunit", bar("orange")),
                 Column("Energy", _OWNERS.kwh, "kwatth"),
-                Column("Cost", _OWNERS.cost, "locale", _MONEY),
+                Column("Cost", _OWNERS.cost, "locale", _HUNDREDTHS),
             ],
             sort="GPU-hours",
             empty="No process ran in the time range",
@@ -136,9 +159,9 @@ WORKLOADS = dashboard(
             f"The {_ROWS} workloads with the most idle hours in the time range. {_IDLE_NOTE}",
             [
                 *OWNER,
-                Column("Idle hours", _WASTERS, _HOURS),
+                Column("Idle hours", _WASTERS, _HOURS, _HUNDREDTHS),
                 Column("Idle share", f"{_WORKLOADS.idle_share} and {_WASTERS}", "percentunit", bar("orange")),
-                Column("Idle cost", f"{_WASTERS} * $gpu_hour_price", "locale", _MONEY),
+                Column("Idle cost", f"{_WASTERS} * $gpu_hour_price", "locale", _HUNDREDTHS),
             ],
             sort="Idle hours",
         ),
@@ -153,10 +176,11 @@ WORKLOADS = dashboard(
                 Column("MIG", "gpu_instance"),
                 UUID,
             ],
-            rows=or_none(_UNUSED_ROWS, "pod", on_nodes(_ALLOCATIONS)),
+            rows=or_none(_UNUSED_ROWS, "pod", _KUBELETS),
             empty=_NEEDS_KUBELET,
             size=(24, 6),
         ),
     ],
     span="24h",
+    refresh="5m",
 )

@@ -1,0 +1,44 @@
+"""Made-up history in a real Prometheus. It has no staleness markers, so a series outlasts its end by 5 minutes."""
+
+import re
+import subprocess
+
+from tests.grafana.viewer import panels
+from tests.support.exporter import Metrics, run
+from tests.support.programs import require
+from tests.support.prometheus import Prometheus
+
+START = 1_750_003_200  # on a boundary of Prometheus's blocks, so that promtool needs few passes
+
+
+def prometheus_with(samples):
+    """`samples` are (name, labels, [(seconds from START, value)])."""
+    server = Prometheus(flags=["--storage.tsdb.retention.time=100y"])
+    with (server.folder / "history").open("w") as history:
+        for name, labels, points in samples:
+            series = name + "{" + ",".join(f'{label}="{value}"' for label, value in labels.items() if value) + "}"
+            history.writelines(f"{series} {value} {START + seconds}\n" for seconds, value in points)
+        history.write("# EOF\n")
+    command = [require("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
+    subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
+    return server
+
+
+def demo_samples(*dashboards):
+    """One reading of the demo node, with only the metrics that these dashboards ask for."""
+    queries = " ".join(t["expr"] for name in dashboards for panel in panels(name).values() for t in panel["targets"])
+    wanted = set(re.findall(r"nvidia_gpu_\w+", queries))
+    return [sample for sample in Metrics(run("snapshot", "--demo").stdout).samples if sample.name in wanted]
+
+
+def node_history(samples, node, instance, times, **values):
+    """A copy of the demo node that stands still, but for its counters. `values` replace those of a metric."""
+    for name, labels, value, *_ in samples:
+        own = labels | {"job": "gpu", "instance": instance}
+        if "uuid" in labels:
+            own["uuid"] = f"GPU-{node}-{labels['minor_number']}"
+        if "node" in labels:
+            own["node"] = node
+        level = values.get(name.removeprefix("nvidia_gpu_"), value)
+        grows = name.endswith("_seconds_total")
+        yield name, own, [(seconds, (seconds - times[0]) / 2 if grows else level) for seconds in times]

@@ -1,0 +1,144 @@
+"""What takes hours or hundreds of nodes to happen."""
+
+import pytest
+from pytest import approx
+
+from tests.grafana.history import START, demo_samples, node_history, prometheus_with
+from tests.grafana.viewer import NAMES, View
+
+HOUR = 3600
+STEP = 30
+
+
+def job(instance, start, end, *, born_with=0, idle_share=0.25, watts=400, **owner):
+    """The counters of a job that holds one GPU, and is first scraped `born_with` seconds after it began."""
+    labels = {"job": "gpu", "instance": instance, "uuid": "GPU-billed"} | owner
+    rates = {"held_seconds": 1, "idle_seconds": idle_share, "busy_seconds": 1 - idle_share, "energy_joules": watts}
+    for total, rate in rates.items():
+        if rate is not None:
+            points = [(now, (min(now, end) - start + born_with) * rate) for now in range(start, end + 300, STEP)]
+            yield f"nvidia_gpu_workload_{total}_total", labels, points
+
+
+def constant(name, instance, start=0, end=HOUR, value=1, **labels):
+    points = [(now, value) for now in range(start, end + 1, STEP)]
+    return f"nvidia_gpu_{name}", {"job": "gpu", "instance": instance} | labels, points
+
+
+def pod_on(uuid, **owner):
+    """A GPU that was given to a pod, and the one process on it."""
+    yield constant("up", "k8s", uuid=uuid)
+    yield constant("info", "k8s", uuid=uuid, index="0")
+    yield constant("allocation_info", "k8s", uuid=uuid, namespace="lab", pod=f"holds-{uuid}")
+    yield constant("workload_held_seconds_total", "k8s", uuid=uuid, **owner)
+
+
+def story():
+    demo = demo_samples(*NAMES)
+    yield from node_history(demo, "restarted", "old-pod", range(0, HOUR // 2, STEP), temperature_celsius=50)
+    yield from node_history(demo, "restarted", "new-pod", range(HOUR // 2, HOUR, STEP), temperature_celsius=60)
+    # One address that passes from one node to another.
+    yield from node_history(demo, "before", "reused", range(1500, 1800, STEP))
+    yield from node_history(demo, "after", "reused", range(1800, 2100, STEP))
+
+    for node in ("dead-a", "dead-b"):
+        yield constant("node_info", node, node=node)
+        yield constant("up", node, value=0, uuid="unknown-0")
+        yield constant("info", node, uuid="unknown-0", index="0")
+    yield constant("health_status", "dead-a", value=2, uuid="unknown-0")
+
+    yield constant("node_info", "bill-1", end=1800, node="billed")
+    yield constant("node_info", "bill-2", start=1830, node="billed")
+    yield constant("info", "bill-2", start=1830, uuid="GPU-billed")
+    yield from job("bill-1", 300, 1200, user="ada", namespace="a", pod="lab-0")
+    yield from job("bill-2", 2100, 3000, user="ada", namespace="b", pod="lab-0")
+    yield from job("bill-2", 1860, 2220, idle_share=1, watts=None, user="bob")
+    for number in range(18):
+        yield from job("bill-2", 2400, 2400, born_with=20, user="short", slurm_job=str(number))
+
+    yield constant("node_info", "k8s", node="k8s")
+    yield from pod_on("used", namespace="lab", pod="holds-used")
+    yield from pod_on("squatted", user="gdm", command="Xorg")
+    yield from pod_on("hidden")
+    yield from pod_on("unnamed", user="root", command="python3", pod="6f1c-uid")
+
+
+@pytest.fixture(scope="module")
+def prometheus():
+    with prometheus_with(story()) as server:
+        yield server
+
+
+def view(prometheus, name, end=HOUR, **chosen):
+    return View(prometheus, name, START + end, range_seconds=HOUR, step_seconds=STEP, **chosen)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_query_fails_while_old_and_new_series_overlap(prometheus, name):
+    chosen = {"gpu": "GPU-restarted-7"} if name == "gpu" else {}
+    assert view(prometheus, name, end=1900, **chosen).empty_panels() == set()
+
+
+def test_a_restarted_exporter_counts_no_gpu_twice(prometheus, table):
+    fleet = view(prometheus, "fleet", end=1900, node="restarted")
+    assert fleet.stat("GPUs") == 8
+    assert sorted(row["GPU"] for row in table(fleet, "GPUs, worst first")) == list("01234567")
+    assert set(fleet.lines("Power")["limit"]) == {8 * 700}
+    assert len(fleet.lines("The 10 hottest GPUs")) == 8
+
+
+def test_a_gpu_keeps_one_line_across_a_restart(prometheus):
+    celsius = view(prometheus, "gpu", node="restarted", index="2").lines("Temperature")["GPU"]
+    assert celsius == [50] * 60 + [60] * 61
+
+
+def test_gpus_that_never_answered_stay_apart(prometheus, table):
+    rows = table(view(prometheus, "fleet", gpu="unknown-0"), "GPUs, worst first")
+    assert [(row["Node"], row["Verdict"]) for row in rows] == [("dead-a", "failed"), ("dead-b", "no verdict")]
+    assert [view(prometheus, "gpu", node=node).stat("Verdict") for node in ("dead-a", "dead-b")] == [2, None]
+
+
+def test_totals_and_costs_match_the_known_jobs_across_a_restart(prometheus):
+    billed = view(prometheus, "workloads", node="billed", gpu_hour_price="10", kwh_price="5")
+    hours, idle_hours, kwh = 0.5 + 0.1 + 0.1, 0.125 + 0.1 + 0.025, 0.6 * 0.4
+    expected = {
+        "GPU-hours": hours,
+        "Idle hours": idle_hours,
+        "Idle share": idle_hours / hours,
+        "Energy": kwh,
+        "Cost": 10 * hours + 5 * kwh,
+        "Idle cost": 10 * idle_hours,
+    }
+    assert {title: billed.stat(title) for title in expected} == approx(expected, rel=0.02)
+
+
+def test_short_jobs_and_gpus_without_an_energy_counter_are_billed(prometheus, table):
+    rows = table(view(prometheus, "workloads", node="billed", gpu_hour_price="10", kwh_price="5"), "Totals by $owner")
+    assert rows[0]["Owner"] == "ada"
+    costs = {row["Owner"]: float(row["Cost"]) for row in rows}
+    assert costs == approx({"ada": 6, "bob": 1, "short": 1.2}, rel=0.05)
+    assert [row["Energy"] for row in rows if row["Owner"] == "bob"] == ["n/a"]
+
+
+def test_pods_of_one_name_in_two_namespaces_are_two_owners(prometheus, table):
+    rows = table(view(prometheus, "workloads", node="billed", owner="pod"), "Totals by $owner")
+    assert {row["Owner"] for row in rows} == {"a/lab-0", "b/lab-0", "(none)"}
+
+
+def test_a_pod_is_not_called_unused_while_a_process_might_be_its_own(prometheus, table):
+    rows = table(view(prometheus, "workloads", node="k8s"), "Allocated but unused")
+    assert [row["Pod"] for row in rows] == ["holds-squatted"]
+
+
+def test_the_fleet_stays_readable_at_1000_gpus(table):
+    demo, times = demo_samples("fleet"), (0, 30)
+    nodes = [node_history(demo, f"n{number}", f"n{number}", times) for number in range(124)]
+    nodes.append(node_history(demo, "sick", "sick", times, health_status=2, temperature_celsius=99))
+    with prometheus_with(sample for node in nodes for sample in node) as prometheus:
+        fleet = View(prometheus, "fleet", START + 30, step_seconds=30)
+        rows = table(fleet, "GPUs, worst first")
+        graphs = {title: fleet.lines(title) for title, panel in fleet.panels.items() if panel["type"] == "timeseries"}
+    assert len({row["UUID"] for row in rows}) == len(rows) == 1000
+    assert [row["Node"] for row in rows[:8]] == ["sick"] * 8
+    assert max(map(len, graphs.values())) == 10
+    assert {f"sick GPU {index}" for index in range(8)} < set(graphs["The 10 hottest GPUs"])
