@@ -79,7 +79,8 @@ def recording():
             silent.stop()
             # GPU 1 vanishes, and those after it move up by one.
             hot = {"gpu": 4, "set": {"temperature": 91, "temperature_margin": -4, "clock_events": 0x68}}
-            sick.play(hot, {"gpu": 5, "set": {"remapped_rows": [0, 1, 1, 0]}}, order=[0, *range(2, 8)])
+            warm = {"gpu": 3, "set": {"temperature": 83, "temperature_margin": 4}}
+            sick.play(hot, warm, {"gpu": 5, "set": {"remapped_rows": [0, 1, 1, 0]}}, order=[0, *range(2, 8)])
             moment = moment_when(
                 prometheus,
                 "count(nvidia_gpu_health_status > 0) == 5 and sum(up) == 6 and count(nvidia_gpu_up == 1) == 28",
