@@ -1,0 +1,161 @@
+"""`nvgpu-exporter top`: what is allocated beside what is used, for a machine or a cluster."""
+
+from __future__ import annotations
+
+import gc
+import io
+import json
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NoReturn
+
+from pydantic import model_validator
+
+from .. import logs
+from ..errors import UserError
+from ..remote import Address
+from ..sampler import Sampler
+from ..settings.base import load
+from ..settings.remote import RemoteSettings
+from ..settings.top import TopSourceSettings, TopViewSettings
+from ..top import prometheus
+from ..top.cluster.api import Cluster
+from ..top.exporters import Exporters, read_addresses
+from ..top.filters import Filters
+from ..top.fleet import Fleet, Node
+from ..top.join import join
+from ..top.snapshots import node_of
+from ..top.terminal import Frame, Output
+from ..top.together import start
+from ..top.views.document import document
+from ..top.views.layout import Cell, Line, Screen, paragraph
+from ..top.views.page import View, page
+from .reading import SamplerSettings, open_sampler
+
+_RATE_SECONDS = 1.05
+_YOUNG_OBJECTS = 200_000
+
+
+class TopSettings(SamplerSettings, RemoteSettings, TopViewSettings, TopSourceSettings):
+    @property
+    def reads_use(self) -> bool:
+        return not self.kubernetes or self.reads_exporters or bool(self.prometheus) or self.source != "nvml"
+
+    @model_validator(mode="after")
+    def _one_source_of_use(self) -> TopSettings:
+        if self.source != "nvml" and (self.prometheus or self.reads_exporters):
+            raise ValueError(f"--{self.source} cannot be used with --prometheus or --exporter")
+        if (self.user or self.idle) and not self.reads_use:
+            raise ValueError(
+                "Kubernetes knows no users and no use; for --user or --idle add --prometheus or --exporter"
+            )
+        return self
+
+
+def main(arguments: Sequence[str]) -> int:
+    description = "Shows what is allocated beside what is used. With no source, it reads this machine."
+    settings = load(TopSettings, arguments, "nvgpu-exporter top", description)
+    logs.configure(settings.log_level, settings.log_format)
+    if "log_level" not in settings.model_fields_set:  # the table says what the exporter's log would
+        logging.getLogger("nvgpu_exporter").setLevel(logging.CRITICAL)
+    gc.set_threshold(_YOUNG_OBJECTS)  # a fleet's JSON is millions of objects, and none of them is in a cycle
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    filters = Filters(settings.node, settings.namespace, settings.user, settings.free, settings.idle)
+    by = settings.by or ("gpu" if settings.reads_use else "node")
+    view = View(by, settings.details, settings.free is not None, _when_empty(settings, filters))
+    with ExitStack() as stack:
+        read = partial(_read, _open_use(settings, stack), _open_cluster(settings), filters)
+        fleet, output = read(), Output()
+        if settings.watch:
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so the terminal is restored
+            if settings.format == "json" or not output.can_redraw:
+                _repeat(fleet, read, partial(_print, settings, output, view), settings.watch)
+            logging.disable()  # a log line would tear the screen
+            output.watch(partial(_framed, fleet, view), partial(_next_frame, read, view), settings.watch)
+            return 0
+        _print(settings, output, view, fleet)
+    return int(bool(fleet.nodes) and all(node.fault and not node.allocation for node in fleet.nodes))
+
+
+def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node]] | None:
+    if settings.prometheus:
+        return prometheus.Prometheus(settings.client(), Address.parse(settings.prometheus, prometheus.PORT)).read
+    if settings.reads_exporters:
+        listed = read_addresses(settings.exporter_file) if settings.exporter_file else []
+        return Exporters(settings.client(), [*map(Address.parse, settings.exporter), *listed]).read
+    return _this_machine(stack.enter_context(open_sampler(settings))) if settings.reads_use else None
+
+
+def _this_machine(sampler: Sampler) -> Callable[[], list[Node]]:
+    # A MIG instance's utilization is measured between two reads.
+    if any(gpu.mig_instances and "gpm_supported" in gpu.readings for gpu in sampler.snapshot().gpus):
+        time.sleep(_RATE_SECONDS)
+    return lambda: [node_of(sampler.snapshot())]
+
+
+def _open_cluster(settings: TopSettings) -> Cluster | None:
+    if not settings.kubernetes:
+        return None
+    return Cluster(settings.kubeconfig, settings.context, settings.gpushare_unit, settings.remote_timeout)
+
+
+def _read(read_use: Callable[[], list[Node]] | None, cluster: Cluster | None, filters: Filters) -> Fleet:
+    use = start(read_use) if read_use else None
+    allocations = cluster.read() if cluster else None
+    fleet = join(use.result() if use else None, allocations)
+    filters.apply(fleet)
+    return fleet
+
+
+def _when_empty(settings: TopSettings, filters: Filters) -> str:
+    if filters != Filters():
+        return "No GPU matches the filters."
+    if settings.kubernetes:
+        return "The cluster has no GPU nodes: none offers nvidia.com/* or aliyun.com/gpu-mem, or is known to HAMi."
+    return "This Prometheus has no nvidia_gpu_node_info series; check that it scrapes nvgpu-exporter."
+
+
+def _complain(text: str) -> None:
+    print(f"nvgpu-exporter: {logs.printable(text)}", file=sys.stderr)
+
+
+def _print(settings: TopSettings, output: Output, view: View, fleet: Fleet) -> None:
+    for warning in fleet.warnings:
+        _complain(f"warning: {warning}")
+    if settings.format == "json":
+        print(json.dumps(document(fleet)))
+    else:
+        output.show(partial(page, fleet, view))
+        print(end="\n" if settings.watch else "")
+    sys.stdout.flush()
+
+
+def _repeat(
+    fleet: Fleet, read: Callable[[], Fleet], show: Callable[[Fleet], None], interval_seconds: float
+) -> NoReturn:
+    show(fleet)
+    while True:
+        time.sleep(interval_seconds)
+        try:
+            show(read())
+        except UserError as error:
+            _complain(str(error))
+
+
+def _framed(fleet: Fleet, view: View, screen: Screen) -> list[Line]:
+    warnings = [line for text in fleet.warnings for line in paragraph(Cell(f"warning: {text}", "yellow"), screen)]
+    return page(fleet, view, screen) + warnings
+
+
+def _next_frame(read: Callable[[], Fleet], view: View) -> Frame:
+    """A read that fails takes the place of the last one, which would pass for fresh."""
+    try:
+        return partial(_framed, read(), view)
+    except UserError as error:
+        return partial(paragraph, Cell(str(error), "red"))

@@ -1,0 +1,1 @@
+"""What Kubernetes has promised to pods."""

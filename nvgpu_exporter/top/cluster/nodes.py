@@ -1,0 +1,102 @@
+"""What a Kubernetes Node offers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..fleet import GIB, MIB, UNITS, Allocation, Card, Node, Resource, Share, Sharing
+from .annotations import HAMI_NODE, MAX_GPUS, hami_devices
+from .quantities import parse_quantity
+
+GPUSHARE_MEMORY, GPUSHARE_COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-count"
+NVIDIA = "nvidia.com/"
+WHOLE_GPU = f"{NVIDIA}gpu"
+
+# No GPU has 1,000 GiB, and none that CUDA still runs on has under 1,000 MiB.
+_LEAST_MIB = 1000
+_USUAL_GPUS = 8
+_MIG_SIZE = re.compile(r"mig-.*?\.([0-9]{1,4})gb")
+
+
+def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], None]) -> Node | None:
+    """None for a node without GPUs. `unit` is gpushare's, if the user gave it."""
+    metadata, status = item["metadata"], item.get("status") or {}
+    addresses = (each["address"] for each in status.get("addresses") or () if each["type"] == "InternalIP")
+    allocation = Allocation(next(addresses, "unknown"), _why_unschedulable(item))
+    node = Node(metadata["name"], allocation=allocation)
+    capacity, allocatable = status.get("capacity") or {}, status.get("allocatable") or {}
+    register = (metadata.get("annotations") or {}).get(HAMI_NODE)
+    try:
+        # Allocatable shrinks when a GPU falls sick, and would then make every GPU look smaller.
+        allocation.sharing, node.cards = _gpushare(allocatable | capacity, unit)
+        if not allocation.sharing and register:
+            allocation.sharing, node.cards = _hami(register)
+        if allocation.sharing and not node.cards:
+            warn(f"node {node.name}: it has no {GPUSHARE_COUNT}, so its memory cannot be shown by GPU")
+    except ValueError as error:
+        warn(f"node {node.name}: {error}")
+    # HAMi offers its shares as nvidia.com/gpu too, which would count the same GPUs twice.
+    if not allocation.sharing or allocation.sharing.scheduler != "hami":
+        labels = metadata.get("labels") or {}
+        for name in sorted(name for name in capacity | allocatable if name.startswith(NVIDIA)):
+            count = parse_quantity(allocatable.get(name, "0"))
+            if count or parse_quantity(capacity.get(name, "0")):
+                kind = "shared" if register else _kind(name, labels)
+                allocation.resources[name] = Resource(kind, count, memory_bytes=_size(name, labels))
+    return node if allocation.sharing or allocation.resources else None
+
+
+def _why_unschedulable(item: Mapping[str, Any]) -> str:
+    conditions = (item.get("status") or {}).get("conditions") or ()
+    if any(each["type"] == "Ready" and each["status"] != "True" for each in conditions):
+        return "not ready"
+    return "cordoned" if (item.get("spec") or {}).get("unschedulable") else ""
+
+
+def _gpushare(resources: Mapping[str, str], unit: str | None) -> tuple[Sharing | None, list[Card]]:
+    amount, count = (parse_quantity(resources.get(name, "0")) for name in (GPUSHARE_MEMORY, GPUSHARE_COUNT))
+    if not amount:
+        return None, []
+    if count > MAX_GPUS:
+        raise ValueError(f"{GPUSHARE_COUNT} is {count}, more than the limit of {MAX_GPUS}")
+    unit = unit or ("MiB" if amount / (count or _USUAL_GPUS) >= _LEAST_MIB else "GiB")
+    cards = [
+        Card(minor_number=minor, measured=False, share=Share(minor, amount // count * UNITS[unit]))
+        for minor in range(count)
+    ]
+    return Sharing("gpushare", unit, amount * UNITS[unit]), cards
+
+
+def _hami(register: str) -> tuple[Sharing | None, list[Card]]:
+    try:
+        devices = hami_devices(register)
+    except ValueError as error:
+        raise ValueError(f"cannot read {HAMI_NODE}: {error}") from None
+    cards = [
+        Card(uuid, position, measured=False, share=Share(position, mib * MIB, healthy=healthy))
+        for uuid, position, mib, healthy in devices
+    ]
+    return Sharing("hami", "MiB", sum(device.mib for device in devices) * MIB) if devices else None, cards
+
+
+def _kind(name: str, labels: Mapping[str, str]) -> str:
+    """The labels are those of NVIDIA's GPU feature discovery, and GKE's."""
+    plain = name.removesuffix(".shared")
+    if (
+        name != plain
+        or labels.get(f"{name}.replicas", "1") not in ("0", "1")
+        or "cloud.google.com/gke-gpu-sharing-strategy" in labels
+    ):
+        return "shared"
+    is_mig = "-MIG-" in labels.get(f"{name}.product", "") or "cloud.google.com/gke-gpu-partition-size" in labels
+    return "mig" if is_mig or name.startswith(f"{NVIDIA}mig-") else "whole"
+
+
+def _size(name: str, labels: Mapping[str, str]) -> int | None:
+    mib = labels.get(f"{name.removesuffix('.shared')}.memory", "")
+    if mib.isdecimal():
+        return int(mib) * MIB
+    profile = _MIG_SIZE.search(name)
+    return int(profile[1]) * GIB if profile else None

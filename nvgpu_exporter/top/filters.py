@@ -1,0 +1,77 @@
+"""Narrows a fleet to what was asked for. A node's own totals stay whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from .fleet import NO_EXPORTER, Allocation, Card, Fleet, Holder, Node, Pod, is_idle
+
+
+@dataclass(frozen=True)
+class Filters:
+    nodes: tuple[str, ...] = ()
+    """Shell patterns."""
+    namespaces: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    free_bytes: float | None = None
+    """0 asks for GPUs that nobody holds."""
+    idle: bool = False
+
+    def apply(self, fleet: Fleet) -> None:
+        if self == Filters():
+            return
+        fleet.nodes = [node for node in fleet.nodes if self._narrow(node, fleet.warnings)]
+        on_a_node = self.nodes or self.free_bytes is not None
+        fleet.unscheduled = [pod for pod in fleet.unscheduled if not on_a_node and self._picks_pod(pod)]
+
+    def _narrow(self, node: Node, warnings: list[str]) -> bool:
+        if self.nodes and not any(fnmatchcase(node.name, pattern) for pattern in self.nodes):
+            return False
+        allocation = node.allocation
+        by_holder = bool(self.namespaces or self.users or self.idle)
+        for card in node.cards:
+            card.holders = {key: holder for key, holder in card.holders.items() if self._picks_holder(holder)}
+            card.matches = self._has_room(card) and (bool(card.holders) or not by_holder)
+        if allocation:
+            allocation.pods = [pod for pod in allocation.pods if self._picks_pod(pod)]
+        # A node that could not be read may hold what is looked for, so it is never hidden.
+        if node.fault not in ("", NO_EXPORTER) or any(card.matches for card in node.cards):
+            return True
+        if by_holder and not (allocation and allocation.pods):
+            return False
+        if self.free_bytes is None:
+            return True
+        return bool(allocation and not node.cards and self._counts_room(node.name, allocation, warnings))
+
+    def _picks(self, namespace: str, users: list[str], utilization_ratio: float | None) -> bool:
+        return (
+            (not self.namespaces or namespace in self.namespaces)
+            and (not self.users or any(user in self.users for user in users))
+            and (not self.idle or is_idle(utilization_ratio))
+        )
+
+    def _picks_holder(self, holder: Holder) -> bool:
+        return self._picks(holder.namespace, holder.names("user"), holder.utilization_ratio)
+
+    def _picks_pod(self, pod: Pod) -> bool:
+        if pod.places:
+            return any(self._picks_holder(holder) for _, holder in pod.places)
+        return self._picks(pod.namespace, [], pod.utilization_ratio)
+
+    def _has_room(self, card: Card) -> bool:
+        if self.free_bytes is None:
+            return True
+        return (card.room_bytes or 0) >= self.free_bytes if self.free_bytes else card.vacant
+
+    def _counts_room(self, name: str, allocation: Allocation, warnings: list[str]) -> bool:
+        """For a node of which only Kubernetes' counts are known. A turn on a shared GPU promises no memory."""
+        spare = [each for each in allocation.resources.values() if each.allocated < each.total]
+        spare = [each for each in spare if each.kind != "shared" or not each.allocated]
+        if allocation.unschedulable or not spare:
+            return False
+        if any((each.memory_bytes or 0) >= (self.free_bytes or 0) for each in spare):
+            return True
+        if any(each.memory_bytes is None for each in spare):
+            warnings.append(f"node {name}: it has a free GPU of unknown size; add --prometheus or --exporter")
+        return False

@@ -1,0 +1,193 @@
+"""A whole fleet's readings, from six instant queries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from ..catalogue import PREFIX
+from ..model import Health, Owner
+from ..remote import Address, Client, RemoteError
+from .fleet import DRIVER_DOWN, MIG_ACTIVITY, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
+from .together import start
+
+PORT = 9090
+Labels = Mapping[str, str]
+Series = list[tuple[Labels, float]]
+_Key = tuple[str | None, ...]
+
+_NODE_INFO = f"{PREFIX}node_info"
+_ONCE_OURS = f"last_over_time({_NODE_INFO}[6h])"
+_HEALTH = {float(health.value): health.name.lower() for health in Health}
+
+
+def _select(*names: str) -> str:
+    return f'{{__name__=~"{"|".join(PREFIX + name for name in names)}"}}'
+
+
+# A target that is down has none of our series. It is ours if it had them lately (which also names its node), if its
+# job is named after us, or if all that answers in its job is ours. One job may scrape every pod of a cluster.
+_DOWN = (
+    f"({_ONCE_OURS} and on (job, instance) up == 0) or on (job, instance) "
+    f'(up{{job=~".*nvgpu.*"}} == 0 or '
+    f"(up == 0 and on (job) {_ONCE_OURS} unless on (job) (up == 1 unless on (job, instance) {_NODE_INFO})))"
+)
+QUERIES = {
+    "down": _DOWN,
+    "nodes": _select("node_info", "exporter_build_info", "driver_down_info", "driver_released"),
+    "cards": _select("up", "info", "health_status", "health_problem", "mig_memory_(total|free)_bytes"),
+    "readings": _select(*READINGS),
+    "activity": f"irate({PREFIX}{MIG_ACTIVITY}[5m]) and {PREFIX}{MIG_ACTIVITY} unless {PREFIX}utilization_ratio",
+    "holders": _select("workload_memory_used_bytes", "workload_utilization_ratio", "allocation_info"),
+}
+
+
+@dataclass(slots=True)
+class _Target:
+    node: Node
+    labels: Labels
+    """Those that Prometheus adds to each of its series."""
+    cards: dict[str, Card] = field(default_factory=dict)
+
+
+class Prometheus:
+    def __init__(self, client: Client, address: Address) -> None:
+        self._client, self._address = client, address
+
+    def read(self) -> list[Node]:
+        asked = {name: start(partial(self._query, query)) for name, query in QUERIES.items()}
+        return nodes_of({name: answer.result() for name, answer in asked.items()})
+
+    def _query(self, query: str) -> Series:
+        try:
+            answer = self._client.get_json(self._address, "/api/v1/query", {"query": query})
+        except RemoteError as error:
+            raise RemoteError(f"cannot query Prometheus: {error}") from None
+        try:
+            series = [(each["metric"], float(each["value"][1])) for each in answer["data"]["result"]]
+            if all(isinstance(labels, dict) for labels, _ in series):
+                return [(labels, value) for labels, value in series if math.isfinite(value)]
+        except (LookupError, TypeError, ValueError):
+            pass
+        raise RemoteError(f"{self._address} does not answer as Prometheus does; check the URL")
+
+
+def nodes_of(answers: Mapping[str, Series]) -> list[Node]:
+    targets = _targets(answers["nodes"])
+    for target, name, labels, value in _ours(targets, answers["cards"]):
+        _describe(_card(target, labels), name, labels, value)
+    for target, name, labels, value in _ours(targets, answers["readings"]):
+        if name in READINGS:
+            setattr(_card(target, labels), name, value)
+    for target, _, labels, value in _ours(targets, answers["activity"]):
+        _card(target, labels).utilization_ratio = min(value, 1.0)
+    _add_holders(targets, answers["holders"])
+
+    # Two jobs may scrape one exporter. It is one node, and down only if neither reaches it.
+    nodes = {}
+    for labels, _ in answers["down"]:
+        instance = labels.get("instance", "")
+        cause = f"Prometheus cannot scrape {instance}"
+        nodes[_key(labels)[1:]] = Node(_own(labels, "node") or instance, instance, fault=UNREACHABLE, cause=cause)
+    for key, target in targets.items():
+        target.node.cards = list(target.cards.values())
+        nodes[key[1:]] = target.node
+    return list(nodes.values())
+
+
+def _key(labels: Labels) -> _Key:
+    """Where one Prometheus holds several clusters, their addresses can repeat."""
+    return labels.get("job"), labels.get("instance"), labels.get("cluster")
+
+
+def _name(labels: Labels) -> str:
+    return labels.get("__name__", "").removeprefix(PREFIX)
+
+
+def _own(labels: Labels, label: str) -> str:
+    """Without `honor_labels`, Prometheus renames our label when the target has one of that name."""
+    return labels.get(f"exported_{label}") or labels.get(label, "")
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 10 else None
+
+
+def _ours(targets: Mapping[_Key, _Target], series: Series) -> Iterator[tuple[_Target, str, Labels, float]]:
+    """Other exporters use some of our metric names, but have no `node_info`."""
+    for labels, value in series:
+        if target := targets.get(_key(labels)):
+            yield target, _name(labels), labels, value
+
+
+def _targets(series: Series) -> dict[_Key, _Target]:
+    targets = {
+        _key(labels): _Target(Node(_own(labels, "node"), labels.get("instance", "")), labels)
+        for labels, _ in series
+        if _name(labels) == "node_info"
+    }
+    for target, name, labels, value in _ours(targets, series):
+        if name == "exporter_build_info":
+            target.node.source = _own(labels, "source")
+        elif name == "driver_down_info":
+            target.node.fault, target.node.cause = DRIVER_DOWN, _own(labels, "reason")
+        elif name == "driver_released" and value:
+            target.node.fault = RELEASED
+    return targets
+
+
+def _card(target: _Target, labels: Labels) -> Card:
+    uuid = labels.get("uuid", "")
+    if uuid not in target.cards:
+        target.cards[uuid] = Card(uuid, minor_number=_number(labels.get("minor_number")), name=_own(labels, "name"))
+    return target.cards[uuid]
+
+
+def _describe(card: Card, name: str, labels: Labels, value: float) -> None:
+    if name == "up":
+        card.up = bool(value)
+    elif name == "info":
+        card.index = _number(labels.get("index"))
+    elif name == "health_status":
+        card.health = _HEALTH.get(value, card.health)
+    elif name == "health_problem":
+        card.problems = sorted({*card.problems, (_own(labels, "reason"), _own(labels, "action"))})
+    elif (instance := _number(labels.get("gpu_instance"))) is not None:
+        part = card.slices.setdefault(instance, Slice(_own(labels, "profile")))
+        if name == "mig_memory_total_bytes":
+            part.memory_total_bytes = value
+        else:
+            part.memory_free_bytes = value
+
+
+def _add_holders(targets: Mapping[_Key, _Target], series: Series) -> None:
+    workloads: dict[tuple[int, Owner, int | None], tuple[Card, dict[str, float]]] = {}
+    for target, name, labels, value in _ours(targets, series):
+        card, owner = _card(target, labels), _owner(labels, target.labels)
+        instance = _number(labels.get("gpu_instance"))
+        if name == "allocation_info":
+            card.holder(Owner(namespace=owner.namespace, pod=owner.pod), instance).allocated = True
+        else:
+            workloads.setdefault((id(card), owner, instance), (card, {}))[1][name] = value
+    for (_, owner, instance), (card, values) in workloads.items():
+        card.add_use(
+            owner, instance, values.get("workload_memory_used_bytes"), values.get("workload_utilization_ratio")
+        )
+
+
+_OWNER_LABELS = tuple((label, f"exported_{label}") for label in Owner._fields)
+
+
+def _owner(labels: Labels, target: Labels) -> Owner:
+    """Where we leave a label empty, Prometheus fills in the target's: that of the exporter's own pod."""
+    owner = Owner(
+        *[
+            labels.get(exported) or ("" if (value := labels.get(label, "")) == target.get(label) else value)
+            for label, exported in _OWNER_LABELS
+        ]
+    )
+    if owner.pod and not owner.namespace and "exported_pod" not in labels:  # a neighbour in the exporter's namespace
+        return owner._replace(namespace=labels.get("namespace", ""))
+    return owner

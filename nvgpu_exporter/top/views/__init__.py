@@ -1,0 +1,1 @@
+"""A fleet as tables, or as JSON."""

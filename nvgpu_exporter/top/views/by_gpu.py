@@ -1,0 +1,123 @@
+"""A row per GPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from ..fleet import Card, Fleet, Holder, Node
+from . import cells
+from .cells import BLANK, UNKNOWN
+from .layout import Cell, Column, Line, Row, Screen, table
+
+_COLUMNS = {
+    "node": Column("NODE"),
+    "gpu": Column("GPU", right=True),
+    "model": Column("MODEL"),
+    "health": Column("HEALTH"),
+    "util": Column("UTIL", right=True),
+    "memory": Column("MEMORY(GiB)", "MEM(GiB)", right=True),
+    "allocated": Column("ALLOCATED(GiB)", "ALLOC", right=True),
+    "free": Column("FREE(GiB)", "FREE", right=True),
+    "power": Column("POWER", right=True),
+    "temp": Column("TEMP", right=True),
+    "owners": Column("OWNERS"),
+}
+_Cells = dict[str, Cell]
+
+
+def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list[Line]:
+    hidden = set() if show_free else {"free"}
+    if not any(node.allocation or any(map(_is_allocated, node.cards)) for node in fleet.nodes):
+        hidden.add("allocated")
+    if not fleet.has_use:
+        hidden |= {"model", "health", "util", "memory", "power", "temp"}
+    if screen.width:  # a heading says these once, and leaves the width to the figures
+        hidden |= {"node", "model"}
+    keys = [key for key in _COLUMNS if key not in hidden]
+    rows = []
+    for node in fleet.nodes:
+        heading = _heading(node) if screen.width else None
+        lines = list(_node_rows(node, details, on_terminal=bool(screen.width)))
+        for found, brief in lines or [({}, False)]:
+            found["node"] = Cell(node.name)
+            rows.append(Row([found.get(key, BLANK) for key in keys], brief, heading))
+            heading = None
+    return table([_COLUMNS[key] for key in keys], rows, screen)
+
+
+def _is_allocated(card: Card) -> bool:
+    return card.allocated_bytes is not None or any(holder.allocated for holder in card.holders.values())
+
+
+def _counted_resources(node: Node) -> list[str]:
+    resources = node.allocation.resources if node.allocation else {}
+    return [f"{each.allocated}/{each.total} {name} allocated" for name, each in resources.items()]
+
+
+def _heading(node: Node) -> Cell:
+    models: Mapping[str, int] = Counter(card.name for card in node.cards if card.name)
+    facts = [f"{count} x {name}" for name, count in models.items()] + _counted_resources(node)
+    facts += filter(None, (node.allocation.unschedulable if node.allocation else "", cells.fault(node)))
+    style = cells.fault_style(node) if node.fault else "blue"
+    return Cell(f"{node.name}  {', '.join(facts)}".rstrip(), f"bold {style}")
+
+
+def _node_rows(node: Node, details: bool, on_terminal: bool) -> Iterator[tuple[_Cells, bool]]:
+    """Each with whether it may be cut short."""
+    if not on_terminal:
+        if node.fault:
+            yield {"gpu": UNKNOWN, "health": Cell(node.fault), "owners": Cell(node.cause)}, False
+        if not node.cards and (counted := _counted_resources(node)):
+            yield {"gpu": UNKNOWN, "owners": Cell(", ".join(counted))}, False
+    for card in node.cards:
+        if not card.matches:
+            continue
+        row = _card_row(card, details)
+        yield row, True
+        place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
+        for reason, action in card.problems:
+            yield place | {"owners": Cell(f"! {reason}: {action}", cells.HEALTH_STYLES[card.health])}, False
+        if details:
+            yield from ((place | _holder_row(card, holder), False) for holder in card.holders.values())
+    for pod in node.allocation.pods if node.allocation else ():
+        if not pod.places:
+            note = "pending" if pod.pending else cells.counts(pod)
+            row = {"gpu": Cell("?"), "owners": Cell(f"{pod.namespace}/{pod.name} ({note})")}
+            row["allocated"] = Cell(cells.gib(pod.pending_bytes or None))
+            yield row | {"util": cells.percent(pod.utilization_ratio, bar=False)}, False
+
+
+def _allocated(size_bytes: float | None, allocated: bool) -> Cell:
+    if size_bytes is not None:
+        return Cell(cells.gib(size_bytes))
+    return Cell("yes") if allocated else UNKNOWN
+
+
+def _card_row(card: Card, details: bool) -> _Cells:
+    number = card.minor_number if card.index is None else card.index
+    allocated = _allocated(card.allocated_bytes, _is_allocated(card))
+    if card.share and card.memory_total_bytes is None:
+        allocated = cells.memory(card.share.allocated_bytes, card.share.total_bytes)._replace(bar_ratio=None)
+    holders = card.holders.values()
+    return {
+        "gpu": UNKNOWN if number is None else Cell(str(number), "bold"),
+        "model": Cell(card.name or "-"),
+        "health": cells.health(card.health),
+        "util": cells.percent(card.utilization_ratio),
+        "memory": cells.memory(card.memory_used_bytes, card.memory_total_bytes, card.idle),
+        "allocated": allocated,
+        "free": Cell(cells.gib(card.room_bytes)),
+        "power": cells.figure(card.power_watts, "W"),
+        "temp": cells.figure(card.temperature_celsius, "C"),
+        "owners": BLANK if details else cells.owners(holders)._replace(style=cells.IDLE_STYLE if card.idle else ""),
+    }
+
+
+def _holder_row(card: Card, holder: Holder) -> _Cells:
+    return {
+        "util": cells.percent(holder.utilization_ratio, bar=False),
+        "memory": Cell(cells.gib(holder.memory_used_bytes)),
+        "allocated": _allocated(holder.allocated_bytes, holder.allocated),
+        "owners": cells.holder_in_full(card, holder),
+    }

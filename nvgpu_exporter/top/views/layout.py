@@ -1,0 +1,177 @@
+"""Lays out tables: in full for a pipe, and fitted to the width of a terminal.
+
+rich's own `Table` measures and wraps every cell, which is far too slow for a fleet.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from ...logs import printable
+
+Line = list[tuple[str, str]]
+"""Pieces of text, each with its rich style."""
+
+_GAP = 2
+_LEAST_LAST_WIDTH = 16
+_BAR_WIDTHS = (10, 5, 0)
+_ROOMY_LAST_WIDTH = 36
+_MOST_TAKEN_OVER = 2
+
+
+class Screen(NamedTuple):
+    width: int | None = None
+    """None for a pipe, which gets no bars and is never wrapped."""
+    unicode: bool = True
+
+
+class Cell(NamedTuple):
+    text: str = ""
+    style: str = ""
+    bar_ratio: float | None = None
+
+
+class Column(NamedTuple):
+    title: str
+    short_title: str = ""
+    """For a terminal."""
+    right: bool = False
+    follows: bool = False
+    """It is never parted from the column before it."""
+
+
+class Row(NamedTuple):
+    cells: Sequence[Cell]
+    brief: bool = False
+    """On a terminal its last cell is cut short. Otherwise it wraps, and takes over blank columns just before it."""
+    heading: Cell | None = None
+    """A line of its own, above the row."""
+
+
+class _Place(NamedTuple):
+    cell: Cell
+    right: bool
+    width: int
+    bar_width: int
+
+
+def paragraph(cell: Cell, screen: Screen) -> list[Line]:
+    return [[(text, cell.style)] for text in _wrap(printable(cell.text), screen.width)]
+
+
+def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> list[Line]:
+    """A column with no text is left out. Columns that do not fit go on below, beside the first column again."""
+    titles = [Cell((screen.width and column.short_title) or column.title, "bold") for column in columns]
+    grid = [titles, *([_safe(cell) for cell in row.cells] for row in rows)]
+    by_column = list(zip(*grid, strict=True))
+    used = [index for index, cells in enumerate(by_column) if any(cell.text for cell in cells[1:])]
+    widths = {index: max(_width(cell.text) for cell in by_column[index]) for index in used}
+    barred = {index for index in used if screen.width and any(cell.bar_ratio is not None for cell in by_column[index])}
+    natural = dict(widths)
+    bar_width, bands = _fit(columns, widths, barred, screen.width)
+    is_narrowed = widths != natural and len(bands) == 1
+
+    lines: list[Line] = []
+    for band in bands:
+        if lines:
+            lines.append([])
+        bars = {index: bar_width if index in barred else 0 for index in band}
+        for cells, row in zip(grid, [Row(titles), *rows], strict=True):
+            if row.heading:
+                lines += paragraph(row.heading, screen)
+            if any(cells[index].text for index in band):
+                places = [_Place(cells[at], columns[at].right, widths[at], bars[at]) for at in band]
+                lines += _row(_widened(places) if is_narrowed and not row.brief else places, row.brief, screen)
+    return lines
+
+
+def _safe(cell: Cell) -> Cell:
+    return cell if cell.text.isprintable() else cell._replace(text=printable(cell.text))
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _fit(
+    columns: Sequence[Column], widths: dict[int, int], barred: set[int], room: int | None
+) -> tuple[int, list[list[int]]]:
+    """The width of a bar, and the columns of each band. Narrows `widths` where text has to wrap."""
+    order = list(widths)
+    if room is None or not order:
+        return 0, [order]
+    first, last = order[0], order[-1]
+    fixed = sum(widths[index] + _GAP for index in order[:-1])
+    for bar_width in _BAR_WIDTHS:
+        left = room - fixed - len(barred) * (bar_width and bar_width + 1)
+        if left >= min(widths[last], _ROOMY_LAST_WIDTH if bar_width == _BAR_WIDTHS[0] else _LEAST_LAST_WIDTH):
+            widths[last] = min(widths[last], left)
+            return bar_width, [order]
+
+    for index in order:
+        widths[index] = min(widths[index], max((room - _GAP) // 2, 2))
+    groups: list[list[int]] = []
+    for index in order[1:]:
+        if groups and columns[index].follows:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+    bands = [[first]]
+    for group in groups:
+        if len(bands[-1]) > 1 and sum(widths[index] + _GAP for index in bands[-1] + group) - _GAP > room:
+            bands.append([first])
+        bands[-1] += group
+    return 0, bands
+
+
+def _widened(places: list[_Place]) -> list[_Place]:
+    *before, last = places
+    for _ in range(_MOST_TAKEN_OVER):
+        if before and not (before[-1].cell.text or before[-1].bar_width or last.right):
+            last = last._replace(width=last.width + _GAP + before.pop().width)
+    return [*before, last]
+
+
+def _row(places: list[_Place], brief: bool, screen: Screen) -> Iterator[Line]:
+    line: Line = []
+    rest: dict[int, list[str]] = {}
+    for position, (cell, right, width, bar_width) in enumerate(places):
+        text = cell.text
+        if _width(text) > width and brief and position == len(places) - 1:
+            text = set_cell_size(text, width - 1) + ("…" if screen.unicode else "~")
+        elif _width(text) > width:
+            text, *rest[position] = _wrap(text, width)
+        if bar_width:
+            line += _bar(cell, bar_width, screen.unicode)
+        padding = " " * (width - _width(text))
+        line.append((f"{padding}{text}  " if right else f"{text}{padding}  ", cell.style))
+    while line and not line[-1][0].strip():
+        line.pop()
+    yield [*line[:-1], *((text.rstrip(), style) for text, style in line[-1:])]
+    for depth in range(max(map(len, rest.values()), default=0)):
+        texts = {position: more[depth] for position, more in rest.items() if depth < len(more)}
+        below = [place._replace(cell=Cell(texts.get(at, ""), place.cell.style)) for at, place in enumerate(places)]
+        yield from _row(below, False, screen)
+
+
+def _bar(cell: Cell, width: int, unicode: bool) -> Line:
+    if cell.bar_ratio is None:
+        return [(" " * (width + 1), "")]
+    full = max(round(min(cell.bar_ratio, 1.0) * width), int(cell.bar_ratio >= 0.01))
+    solid, empty = "■·" if unicode else "#."
+    return [(solid * full, cell.style or "cyan"), (empty * (width - full) + " ", "bright_black")]
+
+
+def _wrap(text: str, width: int | None) -> list[str]:
+    if width is None or _width(text) <= width:
+        return [text]
+    lines: list[str] = []
+    for word in text.split():
+        if lines and _width(lines[-1]) + 1 + _width(word) <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines += chop_cells(word, width)
+    return lines or [""]

@@ -1,0 +1,76 @@
+"""A whole page: the view, and the totals below it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..fleet import Fleet, total
+from . import cells
+from .by_gpu import by_gpu
+from .by_node import by_node, common_unit, unscheduled_table
+from .layout import Cell, Line, Screen, paragraph
+
+_NOT_REAL = {"demo": "are simulated (--demo)", "replay": "come from a saved file (--replay)"}
+
+
+class View(NamedTuple):
+    by: str
+    details: bool = False
+    show_free: bool = False
+    when_empty: str = ""
+
+
+def page(fleet: Fleet, view: View, screen: Screen) -> list[Line]:
+    if not fleet.nodes:
+        blocks = [paragraph(Cell(view.when_empty), screen)]
+    elif view.by == "gpu":
+        blocks = [by_gpu(fleet, screen, view.details, view.show_free)]
+    else:
+        blocks = list(by_node(fleet, screen, view.details))
+    if view.details and fleet.unscheduled:
+        blocks.append(unscheduled_table(fleet.unscheduled, screen))
+    totals = [*_use_totals(fleet), *_allocation_totals(fleet)]
+    blocks.append([line for text in totals for line in paragraph(Cell(text), screen)])
+    return [line for block in blocks if block for line in ([], *block)][1:]
+
+
+def _use_totals(fleet: Fleet) -> Iterator[str]:
+    if not fleet.has_use or not fleet.nodes:
+        return
+    for source, count in Counter(node.source for node in fleet.nodes if node.source in _NOT_REAL).items():
+        yield f"The readings of {cells.counted(count, 'node')} {_NOT_REAL[source]}."
+    cards = [card for node in fleet.nodes for card in node.cards if card.measured and card.matches]
+    tallies = Counter(card.health for card in cards if card.health != "ok")
+    tallies.update(free=sum(card.vacant for card in cards), idle=sum(card.idle for card in cards))
+    faults = Counter(node.fault for node in fleet.nodes if node.fault)
+    parts = [_tallied(len(fleet.nodes), "node", faults), _tallied(len(cards), "GPU", tallies)]
+    if read := [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]:
+        used_bytes = total(card.memory_used_bytes for card in read)
+        parts.append(f"{cells.memory(used_bytes, total(card.memory_total_bytes for card in read)).text} GiB used")
+    yield ", ".join(parts)
+
+
+def _tallied(count: int, noun: str, tallies: Counter[str]) -> str:
+    words = ", ".join(f"{tally:,} {word}" for word, tally in tallies.items() if tally)
+    return cells.counted(count, noun) + (f" ({words})" if words else "")
+
+
+def _allocation_totals(fleet: Fleet) -> Iterator[str]:
+    allocations = [node.allocation for node in fleet.nodes if node.allocation]
+    if fleet.unscheduled:
+        yield f"Pending, on no node yet: {cells.counted(len(fleet.unscheduled), 'pod')}"
+    allocated: Counter[str] = Counter()
+    offered: Counter[str] = Counter()
+    for allocation in allocations:
+        for name, each in allocation.resources.items():
+            # A turn on a shared GPU and a whole GPU can have one resource name, and do not add up.
+            label = name if each.kind == "whole" or name != "nvidia.com/gpu" else f"{name} ({each.kind})"
+            allocated[label] += each.allocated
+            offered[label] += each.total
+    for label in sorted(offered):
+        yield f"Allocated/Total {label}: {cells.share_of(allocated[label], offered[label])}"
+    if sizes := [each.sharing.total_bytes for each in allocations if each.sharing]:
+        share = cells.share_of(sum(each.allocated_bytes for each in allocations), sum(sizes), common_unit(allocations))
+        yield f"Allocated/Total GPU Memory In Cluster: {share}"

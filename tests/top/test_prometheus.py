@@ -1,0 +1,92 @@
+"""`--prometheus`, against a real one that scrapes real exporters."""
+
+import json
+
+import pytest
+
+from nvgpu_exporter.remote import Address, Client, RemoteError
+from nvgpu_exporter.top.exporters import Exporters
+from nvgpu_exporter.top.join import join
+from nvgpu_exporter.top.prometheus import Prometheus
+from nvgpu_exporter.top.views.document import document
+from tests.support import prometheus as real
+from tests.support.exporter import Exporter, run
+from tests.support.programs import free_port
+from tests.support.waiting import wait_for
+from tests.top.objects import rows
+
+CLIENT = Client(60)
+MOVING = ("utilization_ratio", "power_watts", "temperature_celsius")
+
+
+def read(url):
+    return {each["name"]: each for each in document(join(Prometheus(CLIENT, Address.parse(url)).read(), None))["nodes"]}
+
+
+def still(value):
+    """Of a figure that moves, only whether it is there."""
+    if isinstance(value, dict):
+        return {key: item is None if key in MOVING else still(item) for key, item in value.items()}
+    return list(map(still, value)) if isinstance(value, list) else value
+
+
+def asked_directly(exporter):
+    return still(document(join(Exporters(CLIENT, [Address.parse(exporter.url)]).read(), None))["nodes"][0])
+
+
+def test_it_tells_what_the_exporters_do_though_it_renames_their_labels(prometheus, exporters):
+    assert prometheus.query('nvidia_gpu_allocation_info{exported_pod="jupyter-lab-0", pod="nvgpu-exporter-x7"}')
+    nodes = read(prometheus.url)
+    assert still(nodes["shared-1"]) == asked_directly(exporters.shared)
+    assert still(nodes["whole-1"]) == asked_directly(exporters.whole)
+    assert [(each["pod"], each["slurm_jobs"]) for each in nodes["whole-1"]["gpus"][0]["holders"]] == [("", ["48213"])]
+    assert 0 < nodes["whole-1"]["gpus"][6]["utilization_ratio"] < 1  # MIG
+
+
+def test_a_target_that_never_answered_is_a_row(prometheus, exporters):
+    done = run("top", "--prometheus", prometheus.url + "/", "--by=node", "--remote.timeout=60s")
+    table = rows(done.stdout)
+    assert table[1] == [exporters.dead, "unreachable", *"------", f"Prometheus cannot scrape {exporters.dead}"]
+    assert [row[:3] for row in table[2:4]] == [["shared-1", "failed", "8"], ["whole-1", "ok", "8"]]
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_job_that_scrapes_every_pod(exporters, servers):
+    """It honours our labels, scrapes one exporter twice over, and has targets that are none of ours."""
+    doomed = servers.enter_context(Exporter("--demo", "--node-name", "doomed", "--demo.fault", "driver-down"))
+    own_pod = {"namespace": "monitoring", "pod": "nvgpu-exporter-x7", "container": "exporter"}
+    server = real.Prometheus()
+    strangers = [server.url.removeprefix("http://"), f"127.0.0.1:{free_port()}"]
+    groups = [
+        {"targets": [exporters.shared.address, doomed.address, *strangers], "labels": own_pod},
+        {"targets": [exporters.shared.address], "labels": {"job": "again"}},
+    ]
+    job = {"job_name": "pods", "honor_labels": True, "scrape_interval": "1s", "static_configs": groups}
+    (server.folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    servers.enter_context(server)
+    server.wait_for("count(up) == 5 and count(count_over_time(nvidia_gpu_node_info[1m]) > 1) == 3")
+    nodes = read(server.url)
+    assert {name: each["fault"] for name, each in nodes.items()} == {"doomed": "driver down", "shared-1": None}
+    assert still(nodes["shared-1"]) == asked_directly(exporters.shared)
+
+    doomed.stop()
+    wait_for(lambda: read(server.url)["doomed"]["fault"] == "unreachable")
+    assert list(read(server.url)) == ["doomed", "shared-1"]
+
+
+def test_a_url_that_is_not_prometheus(exporters, prometheus):
+    done = run("top", "--prometheus", exporters.whole.url, "--remote.timeout=60s")
+    assert (done.returncode, done.stdout) == (2, "")
+    said = f"cannot query Prometheus: {exporters.whole.url} answered with HTTP 404"
+    assert done.stderr.startswith(f"nvgpu-exporter: {said}") and done.stderr.count("\n") == 1
+    with pytest.raises(RemoteError, match="did not answer with JSON"):
+        read(f"{exporters.whole.url}/metrics")
+    with pytest.raises(RemoteError, match="HTTP 404; check the URL"):
+        read(prometheus.url.removesuffix("/prom"))
+
+
+@pytest.mark.parametrize("answer", [[], {"status": "ok"}, {"data": {"result": [{"metric": 1, "value": [0, "1"]}]}}])
+def test_json_of_another_shape(answer, monkeypatch):
+    monkeypatch.setattr(Client, "get_json", lambda *_: answer)
+    with pytest.raises(RemoteError, match="does not answer as Prometheus does"):
+        read("127.0.0.1:1")
