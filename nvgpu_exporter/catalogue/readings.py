@@ -117,7 +117,7 @@ READINGS: tuple[Reading, ...] = (
     _row("pcie", "pcie_link_generation_max", u.LINK_SIZE, "Highest PCIe generation of the GPU and its slot together.", Call("MaxPcieLinkGeneration"), static=True),
     _row("pcie", "pcie_link_width", u.LINK_SIZE, "Current PCIe lanes.", Call("CurrPcieLinkWidth")),
     _row("pcie", "pcie_link_width_max", u.LINK_SIZE, "PCIe lanes that the GPU can use. Its slot may have fewer.", Call("MaxPcieLinkWidth"), static=True),
-    _row("pcie", "pcie_replays_total", u.COUNT, "PCIe packets sent again.", Call("PcieReplayCounter")),
+    _row("pcie", "pcie_replays_total", u.COUNT_32, "PCIe packets sent again.", Call("PcieReplayCounter")),
     *(_row("gpm", f"pcie_bytes_total.{way}", u.GPM_MIB_PER_SECOND, "PCIe traffic, seen from the GPU.", Gpm(f"PCIE_{way.upper()}_PER_SEC"), by="direction")
       for way in ("tx", "rx")),
     *(_row("pcie_sampled", f"pcie_throughput_bytes_per_second.{way}", u.KIB_PER_SECOND, "PCIe traffic during a sample of 20 ms, seen from the GPU.", Call("PcieThroughput", (f"NVML_PCIE_UTIL_{way.upper()}_BYTES",)), by="direction")

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..raw import Driver, DriverState, RawGpu, XidEvent
-from .wire import GPU_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
+from .wire import GPU_FRAME, XID_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,11 @@ class Child:
         """Its latest word on the driver."""
         self.answers: dict[int, RawGpu] = {}
         """To the latest request only: a late answer is stale."""
-        self.ended = self.reaped = False
+        self.ended = self.reaped = self.survived_kill = self.died_listening = False
         self.culprit: int | None = None
+        """The GPU on whose thread it crashed."""
+        self._thread_ids: tuple[int | None, ...] = ()
+        self._side_call_seconds: dict[int, float] = {}
         self._number = 0
         self._driver_calls: list[_Asked] = []
         self._gpu_calls: dict[int, _Asked] = {}
@@ -66,12 +69,25 @@ class Child:
             except OSError:
                 self._connection.close()
                 raise
-        threading.Thread(target=self._watch, args=(setup,), name="worker-pipe", daemon=True).start()
+        try:
+            threading.Thread(target=self._watch, args=(setup,), name="worker-pipe", daemon=True).start()
+        except RuntimeError as error:  # at the limit on threads; the worker has not touched the driver yet
+            with self._connection, self._process:
+                self._process.kill()
+            raise OSError(error) from error
 
-    def ask(self, skip: frozenset[int], deadline: float, *, identity_only: bool = False) -> None:
+    def ask(
+        self,
+        skip: frozenset[int],
+        deadline: float,
+        *,
+        spared: frozenset[tuple[int, str]] = frozenset(),
+        identity_only: bool = False,
+        one_by_one: bool = False,
+    ) -> None:
         self._number += 1
         self.answers = {}
-        request = Request(self._number, skip, identity_only)
+        request = Request(self._number, skip, spared, identity_only, one_by_one)
         self._driver_calls.append(_Asked(request, deadline))
         with suppress(OSError):  # it has ended, which its watcher will say
             self._connection.send(encode(request), socket.MSG_DONTWAIT)
@@ -94,6 +110,15 @@ class Child:
     def gpu_deadlines(self) -> dict[int, float]:
         return {position: asked.deadline for position, asked in self._gpu_calls.items()}
 
+    @property
+    def side_call_seconds(self) -> float:
+        return max(self._side_call_seconds.values(), default=0.0)
+
+    def surviving_gpu_calls(self) -> list[int]:
+        """After SIGKILL, only the threads that are stuck in the kernel are left."""
+        threads = Path(f"/proc/{self._process.pid}/task")
+        return [position for position in self._gpu_calls if (threads / str(self._thread_ids[position])).exists()]
+
     def stop(self) -> None:
         """Returns at once. The worker sees its pipe close, and is killed if it does not then exit."""
         with suppress(OSError):
@@ -108,20 +133,27 @@ class Child:
         with self._changed:
             if blamed := re.search(rf"in {GPU_FRAME}(\d+)", last_words):
                 self.culprit = int(blamed[1])
-            self.ended = True
+            self.ended, self.died_listening = True, f"in {XID_FRAME}" in last_words
             self._connection.close()
             self._changed.notify_all()
         if last_words:
             log.debug("a worker's last words: %s", last_words)
-        try:
-            process.wait(EXIT_SECONDS)
-        except subprocess.TimeoutExpired:
+        if not self._exits():
             process.kill()
-            process.wait()  # for ever, if it is stuck in the kernel; it then counts against the limit on children
+        if not self._exits():
+            with self._changed:
+                self.survived_kill = True
+                self._changed.notify_all()
+            process.wait()  # for as long as it is stuck in the kernel; it counts against the limit on children
         process.stderr.close()
         with self._changed:
             self.reaped = True
             self._changed.notify_all()
+
+    def _exits(self) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_SECONDS)
+        return self._process.returncode is not None
 
     def _listen(self, stderr: int) -> str:
         """Take messages until the pipe closes, and return the end of the worker's stderr."""
@@ -148,13 +180,14 @@ class Child:
             return
         with self._changed:
             if isinstance(message, DriverAnswer):
-                self.driver = message.driver
+                self.driver, self._thread_ids = message.driver, message.thread_ids
                 asked = self._driver_calls.pop(0)
                 for position in range(message.driver.device_count or 0):
                     if position not in asked.request.skip:
                         self._gpu_calls[position] = asked
             elif isinstance(message, GpuAnswer):
                 position = message.gpu.position
+                self._side_call_seconds[position] = message.side_call_seconds
                 if self._gpu_calls[position].request.number == message.number:
                     del self._gpu_calls[position]
                 if message.number == self._number:

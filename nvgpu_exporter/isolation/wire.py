@@ -10,6 +10,7 @@ from ..raw import Driver, RawGpu
 
 GPU_FRAME = "reading_gpu_"
 """Each GPU's threads run under a function of this name plus its index, so a crash's traceback names the GPU."""
+XID_FRAME = "listening_for_xids"
 _HEADER_BYTES = 4
 
 
@@ -24,18 +25,26 @@ class Setup(NamedTuple):
 class Request(NamedTuple):
     number: int
     skip: frozenset[int]
+    spared: frozenset[tuple[int, str]]
+    """GPUs, and groups not to ask of them."""
     identity_only: bool
     """Only open the GPUs and listen for their Xids."""
+    one_by_one: bool
+    """So that a death which leaves no traceback still points at a GPU."""
 
 
 class DriverAnswer(NamedTuple):
     number: int
     driver: Driver
+    thread_ids: tuple[int | None, ...]
+    """The kernel's id of each GPU's thread."""
 
 
 class GpuAnswer(NamedTuple):
     number: int
     gpu: RawGpu
+    side_call_seconds: float
+    """How long the oldest call that no read waits for has been in flight."""
 
 
 def encode(message: object) -> bytes:

@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from types import FunctionType
 
@@ -22,7 +23,7 @@ from ..nvml.gpm import GpmTurn
 from ..nvml.gpu import GpuReader, Shared
 from ..nvml.table import Table
 from ..nvml.xids import XidListener
-from .wire import GPU_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
+from .wire import GPU_FRAME, XID_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
 
 _FINISH_SECONDS = 0.5  # for calls in flight, before NVML is shut down under them
 _SHUTDOWN_SECONDS = 1.2
@@ -32,25 +33,40 @@ def _call(target: Callable[[], None]) -> None:
     target()
 
 
-def _start_gpu_thread(position: int, target: Callable[[], None]) -> threading.Thread:
-    named = FunctionType(_call.__code__.replace(co_name=f"{GPU_FRAME}{position}"), {})
-    thread = threading.Thread(target=named, args=(target,), name=f"gpu-{position}", daemon=True)
+def _start_thread(frame_name: str, target: Callable[[], None]) -> threading.Thread:
+    named = FunctionType(_call.__code__.replace(co_name=frame_name), {})
+    thread = threading.Thread(target=named, args=(target,), name=frame_name, daemon=True)
     thread.start()
     return thread
 
 
 class _GpuThread:
     def __init__(self, position: int, shared: Shared, send: Callable[[object], None]) -> None:
-        self.requests: SimpleQueue[Request | None] = SimpleQueue()
-        self.reader = GpuReader(position, shared, lambda target: _start_gpu_thread(position, target))
-        self._send = send
-        self.thread = _start_gpu_thread(position, self._serve)
+        start_thread = partial(_start_thread, f"{GPU_FRAME}{position}")
+        self._position, self._send = position, send
+        self._requests: SimpleQueue[tuple[Request, threading.Event | None] | None] = SimpleQueue()
+        self._reader = GpuReader(position, shared, start_thread)
+        self.thread = start_thread(self._serve)
+
+    def read(self, request: Request, wait_seconds: float) -> None:
+        done = threading.Event() if wait_seconds else None
+        self._requests.put((request, done))
+        if done:
+            done.wait(wait_seconds)
+
+    def ask_to_stop(self) -> None:
+        self._requests.put(None)
 
     def _serve(self) -> None:
-        while request := self.requests.get():
-            self._send(GpuAnswer(request.number, self.reader.read(identity_only=request.identity_only)))
+        while work := self._requests.get():
+            request, done = work
+            spared = {group for position, group in request.spared if position == self._position}
+            gpu = self._reader.read(spared, identity_only=request.identity_only)
+            self._send(GpuAnswer(request.number, gpu, self._reader.side_call_seconds))
+            if done:
+                done.set()
         with suppress(Exception):
-            self.reader.close()
+            self._reader.close()
 
 
 class Worker:
@@ -86,16 +102,16 @@ class Worker:
                 shared = self._shared = self._shared or self._share()
                 while len(self._gpus) < driver.device_count:
                     self._gpus.append(_GpuThread(len(self._gpus), shared, self._send))
-            self._send(DriverAnswer(request.number, driver))
+            self._send(DriverAnswer(request.number, driver, tuple(gpu.thread.native_id for gpu in self._gpus)))
             for position in range(driver.device_count or 0):
                 if position not in request.skip:
-                    self._gpus[position].requests.put(request)
+                    self._gpus[position].read(request, self._setup.budget_seconds / 10 * request.one_by_one)
         self._shut_down()
 
     def _share(self) -> Shared:
         groups, budget_seconds, _ = self._setup
         table = Table((row for row in READINGS if row.group in groups), self._session.version)
-        xids = XidListener(self._send) if "xids" in groups else None
+        xids = XidListener(self._send, partial(_start_thread, XID_FRAME)) if "xids" in groups else None
         return Shared(groups, budget_seconds, table, GpmTurn(budget_seconds / 10), xids)
 
     def _shut_down(self) -> None:
@@ -105,12 +121,11 @@ class Worker:
         if xids:
             xids.ask_to_stop()
         for gpu in self._gpus:
-            gpu.requests.put(None)
+            gpu.ask_to_stop()
         for gpu in self._gpus:
             gpu.thread.join(max(0, deadline - time.monotonic()))
         if xids:
-            with suppress(Exception):
-                xids.close()
+            xids.wait_until_stopped(deadline + _FINISH_SECONDS / 2 - time.monotonic())
         with suppress(Exception):
             self._session.close()
 

@@ -79,8 +79,13 @@ class Calls:
         self._known = {name: value for name, value in self._known.items() if value is not Missing.UNSUPPORTED}
         self.denied.clear()
 
-    def forget(self) -> None:
-        self._known.clear()
+    def forget(self, name: str | None = None) -> None:
+        """One call's answer, or all."""
+        if name:
+            self._known.pop(name, None)
+        else:
+            self._known.clear()
+            self.denied.clear()
 
     def ask(
         self, name: str, function: Callable[..., Any], *arguments: object, keep: bool = False, remember: bool = True
@@ -155,6 +160,12 @@ class Calls:
     def has_slow_calls(self) -> bool:
         return bool(self._slow)
 
+    @property
+    def retry_seconds(self) -> float:
+        """How long the oldest retry has been in flight."""
+        began = [since for slow in list(self._slow.values()) if (since := slow.retrying_since) is not None]
+        return time.monotonic() - min(began) if began else 0.0
+
     def is_backed_off(self, name: str, repeat: Callable[[], object]) -> bool:
         """Now and then this also tries the call on a thread of its own, where it can delay no scrape."""
         slow = self._slow.get(name)
@@ -162,7 +173,7 @@ class Calls:
             return False
         self.fail(f"{name} is too slow for the read timeout, and is left out until it is quick again")
         if time.monotonic() >= slow.retry_at:
-            slow.retry_at = float("inf")
+            slow.retry_at, slow.retrying_since = float("inf"), time.monotonic()
             self._start_thread(lambda: self._retry(name, slow, repeat))
         return True
 
@@ -172,12 +183,13 @@ class Calls:
             repeat()
         if time.monotonic() - began < slow.quick_seconds:
             self._slow.pop(name, None)
-        slow.retry_at = time.monotonic() + slow.pause_seconds
-        slow.pause_seconds = min(slow.pause_seconds * 2, _LONGEST_RETRY_SECONDS)
+        slow.retry_at, slow.retrying_since = time.monotonic() + slow.pause_seconds, None
+        slow.pause_seconds = min(slow.pause_seconds * 4, _LONGEST_RETRY_SECONDS)
 
 
 class _Slow:
     def __init__(self, quick_seconds: float) -> None:
         self.quick_seconds = quick_seconds
         self.retry_at = 0.0
+        self.retrying_since: float | None = None
         self.pause_seconds = _FIRST_RETRY_SECONDS

@@ -62,6 +62,8 @@ class Fields:
                 results[field] = outcome
             if microseconds > slow_microseconds:
                 culprits.append(Timed(microseconds / 1e6, _name(field), _alone(handle, field)))
+        if all(type(value) is Missing for value in results.values()):
+            calls.answers -= 1  # the call succeeds even on a GPU that gives nothing
         if culprits:
             calls.blame(batch, culprits)
         return results

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
 import pynvml as nvml
@@ -40,6 +40,7 @@ class GpuReader:
         self._position, self._shared = position, shared
         self._calls = Calls(shared.budget_seconds, start_thread)
         self._gpm = GpmReader(self._calls, shared.gpm_turn)
+        self._handle: object = Missing.ABSENT
         self._start_afresh(0, "")
 
     def _start_afresh(self, address: int, uuid: str) -> None:
@@ -47,13 +48,17 @@ class GpuReader:
         self._calls.forget()
         self._gpm.drop_samples(keep=[])
         self._fields = Fields(self._calls)
-        self._mig = MigReader(self._calls, self._fields)
+        self._mig = MigReader(self._calls, self._fields, with_memory="memory" in self._shared.groups)
         self._samples = SampleReader(self._calls)
         self._processes = ProcessReader(self._calls)
         self._mig_on = False
         self._probed_at = time.monotonic()
 
-    def read(self, *, identity_only: bool) -> RawGpu:
+    @property
+    def side_call_seconds(self) -> float:
+        return max(self._calls.retry_seconds, self._shared.xids.silent_seconds if self._shared.xids else 0.0)
+
+    def read(self, spared_groups: Set[str], *, identity_only: bool) -> RawGpu:
         calls = self._calls
         calls.begin()
         gpu = RawGpu(self._position, Status.OK)
@@ -61,12 +66,15 @@ class GpuReader:
             handle = self._open()
             gpu = gpu._replace(uuid=self._uuid)
             minor_number, name, info = read_identity(calls, handle)
-            watched = self._watch_xids(handle, info.get("pci_bus_id", ""))
+            watched = "xids" not in spared_groups and self._watch_xids(handle, info.get("pci_bus_id", ""))
             gpu = gpu._replace(minor_number=minor_number, name=name, info=info, xids_watched=watched)
             if not identity_only:
-                gpu = self._measure(handle, gpu)
+                gpu = self._measure(handle, gpu, self._shared.groups - spared_groups)
+            for group in spared_groups & self._shared.groups:
+                calls.fail(f"the group {group} hung or crashed the library, and is left out for a while")
         except GpuDown as down:
             gpu = gpu._replace(status=down.status, xids_watched=False)
+            self._handle = Missing.ABSENT
             self._start_afresh(0, "")
         calls.end()
         return gpu._replace(errors=tuple(calls.errors))
@@ -76,12 +84,13 @@ class GpuReader:
 
     def _open(self) -> object:
         calls = self._calls
-        try:
-            handle = nvml.nvmlDeviceGetHandleByIndex(self._position)
-        except nvml.NVMLError as error:
-            calls.outcome("HandleByIndex", error.value)
-            denied = error.value == nvml.NVML_ERROR_NO_PERMISSION
-            raise GpuDown(Status.NO_PERMISSION if denied else Status.ERROR) from None
+        # A lookup that is only slow leaves the last handle in use, and the UUID says whose that is.
+        is_slow = calls.is_backed_off("HandleByIndex", lambda: nvml.nvmlDeviceGetHandleByIndex(self._position))
+        if not is_slow:
+            self._handle = calls.ask("HandleByIndex", nvml.nvmlDeviceGetHandleByIndex, self._position, remember=False)
+        handle = self._handle
+        if isinstance(handle, Missing):
+            raise GpuDown(Status.NO_PERMISSION if "HandleByIndex" in calls.denied else Status.ERROR)
         if not (address := address_of(handle)):  # the library crashes on a null handle
             raise GpuDown(Status.ERROR)
         uuid = calls.ask("UUID", text_of, nvml.nvmlDeviceGetUUID, handle, remember=False)
@@ -102,8 +111,8 @@ class GpuReader:
         registered = self._calls.ask("RegisterEvents", xids.register, handle, self._uuid, pci_bus_id, keep=True)
         return registered is True and xids.listening
 
-    def _measure(self, handle: object, gpu: RawGpu) -> RawGpu:
-        calls, groups = self._calls, self._shared.groups
+    def _measure(self, handle: object, gpu: RawGpu, groups: Set[str]) -> RawGpu:
+        calls = self._calls
         mig_on = "mig" in groups and self._is_mig_on(handle)
         # What a GPU supports changes with MIG mode, and can with anything else.
         if mig_on != self._mig_on or time.monotonic() - self._probed_at > _UNSUPPORTED_MEMORY_SECONDS:

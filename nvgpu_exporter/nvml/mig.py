@@ -28,9 +28,9 @@ class Slices(NamedTuple):
 
 
 class MigReader:
-    def __init__(self, calls: Calls, fields: Fields) -> None:
+    def __init__(self, calls: Calls, fields: Fields, *, with_memory: bool) -> None:
         self._calls, self._fields = calls, fields
-        self._memory = Table((row for row in READINGS if row.group == "memory"), "")
+        self._memory = Table((row for row in READINGS if with_memory and row.group == "memory"), "")
         self._described: dict[tuple[str, int], tuple[MigDevice, int | None]] = {}
 
     def read(self, gpu: object, readings: dict[str, float]) -> Slices:

@@ -65,6 +65,8 @@ class Table:
                     value = field_values[source]
                 if value is not Missing.UNSUPPORTED:
                     calls.store(readings, row.key, row.unit, value)
+                    if row.static and row.key not in readings and isinstance(source, _BoundCall):
+                        calls.forget(source.name)  # junk is no constant
                     break
         _drop_parts_larger_than_their_whole(calls, readings)
         return readings

@@ -6,13 +6,17 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pynvml as nvml
 
 from ..raw import XidEvent
+from .calls import Missing
 
 _WAIT_MILLISECONDS = 500  # also the longest that listening delays a shutdown
+_LONGEST_SILENCE_SECONDS = 5.0
+_CREATE_SECONDS = 0.25
 _BATCH_SECONDS = 0.1
 _MOST_PER_BATCH = 500  # bounds the CPU that a storm can take; the rest wait in the driver's queue
 
@@ -23,43 +27,65 @@ def address_of(handle: Any) -> int:
 
 
 class XidListener:
-    def __init__(self, report: Callable[[XidEvent], None]) -> None:
-        self._report = report
-        self._gpus: dict[int, tuple[str, str]] = {}
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._listen, name="xids", daemon=True)
-        self._wanted = threading.Event()
-        try:
-            self._events = nvml.nvmlEventSetCreate()
-        except nvml.NVMLError:
-            self._events = None
-        self.listening = self._events is not None
-        if self.listening:
-            self._thread.start()
+    """Its thread starts with the first GPU that registers, and makes every call on the event set but that one."""
 
-    def register(self, handle: object, uuid: str, pci_bus_id: str) -> bool:
+    def __init__(
+        self, report: Callable[[XidEvent], None], start_thread: Callable[[Callable[[], None]], threading.Thread]
+    ) -> None:
+        self._report, self._start_thread = report, start_thread
+        self._gpus: dict[int, tuple[str, str]] = {}
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._created, self._wanted, self._stopping = threading.Event(), threading.Event(), threading.Event()
+        self._events: object = None
+        self._healthy = True
+        self._heard_at = time.monotonic()
+
+    @property
+    def listening(self) -> bool:
+        return self._healthy and self.silent_seconds < _LONGEST_SILENCE_SECONDS
+
+    @property
+    def silent_seconds(self) -> float:
+        """How long its current call has taken."""
+        is_calling = self._thread is not None and (self._wanted.is_set() or not self._created.is_set())
+        return time.monotonic() - self._heard_at if is_calling else 0.0
+
+    def register(self, handle: object, uuid: str, pci_bus_id: str) -> bool | Missing:
+        with self._lock:
+            if self._thread is None:
+                self._heard_at = time.monotonic()
+                self._thread = self._start_thread(self._listen)
+        if not self._created.wait(_CREATE_SECONDS - self.silent_seconds):
+            return Missing.NOTHING
         if self._events is None:
-            raise nvml.NVMLError(nvml.NVML_ERROR_NOT_SUPPORTED)
+            return Missing.UNSUPPORTED
         self._gpus[address_of(handle)] = (uuid, pci_bus_id)
         nvml.nvmlDeviceRegisterEvents(handle, nvml.nvmlEventTypeXidCriticalError, self._events)
-        self._wanted.set()
+        if not self._wanted.is_set():
+            self._heard_at = time.monotonic()
+            self._wanted.set()
         return True
 
     def ask_to_stop(self) -> None:
         self._stopping.set()
         self._wanted.set()
 
-    def close(self) -> None:
-        self.ask_to_stop()
-        if self._events is not None:
-            self._thread.join()
-            nvml.nvmlEventSetFree(self._events)
+    def wait_until_stopped(self, timeout_seconds: float) -> None:
+        if self._thread:
+            self._thread.join(timeout_seconds)
 
     def _listen(self) -> None:
+        with suppress(nvml.NVMLError):
+            self._events = nvml.nvmlEventSetCreate()
+        self._created.set()
         self._wanted.wait()
         while not self._stopping.is_set():
             if first := self._next(_WAIT_MILLISECONDS):
                 self._report_batch(first)
+        if self._events is not None:
+            with suppress(nvml.NVMLError):
+                nvml.nvmlEventSetFree(self._events)
 
     def _report_batch(self, first: tuple[int, int]) -> None:
         counts = {first: 1}
@@ -73,14 +99,14 @@ class XidListener:
         self._stopping.wait(_BATCH_SECONDS)
 
     def _next(self, timeout_milliseconds: int) -> tuple[int, int] | None:
-        began = time.monotonic()
+        began = self._heard_at = time.monotonic()
         try:
             event = nvml.nvmlEventSetWait(self._events, timeout_milliseconds)
-            self.listening = True
+            self._healthy = True
             if event.eventType == nvml.nvmlEventTypeXidCriticalError:
                 return address_of(event.device), event.eventData
         except nvml.NVMLError as error:
-            self.listening = error.value == nvml.NVML_ERROR_TIMEOUT
+            self._healthy = error.value == nvml.NVML_ERROR_TIMEOUT
         # A wait that keeps returning early must not spin.
         self._stopping.wait(min(_BATCH_SECONDS, timeout_milliseconds / 1000 - (time.monotonic() - began)))
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -121,6 +122,8 @@ class Library:
                 self._hang(fault, name, position)
             if fault.get("crash"):
                 ctypes.string_at(0)
+            if fault.get("exit"):
+                os._exit(1)
             if fault.get("missing"):
                 raise Refusal(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
             if "error" in fault:

@@ -141,7 +141,7 @@ class Machine(TypedDict, total=False):
 
 
 class Change(TypedDict, total=False):
-    """One departure from the machine: `set`, `xid`, `error`, `delay_seconds`, `hang`, `crash` or `missing`."""
+    """One departure from the machine: new values, an Xid, or a fault of some calls."""
 
     gpu: int  # position in the machine's list; without it, every GPU, and the calls that name none
     call: str  # C function names, as a glob such as `nvmlDeviceGetTemperature*`; without it, every call
@@ -156,6 +156,7 @@ class Change(TypedDict, total=False):
     hang: bool  # until the change is withdrawn
     blocks_driver: bool  # with `hang`: every other call in the process waits too
     crash: bool
+    exit: bool  # the library ends the process, which leaves no traceback
     missing: bool  # the library lacks the symbol
 
 

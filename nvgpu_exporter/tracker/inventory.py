@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 from ..model import Gpu
 from ..raw import DriverState, RawGpu, RawRead, Status
+
+_UNKNOWN = "unknown-"
 
 
 class Inventory:
@@ -26,9 +30,9 @@ class Inventory:
             elif twin is None or twin.info != raw.info:  # else one GPU answered twice, while indexes were shifting
                 found[_placeholder(raw)] = raw
         for uuid, raw in found.items():
+            if uuid not in self._known:
+                self._drop_placeholder(raw, found)
             self._known[uuid] = _identity(uuid, raw, self._known.get(uuid))
-            if uuid == raw.uuid and _placeholder(raw) not in found:
-                self._known.pop(_placeholder(raw), None)
         silent = {uuid: gpu for uuid, gpu in self._known.items() if uuid not in found}
         result: list[tuple[Gpu, RawGpu | None]] = [(self._known[uuid], raw) for uuid, raw in found.items()]
         result += self._match(nameless, silent)
@@ -36,26 +40,30 @@ class Inventory:
         result += [(replace(gpu, status=absent), None) for gpu in silent.values()]
         return sorted(self._timed(result, now_seconds), key=lambda pair: (pair[0].index, pair[1] is None))
 
+    def _drop_placeholder(self, newcomer: RawGpu, found: dict[str, RawGpu]) -> None:
+        """A UUID that is new to us belongs to a GPU that had not given one, if there is any."""
+        unnamed = [gpu for uuid, gpu in self._known.items() if uuid.startswith(_UNKNOWN) and uuid not in found]
+        if unnamed:
+            del self._known[min(unnamed, key=lambda gpu: abs(gpu.index - newcomer.position)).uuid]
+
     def _match(self, nameless: list[RawGpu], silent: dict[str, Gpu]) -> list[tuple[Gpu, RawGpu | None]]:
-        """An index that gave no UUID is taken for the silent GPU that last had it. Matches leave `silent`."""
+        """An index that gave no UUID is taken for the silent GPU that fits it best. Matches leave `silent`."""
         matched: list[tuple[Gpu, RawGpu | None]] = []
         last_indexes = {gpu.index for gpu in silent.values()}
         for raw in sorted(nameless, key=lambda raw: raw.position not in last_indexes):
-            # If none had it, indexes have shifted, and it is the nearest one that was not already gone.
-            candidates = [
-                gpu
-                for gpu in silent.values()
-                if gpu.index == raw.position or self._down_since.get(gpu.uuid, (None,))[0] is not Status.GONE
-            ]
-            gpu = min(
-                candidates, key=lambda gpu: self._distance(gpu, raw), default=Gpu(_placeholder(raw), raw.position)
-            )
+            gpu = min(silent.values(), key=partial(self._misfit, raw), default=None)
+            if gpu is None:
+                uuid = next(name for n in count(raw.position) if (name := f"{_UNKNOWN}{n}") not in self._known)
+                gpu = self._known[uuid] = Gpu(uuid, raw.position)
             silent.pop(gpu.uuid, None)
             matched.append((replace(gpu, status=raw.status), raw))
         return matched
 
-    def _distance(self, gpu: Gpu, raw: RawGpu) -> tuple[bool, int]:
-        return self._down_since.get(gpu.uuid, (None,))[0] is Status.GONE, abs(gpu.index - raw.position)
+    def _misfit(self, raw: RawGpu, gpu: Gpu) -> tuple[bool, bool, int]:
+        """Indexes may have shifted, so what a GPU last was counts for more than where."""
+        was = self._down_since.get(gpu.uuid, (Status.OK,))[0]
+        is_hidden, was_hidden = raw.status is Status.NO_PERMISSION, was is Status.NO_PERMISSION
+        return is_hidden != was_hidden, was is Status.GONE, abs(gpu.index - raw.position)
 
     def _timed(self, gpus: list[tuple[Gpu, RawGpu | None]], now_seconds: float) -> list[tuple[Gpu, RawGpu | None]]:
         """Time in which the driver was down counts apart from time in which the GPU was."""
@@ -73,7 +81,7 @@ class Inventory:
 
 
 def _placeholder(raw: RawGpu) -> str:
-    return f"unknown-{raw.position}"
+    return f"{_UNKNOWN}{raw.position}"
 
 
 def _identity(uuid: str, raw: RawGpu, before: Gpu | None) -> Gpu:

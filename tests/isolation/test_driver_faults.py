@@ -57,6 +57,12 @@ def test_a_driver_that_will_not_start_is_explained_and_picked_up_later(start_exp
     exporter.scrape_until(all_up())
 
 
+def test_a_driver_that_is_slow_to_open_is_called_starting(start_exporter):
+    exporter = start_exporter(*DEMO, "--read-timeout=1s", script={"changes": [{"call": "nvmlInit*", "hang": True}]})
+    assert exporter.scrape().value("driver_down_info", reason="starting") == 1
+    assert "persistence mode" in exporter.get("/healthz").json()["cure"]
+
+
 def test_a_reloaded_driver_is_probed_afresh(start_exporter):
     exporter = start_exporter(*DEMO, script={"order": TWO, "changes": [{"set": {"energy": None}}]})
     assert exporter.scrape_until(all_up(2)).find("energy_joules_total") == []

@@ -45,13 +45,14 @@ def test_one_gpu_fails_the_others_are_fresh_and_it_comes_back(exporter, fault):
     exporter.scrape_until(lambda metrics: all_up(3)(metrics) and metrics.value("power_watts", uuid=UUIDS[1]))
 
 
-def test_the_scrape_that_meets_a_crash_has_the_other_gpus(start_exporter):
+@pytest.mark.parametrize(("death", "restarts"), [("crash", 2), ("exit", 3)])
+def test_the_scrape_that_meets_a_crash_has_the_other_gpus(start_exporter, death, restarts):
     exporter = start_exporter(*DEMO, "--read-timeout=30s", script={})
     exporter.scrape_until(all_up())
-    exporter.play(*({"gpu": gpu, "call": "*ClockInfo", "crash": True} for gpu in (2, 5)))
+    exporter.play(*({"gpu": gpu, "call": "*ClockInfo", death: True} for gpu in (2, 5)))
     metrics = exporter.scrape()
     assert up(metrics) == {position: position not in (2, 5) for position in range(8)}
-    assert metrics.value("worker_restarts_total") == 2
+    assert metrics.value("worker_restarts_total") == restarts
 
 
 def test_retrying_a_crashing_gpu_does_not_disturb_the_serving_worker(exporter, tmp_path):
@@ -60,6 +61,44 @@ def test_retrying_a_crashing_gpu_does_not_disturb_the_serving_worker(exporter, t
     restarts = exporter.scrape_until(all_up(3, but=[1])).value("worker_restarts_total")
     wait_for(lambda: calls(journal)["nvmlInitWithFlags"] >= 3)
     assert exporter.scrape().value("worker_restarts_total") == restarts
+
+
+def test_a_gpu_that_crashes_only_in_gpm_is_served_without_it(exporter):
+    exporter.play({"gpu": 1, "call": "nvmlGpmSampleGet", "crash": True}, order=THREE)
+    exporter.scrape_until(all_up(3, but=[1]))
+    metrics = exporter.scrape_until(
+        lambda metrics: all_up(3)(metrics) and len(metrics.find("sm_active_seconds_total")) == 2
+    )
+    assert metrics.value("sm_active_seconds_total", uuid=UUIDS[1]) is None
+    assert metrics.value("read_errors_total", uuid=UUIDS[1]) > 0
+
+
+@pytest.mark.parametrize(
+    "fault", [{"call": "nvmlEventSetWait*", "crash": True}, {"call": "nvmlEventSetCreate", "hang": True}]
+)
+def test_trouble_in_listening_for_xids_costs_no_gpu(start_exporter, fault):
+    exporter = start_exporter(*DEMO, "--read-timeout=20s", script={"order": THREE, "changes": [fault]})
+    metrics = exporter.scrape_until(
+        lambda metrics: all_up(3)(metrics) and metrics.value("source_up", source="xid_events") == 0
+    )
+    assert set(metrics.by("uuid", "xid_watched").values()) == set(metrics.by("uuid", "health_status").values()) == {0}
+    assert exporter.scrape().value("worker_restarts_total") <= 1
+
+
+def test_a_gpu_on_which_every_reading_fails_is_down(exporter):
+    fields = [{"gpu": 1, "field": field, "error": nvml.NVML_ERROR_UNKNOWN} for field in range(300)]
+    others = [
+        {"gpu": 1, "call": f"nvmlDeviceGet{start}*", "error": nvml.NVML_ERROR_UNKNOWN}
+        for start in ("[B-EMPRT]", "Ut", "Jpg", "Ofa")
+    ]
+    exporter.play(*fields, *others, order=THREE)
+    assert exporter.scrape_until(all_up(3, but=[1])).value("health_status", uuid=UUIDS[1]) == 2
+
+
+def test_a_gpu_that_is_slow_to_look_up_is_still_read(exporter):
+    exporter.play({"gpu": 1, "call": "*GetHandleByIndex*", "delay_seconds": TIMEOUT_SECONDS + 0.5}, order=THREE)
+    assert up(exporter.scrape())[1] == 0
+    exporter.scrape_until(lambda metrics: all_up(3)(metrics) and did_not_wait(metrics))
 
 
 def test_a_gpu_that_comes_back_while_a_scout_is_out_stays_back(exporter, tmp_path):

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import time
 
-from nvgpu_exporter.isolation.supervisor import MAX_CHILDREN, Supervisor
+from nvgpu_exporter.isolation.brood import MAX_CHILDREN
+from nvgpu_exporter.isolation.supervisor import Supervisor
 from nvgpu_exporter.isolation.wire import Setup
 from nvgpu_exporter.raw import DriverState
 from nvgpu_exporter.sim.simulation import Simulation
@@ -40,3 +41,29 @@ def test_children_that_will_not_die_are_limited_and_never_waited_for(monkeypatch
         supervisor.close()
         for worker in frozen:
             os.kill(worker, signal.SIGKILL)
+
+
+def test_beside_a_child_that_will_not_die_a_gpu_that_crashed_still_comes_back(monkeypatch, tmp_path):
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda process: None)
+    script = tmp_path / "script"
+    script.write_text("{}")
+    simulation = Simulation({"gpus": GPUS[:2]}, [], script, time.time())
+    others = set(children(os.getpid()))
+    supervisor = Supervisor(lambda: Setup(frozenset({"power"}), 20, simulation.scenario()), 20, print)
+
+    def statuses():
+        return [gpu.status.value for gpu in supervisor.read(time.monotonic() + 20).gpus]
+
+    assert statuses() == ["ok", "ok"]
+    [frozen] = set(children(os.getpid())) - others
+    try:
+        os.kill(frozen, signal.SIGSTOP)
+        supervisor.release(0.01)
+        script.write_text('{"changes": [{"gpu": 1, "crash": true}]}')
+        wait_for(lambda: statuses() == ["ok", "crashed"])
+        script.write_text("{}")
+        wait_for(lambda: statuses() == ["ok", "ok"])
+        assert frozen in children(os.getpid())
+    finally:
+        os.kill(frozen, signal.SIGKILL)
+        supervisor.close()

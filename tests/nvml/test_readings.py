@@ -89,6 +89,7 @@ def test_every_scrape_reads_anew(exporter):
         ({"set": {"energy": 2**64 - 1}}, "energy_joules_total"),
         ({"set": {"memory_temperature": 0x7FFFFFFFFFFFFFF2}}, "memory_temperature_celsius"),
         ({"set": {"memory_used": 2**40}}, "memory_used_bytes"),
+        ({"set": {"pcie_replays": 2**32 - 1}}, "pcie_replays_total"),
         ({"set": {"performance_state": 32}}, "performance_state"),
         ({"set": {"temperature": 2**31 - 1}}, "temperature_celsius"),
         ({"set": {"nvlink_errors": {"replay": 2**64 - 1, "recovery": 0, "crc": 0}}}, "nvlink_errors_total"),
@@ -230,6 +231,13 @@ def test_renumbered_fields_are_asked_by_the_drivers_own_ids(tmp_path, version, s
     metrics = Metrics(run("snapshot", "--demo", "--read-timeout=20s", "--sim.script", tmp_path / "script").stdout)
     assert metrics.value("up") == 1
     assert metrics.value("clock_event_seconds_total", reason="hw_thermal_slowdown") == seconds
+
+
+def test_junk_in_place_of_a_constant_is_not_kept(start_exporter):
+    exporter = start_exporter(*DEMO, script={"order": [0], "changes": [{"set": {"power_default_limit": 2**32 - 1}}]})
+    assert exporter.scrape_until(all_up(1)).find("power_default_limit_watts") == []
+    exporter.play(order=[0])
+    assert exporter.scrape_until(all_up(1)).value("power_default_limit_watts") == 700
 
 
 def test_a_gpu_that_gives_only_its_name_is_still_served(start_exporter):

@@ -53,3 +53,20 @@ def test_time_in_which_the_driver_was_down_is_not_held_against_a_gpu():
     assert statuses(take(inventory, now=10, state=DriverState.DOWN)) == {"a": "unread"}
     assert take(inventory, Status.STUCK, now=500)["a"].down_seconds == 0
     assert take(inventory, Status.STUCK, now=530)["a"].down_seconds == 30
+
+
+def test_a_hidden_gpu_does_not_mask_one_that_vanished():
+    inventory = Inventory()
+    take(inventory, "a", "b", Status.NO_PERMISSION)
+    assert statuses(take(inventory, "a", Status.NO_PERMISSION)) == {
+        "a": "ok",
+        "b": "gone",
+        "unknown-2": "no_permission",
+    }
+
+
+def test_a_gpu_that_never_gave_its_uuid_is_missed_too_and_named_when_it_does():
+    inventory = Inventory()
+    take(inventory, "a", Status.LOST, "c")
+    assert statuses(take(inventory, "a", "c")) == {"a": "ok", "c": "ok", "unknown-1": "gone"}
+    assert statuses(take(inventory, "a", "c", "b")) == {"a": "ok", "b": "ok", "c": "ok"}
