@@ -1,0 +1,111 @@
+"""`nvgpu-nomad-plugin`: the device plugin that a Nomad agent starts."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from queue import SimpleQueue
+
+from .. import __version__, logs
+from ..errors import UserError, import_extra
+from ..nomad import host
+from ..sampler import Sampler
+from ..settings.base import load
+from ..settings.nomad import ReleaseSettings
+from .reading import SamplerSettings, log_source, open_sampler
+
+log = logging.getLogger(__name__)
+
+_PROGRAM = "nvgpu-nomad-plugin"
+_DESCRIPTION = "A Nomad device plugin for NVIDIA GPUs. Nomad starts it; flags go in the plugin block's `args`."
+_BY_HAND = (
+    f'Nomad starts this program: link it into Nomad\'s plugin_dir, and add `plugin "{_PROGRAM}" {{}}` to its config'
+)
+
+
+class NomadSettings(ReleaseSettings, SamplerSettings):
+    pass
+
+
+class _LateSampler:
+    """Opened by the first call, from any thread, and never again once closed."""
+
+    def __init__(self, settings: NomadSettings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._closed = False
+        self.opened: Sampler | None = None
+
+    def open(self) -> Sampler:
+        with self._lock:
+            if self.opened is None:
+                if self._closed:
+                    raise UserError("the plugin is stopping")
+                self.opened = self._stack.enter_context(open_sampler(self._settings))
+                log_source(self._settings)
+            return self.opened
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._stack.close()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if "--version" in arguments or "-version" in arguments:
+        print(f"{_PROGRAM} {__version__}")
+        return 0
+    try:
+        _run(load(NomadSettings, arguments, _PROGRAM, _DESCRIPTION))
+    except UserError as error:
+        # Nomad quotes the line that it finds in the handshake's place, and drops what came on stderr.
+        stream = sys.stdout if host.started_by_nomad() else sys.stderr
+        print(f"{_PROGRAM}: {logs.printable(str(error))}", file=stream, flush=True)
+        return 2
+    return 0
+
+
+def _run(settings: NomadSettings) -> None:
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # else gRPC gets in the way of starting a worker
+    for module in ("grpc", "msgpack", "google.protobuf"):
+        import_extra(module, "nomad")
+    if not host.started_by_nomad():
+        raise UserError(_BY_HAND)
+    from ..nomad.plugin import GROUPS_NEEDED, GROUPS_UNUSED, GROUPS_WANTED, Plugin
+    from ..nomad.server import serve
+
+    signals: SimpleQueue[int] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda caught, _: signals.put(caught))
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches Nomad too, which then stops its plugins in order
+    logs.configure(settings.log_level, settings.log_format)
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(host.LogLines())
+    groups = {
+        "collector_enable": (*settings.collector_enable, *GROUPS_WANTED),
+        "collector_disable": tuple({*settings.collector_disable, *GROUPS_UNUSED}.difference(GROUPS_NEEDED)),
+    }
+    sampler = _LateSampler(settings.model_copy(update=groups))
+    plugin = Plugin(sampler.open)
+
+    def stop() -> None:
+        signals.put(signal.SIGTERM)
+
+    with ExitStack() as running:
+        running.callback(sampler.close)
+        print(running.enter_context(serve(plugin, stop)), flush=True)
+        host.call_when_gone(stop)
+        while (caught := signals.get()) != signal.SIGTERM:
+            if sampler.opened:
+                seconds = settings.release_duration if caught == signal.SIGUSR1 else 0
+                if seconds:
+                    log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
+                sampler.opened.release_driver(seconds)
+                threading.Thread(target=plugin.refresh, name="refresh", daemon=True).start()

@@ -1,0 +1,1 @@
+"""A Nomad device plugin. Importing its `server` loads gRPC."""

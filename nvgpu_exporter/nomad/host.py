@@ -1,0 +1,45 @@
+"""The Nomad process that started this one: how to know it, log to it, and notice that it has gone."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import select
+import sys
+import threading
+from collections.abc import Callable
+from datetime import datetime, timezone
+
+from ..logs import printable
+
+_COOKIE = "e4327c2e01eabfd75a8a67adb114fb34a757d57eee7728d857a8cec6e91a7255"  # public, and the same in every Nomad
+_LEVELS = {logging.DEBUG: "debug", logging.INFO: "info", logging.WARNING: "warn"}
+
+
+def started_by_nomad() -> bool:
+    return os.environ.get("NOMAD_PLUGIN_MAGIC_COOKIE") == _COOKIE
+
+
+def call_when_gone(callback: Callable[[], None]) -> None:
+    """Nomad holds the other end of stdout for life. Unlike the parent's pid, that holds through a wrapper script."""
+
+    def watch() -> None:
+        poller = select.poll()
+        poller.register(sys.stdout, 0)  # errors and hang-ups are reported unasked
+        poller.poll()
+        callback()
+
+    threading.Thread(target=watch, name="nomad-watch", daemon=True).start()
+
+
+class LogLines(logging.Formatter):
+    """Nomad copies these into its own log at their level. Any other line it shows only at DEBUG."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "@timestamp": datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="microseconds"),
+            "@level": _LEVELS.get(record.levelno, "error"),
+            "@message": printable(record.getMessage()),
+        }
+        return json.dumps(line | {"traceback": self.formatException(record.exc_info)} if record.exc_info else line)
