@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
-from queue import SimpleQueue
 
 from .. import __version__, logs
 from ..errors import UserError, import_extra
@@ -18,6 +17,7 @@ from ..sampler import Sampler
 from ..settings.base import load
 from ..settings.nomad import ReleaseSettings
 from .reading import SamplerSettings, log_source, open_sampler
+from .signals import Signals
 
 log = logging.getLogger(__name__)
 
@@ -81,10 +81,8 @@ def _run(settings: NomadSettings) -> None:
     from ..nomad.plugin import GROUPS_NEEDED, GROUPS_UNUSED, GROUPS_WANTED, Plugin
     from ..nomad.server import serve
 
-    signals: SimpleQueue[int] = SimpleQueue()
-    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(number, lambda caught, _: signals.put(caught))
-    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches Nomad too, which then stops its plugins in order
+    # Ctrl-C reaches Nomad too, which then stops its plugins in order: SIGINT is caught only to be ignored.
+    signals = Signals(signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
     logs.configure(settings.log_level, settings.log_format)
     for handler in logging.getLogger().handlers:
         handler.setFormatter(host.LogLines())
@@ -103,7 +101,7 @@ def _run(settings: NomadSettings) -> None:
         print(running.enter_context(serve(plugin, stop)), flush=True)
         host.call_when_gone(stop)
         while (caught := signals.get()) != signal.SIGTERM:
-            if sampler.opened:
+            if sampler.opened and caught != signal.SIGINT:
                 seconds = settings.release_duration if caught == signal.SIGUSR1 else 0
                 if seconds:
                     log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
