@@ -1,6 +1,7 @@
 """Messages to a real broker, read back with kcat. The outages of both servers are here too, to share its slow start."""
 
 import signal
+import socket
 import time
 import uuid
 
@@ -39,9 +40,9 @@ def name():
     return str(uuid.uuid4())
 
 
-def sender(broker, topic, mechanism="PLAIN", timeout=30, tls=False, **credentials):
+def sender(brokers, topic, mechanism="PLAIN", timeout=30, tls=False, **credentials):
     """A function that sends one text."""
-    send = KafkaSender([broker], topic, str.encode, timeout_seconds=timeout, credentials=Credentials(**credentials),
+    send = KafkaSender(brokers.split(","), topic, str.encode, timeout_seconds=timeout, credentials=Credentials(**credentials),
                        tls=tls, sasl_mechanism=mechanism)  # fmt: skip
     return lambda text: send(lambda: text)
 
@@ -107,6 +108,13 @@ def test_sasl(kafka, authority, name, protocol, mechanism):
     trust = authority.cert_file if protocol == "SASL_SSL" else None
     sender(kafka.addresses[protocol], name, mechanism, username=USER, given_password=PASSWORD, ca_file=trust)("hello")
     assert [record["payload"] for record in kafka.records(name)] == ["hello"]
+
+
+def test_a_silent_broker_among_the_given_ones_is_passed_over(kafka, name):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for _ in range(4):  # each client picks its first broker by chance
+            sender(f"127.0.0.1:{silent.getsockname()[1]},{kafka.address}", name)("hello")
+    assert len(kafka.records(name)) == 4
 
 
 def test_tls_with_a_client_certificate(kafka, authority, name):
