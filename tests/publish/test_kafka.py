@@ -42,8 +42,8 @@ def name():
 
 def sender(brokers, topic, mechanism="PLAIN", timeout=30, tls=False, **credentials):
     """A function that sends one text."""
-    send = KafkaSender(brokers.split(","), topic, str.encode, timeout_seconds=timeout, credentials=Credentials(**credentials),
-                       tls=tls, sasl_mechanism=mechanism)  # fmt: skip
+    send = KafkaSender(brokers.split(","), topic, str.encode, timeout_seconds=timeout,
+                       credentials=Credentials(**credentials), tls=tls, sasl_mechanism=mechanism)  # fmt: skip
     return lambda text: send(lambda: text)
 
 
