@@ -63,6 +63,18 @@ def test_every_page_is_read(cluster, monkeypatch):
     assert [len(each["kubernetes"]["pods"]) for each in in_one_page["nodes"]] == [1, 2, 1]
 
 
+def test_only_managed_fields_are_cut_from_a_page(cluster):
+    decoy = {"metadata": {"annotations": {"decoy": ',"managedFields":[{ }]},"spec":{'}}}
+    assert cluster.request("PATCH", "/api/v1/namespaces/default/pods/small", decoy).status == 200
+    body = cluster.request("GET", "/api/v1/pods").body
+    page = json.loads(body)
+    reordered = json.dumps(page, sort_keys=True, separators=(",", ":")).encode()
+    assert api.without_managed_fields(reordered) == reordered
+    for item in page["items"]:
+        del item["metadata"]["managedFields"]
+    assert json.loads(api.without_managed_fields(body)) == page
+
+
 def test_a_service_account_needs_only_to_list_nodes_and_pods(cluster, tmp_path, monkeypatch):
     def kubectl(line):
         done = cluster.client("kubectl", *line.split())

@@ -46,6 +46,20 @@ def _configuration(kubeconfig: Path | None, context: str | None) -> Any:
     return configuration
 
 
+def without_managed_fields(page: bytes) -> bytes:
+    """They are most of the work of parsing a pod, and the server cannot be asked to leave them out.
+
+    Neither mark can occur inside a JSON string, where quotes are escaped. JSON laid out another way is left as it is.
+    """
+    opening, closing = b',"managedFields":[{', b'}]},"spec":{'
+    first, *others = page.split(opening)
+    parts = [first]
+    for other in others:
+        _, found, rest = other.partition(closing)
+        parts += (b'},"spec":{', rest) if found else (opening, other)
+    return b"".join(parts)
+
+
 class Cluster:
     def __init__(self, kubeconfig: Path | None, context: str | None, unit: str | None, timeout_seconds: float) -> None:
         self._configuration = _configuration(kubeconfig, context)
@@ -62,7 +76,7 @@ class Cluster:
 
     def _list(self, kind: str, **query: str) -> Iterator[Item]:
         while True:
-            page = json.loads(self._get(kind, urlencode({"limit": PAGE_SIZE, **query})))
+            page = json.loads(without_managed_fields(self._get(kind, urlencode({"limit": PAGE_SIZE, **query}))))
             yield from page["items"] or ()
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:

@@ -24,7 +24,7 @@ _MOST_TAKEN_OVER = 2
 
 class Screen(NamedTuple):
     width: int | None = None
-    """None for a pipe, which gets no bars and is never wrapped."""
+    """None for a pipe, which gets no bars, colours or headings, and is never wrapped."""
     unicode: bool = True
 
 
@@ -65,11 +65,15 @@ def paragraph(cell: Cell, screen: Screen) -> list[Line]:
 def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> list[Line]:
     """A column with no text is left out. Columns that do not fit go on below, beside the first column again."""
     titles = [Cell((screen.width and column.short_title) or column.title, "bold") for column in columns]
-    grid = [titles, *([_safe(cell) for cell in row.cells] for row in rows)]
+    grid = [titles, *([cell if cell.text.isprintable() else _safe(cell) for cell in row.cells] for row in rows)]
     by_column = list(zip(*grid, strict=True))
     used = [index for index, cells in enumerate(by_column) if any(cell.text for cell in cells[1:])]
-    widths = {index: max(_width(cell.text) for cell in by_column[index]) for index in used}
-    barred = {index for index in used if screen.width and any(cell.bar_ratio is not None for cell in by_column[index])}
+    widths = {index: max(map(_width, {cell.text for cell in by_column[index]})) for index in used}
+    if screen.width is None:
+        padded = [_padded(by_column[index], widths[index], columns[index].right) for index in used]
+        return [[("  ".join(texts).rstrip(), "")] for texts in zip(*padded, strict=True)]
+
+    barred = {index for index in used if any(cell.bar_ratio is not None for cell in by_column[index])}
     natural = dict(widths)
     bar_width, bands = _fit(columns, widths, barred, screen.width)
     is_narrowed = widths != natural and len(bands) == 1
@@ -89,19 +93,22 @@ def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> lis
 
 
 def _safe(cell: Cell) -> Cell:
-    return cell if cell.text.isprintable() else cell._replace(text=printable(cell.text))
+    return cell._replace(text=printable(cell.text))
 
 
 def _width(text: str) -> int:
     return len(text) if text.isascii() else cell_len(text)
 
 
-def _fit(
-    columns: Sequence[Column], widths: dict[int, int], barred: set[int], room: int | None
-) -> tuple[int, list[list[int]]]:
+def _padded(cells: Sequence[Cell], width: int, right: bool) -> list[str]:
+    pad = str.rjust if right else str.ljust
+    return [pad(text, width if text.isascii() else width + len(text) - cell_len(text)) for text, _, _ in cells]
+
+
+def _fit(columns: Sequence[Column], widths: dict[int, int], barred: set[int], room: int) -> tuple[int, list[list[int]]]:
     """The width of a bar, and the columns of each band. Narrows `widths` where text has to wrap."""
     order = list(widths)
-    if room is None or not order:
+    if not order:
         return 0, [order]
     first, last = order[0], order[-1]
     fixed = sum(widths[index] + _GAP for index in order[:-1])
