@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from queue import Empty, SimpleQueue
 
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
@@ -24,13 +24,13 @@ from . import COMMANDS
 from .exposed import Exposed
 from .reading import SamplerSettings, log_source, open_sampler
 from .schemes import SchemeSettings, build_schemes
+from .signals import FAILED, Signals
 from .web import build_web_server
 from .workloads import describe_exposure, exposure
 
 log = logging.getLogger(__name__)
 
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
-_WEB_FAILED = -1
+_OBJECTS_BETWEEN_COLLECTIONS = 5000  # a scrape makes a few thousand and frees them all; the default is 700
 _DESCRIPTION = "\n".join(
     [
         "Serves Prometheus metrics for this machine's NVIDIA GPUs.\n\nother commands (each has its own --help):",
@@ -45,10 +45,7 @@ class ServeSettings(PublishSettings, ServiceSettings, SchemeSettings, SamplerSet
 
 
 def main(arguments: Sequence[str]) -> int:
-    # Caught from the start, since as pid 1 an uncaught SIGTERM is ignored, and elsewhere SIGUSR1 kills.
-    signals: SimpleQueue[int] = SimpleQueue()
-    for number in _SIGNALS:
-        signal.signal(number, lambda caught, _: signals.put(caught))
+    signals = Signals()
     settings = load(ServeSettings, arguments, description=_DESCRIPTION)
     logs.configure(settings.log_level, settings.log_format)
     status = _serve(settings, signals)
@@ -58,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
     return status
 
 
-def _serve(settings: ServeSettings, signals: SimpleQueue[int]) -> int:
+def _serve(settings: ServeSettings, signals: Signals) -> int:
     with ExitStack() as running:
         sampler = running.enter_context(open_sampler(settings))
         others: list[Collector] = [ProcessCollector(registry=None)]
@@ -73,6 +70,8 @@ def _serve(settings: ServeSettings, signals: SimpleQueue[int]) -> int:
         log.info("nvgpu-exporter %s on node %s", __version__, settings.node_name)
         log_source(settings)
         log.info("%s", describe_exposure(settings))
+        gc.freeze()  # what start-up made stays, so the collector need not walk it again
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         sampler.request()  # takes stock of the GPUs, so that one that vanishes before the first scrape is missed
         threading.Thread(target=_run_web, args=(server.run, signals), name="web", daemon=True).start()
         running.callback(server.stop)
@@ -81,29 +80,26 @@ def _serve(settings: ServeSettings, signals: SimpleQueue[int]) -> int:
         return _wait(settings, sampler, signals)
 
 
-def _run_web(run: Callable[[], None], signals: SimpleQueue[int]) -> None:
+def _run_web(run: Callable[[], None], signals: Signals) -> None:
     try:
         run()
     except Exception:
         log.exception("the web server failed")
-        signals.put(_WEB_FAILED)
+        signals.post(FAILED)
 
 
-def _wait(settings: ServeSettings, sampler: Sampler, signals: SimpleQueue[int]) -> int:
+def _wait(settings: ServeSettings, sampler: Sampler, signals: Signals) -> int:
     limit_seconds = settings.exit_after_driver_down
     while True:
         if limit_seconds and sampler.driver_down_seconds() >= limit_seconds:
             log.error("exiting, since the driver has been down for %g s", limit_seconds)
             return 1
-        try:
-            caught = signals.get(timeout=limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
-        except Empty:
-            continue
+        caught = signals.wait(limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
         if caught == signal.SIGUSR1:
             log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", settings.release_duration)
             sampler.release_driver(settings.release_duration)
         elif caught == signal.SIGUSR2:
             sampler.release_driver(0)
-        else:
+        elif caught:
             log.info("stopping")
-            return int(caught == _WEB_FAILED)
+            return int(caught == FAILED)

@@ -6,7 +6,7 @@ import pickle
 import socket
 from typing import Any, NamedTuple
 
-from ..raw import Driver, RawGpu
+from ..raw import Driver, Process, RawGpu
 
 GPU_FRAME = "reading_gpu_"
 """Each GPU's threads run under a function of this name plus its index, so a crash's traceback names the GPU."""
@@ -45,6 +45,17 @@ class GpuAnswer(NamedTuple):
     gpu: RawGpu
     side_call_seconds: float
     """How long the oldest call that no read waits for has been in flight."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Plain tuples are pickled several times quicker than named ones, and there may be hundreds of processes."""
+        rows = self.gpu.processes and list(map(tuple, self.gpu.processes))
+        return _gpu_answer, (self.number, self.gpu._replace(processes=rows), self.side_call_seconds)  # type: ignore[arg-type]
+
+
+def _gpu_answer(number: int, gpu: RawGpu, side_call_seconds: float) -> GpuAnswer:
+    if gpu.processes:
+        gpu = gpu._replace(processes=tuple([tuple.__new__(Process, row) for row in gpu.processes]))
+    return GpuAnswer(number, gpu, side_call_seconds)
 
 
 def encode(message: object) -> bytes:

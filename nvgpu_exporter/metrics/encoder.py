@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
 _PLAIN_SUFFIXES = {"gauge": "", "unknown": "", "counter": "_total"}
-_SPARE_ENTRIES = 1000
 
 
 class _Given:
     def __init__(self, *families: Metric) -> None:
         self.collect = lambda: families
+
+
+class _Written(NamedTuple):
+    """How a family was last written, without its values."""
+
+    header: str
+    labels: tuple[dict[str, str], ...]
+    prefixes: list[str]
+
+
+# Go switches to exponents earlier than Python does. Most large numbers are sizes and clocks, which recur.
+_large_number = lru_cache(maxsize=1024)(floatToGoString)
 
 
 class CachingEncoder:
@@ -23,41 +35,44 @@ class CachingEncoder:
     def __init__(self, stock: Callable[[Any], bytes]) -> None:
         self._stock = stock
         self._ending = stock(_Given()).decode()  # OpenMetrics' `# EOF`
-        self._headers: dict[tuple[str, str, str], str] = {}
-        self._prefixes: dict[tuple[object, ...], str] = {}
+        self._written: dict[tuple[str, str, str], _Written] = {}
 
     def __call__(self, families: Iterable[Metric]) -> bytes:
+        earlier, self._written = self._written, {}
         parts: list[str] = []
         for family in families:
-            parts += self._lines(family) or [self._stock_text(family)]
-        if len(self._prefixes) > 2 * len(parts) + _SPARE_ENTRIES:  # series that are gone
-            self._prefixes.clear()
+            parts += self._lines(family, earlier) or [self._stock_text(family)]
         parts.append(self._ending)
         return "".join(parts).encode()
 
     def _stock_text(self, family: Metric) -> str:
         return self._stock(_Given(family)).decode().removesuffix(self._ending)
 
-    def _lines(self, family: Metric) -> list[str] | None:
+    def _lines(self, family: Metric, earlier: dict[tuple[str, str, str], _Written]) -> list[str] | None:
         """None for a family that the stock encoder treats specially."""
-        suffix = _PLAIN_SUFFIXES.get(family.type)
-        if suffix is None or family.unit:
+        suffix, count = _PLAIN_SUFFIXES.get(family.type), len(family.samples)
+        if suffix is None or family.unit or not count:
             return None
-        plain_name, prefixes = family.name + suffix, self._prefixes
+        names, labels, values, timestamps, exemplars, histograms = zip(*family.samples, strict=True)
+        if names.count(family.name + suffix) < count or (timestamps + exemplars + histograms).count(None) < 3 * count:
+            return None
         described = (family.name, family.documentation, family.type)
-        if described not in self._headers:
-            self._headers[described] = self._stock_text(Metric(*described))
-        lines = [self._headers[described]]
+        written = earlier.get(described)
+        if written is None or written.labels != labels:
+            written = self._write(family, written or _Written(self._stock_text(Metric(*described)), (), []))
+        self._written[described] = written
+        return [written.header] + [
+            f"{prefix} {float(value)!r}\n" if -1e6 < value < 1e6 else f"{prefix} {_large_number(value)}\n"
+            for prefix, value in zip(written.prefixes, values, strict=True)
+        ]
+
+    def _write(self, family: Metric, before: _Written) -> _Written:
+        """Only the series that are new go through the stock encoder."""
+        known = {tuple(labels.items()): prefix for labels, prefix in zip(before.labels, before.prefixes, strict=True)}
+        alone, prefixes = Metric(family.name, family.documentation, family.type), []
         for sample in family.samples:
-            name, labels, value, timestamp, exemplar, histogram = sample
-            if name != plain_name or timestamp is not None or exemplar or histogram:
-                return None
-            key = (name, *labels, *labels.values())
-            if (prefix := prefixes.get(key)) is None:
-                alone = Metric(*described)
+            if (prefix := known.get(tuple(sample.labels.items()))) is None:
                 alone.samples = [sample]
-                prefix = prefixes[key] = self._stock_text(alone)[len(lines[0]) :].rpartition(" ")[0]
-            # Go switches to exponents earlier than Python does.
-            text = repr(float(value)) if -1e6 < value < 1e6 else floatToGoString(value)  # type: ignore[no-untyped-call]
-            lines.append(f"{prefix} {text}\n")
-        return lines
+                prefix = self._stock_text(alone)[len(before.header) :].rpartition(" ")[0]
+            prefixes.append(prefix)
+        return _Written(before.header, tuple(dict(sample.labels) for sample in family.samples), prefixes)

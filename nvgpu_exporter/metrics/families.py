@@ -23,7 +23,8 @@ class Families:
             family = self._families[name] = Metric(
                 name.removesuffix("_total") if kind == "counter" else name, text, kind
             )
-        family.samples.append(Sample(name, labels, value))
+        # Twice as quick as calling Sample, and there are thousands.
+        family.samples.append(tuple.__new__(Sample, (name, labels, value, None, None, None)))
 
     def __iter__(self) -> Iterator[Metric]:
         return iter(self._families.values())

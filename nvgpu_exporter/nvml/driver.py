@@ -8,6 +8,7 @@ import pynvml as nvml
 
 from ..raw import Driver, DriverState
 from .calls import code_name, text_of
+from .structs import drop_text_hooks
 
 _MAX_GPUS = 1024
 _FAILURES = {
@@ -41,6 +42,7 @@ _FAILURES = {
 
 class DriverSession:
     def __init__(self) -> None:
+        drop_text_hooks()
         self.is_open = False
         self.version = self._cuda_version = ""
 

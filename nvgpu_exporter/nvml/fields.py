@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import pynvml as nvml
 
 from .calls import Calls, Missing, Timed
+from .structs import VALUE_FORMATS
 
 FieldId = tuple[int, int]
 """The id and its scope."""
 
-# nvmlFieldValue_t, without its ids and timestamp. Unpacking it is ten times quicker than pynvml's attributes.
-_LAYOUT = struct.Struct("=16xqII8s")
-_VALUE_LAYOUTS = tuple(struct.Struct(f"={code}") for code in "dIQQqiH")  # by nvmlValueType_t
+# nvmlFieldValue_t: its latency, value type and return code. One unpacking of a batch beats pynvml's attributes by far.
+_HEAD_FORMAT = "16xqII8x"
+_BEFORE_VALUE_FORMAT = "32x"
 
 
 def field_id(name: str, scope: int = 0) -> FieldId:
     return getattr(nvml, f"NVML_FI_DEV_{name}"), scope
 
 
-def number_in(value_type: int, union: bytes) -> float:
-    """The member of an nvmlValue_t that its type names. NaN, which no unit allows, for a type that is new to us."""
-    known = value_type < len(_VALUE_LAYOUTS)
-    return _VALUE_LAYOUTS[value_type].unpack_from(union)[0] if known else float("nan")
+@lru_cache(maxsize=64)
+def _heads_layout(count: int) -> struct.Struct:
+    return struct.Struct("=" + _HEAD_FORMAT * count)
+
+
+@lru_cache(maxsize=64)
+def _values_layout(value_types: tuple[int, ...]) -> struct.Struct:
+    formats = (VALUE_FORMATS[each] if each < len(VALUE_FORMATS) else "Q" for each in value_types)
+    return struct.Struct("=" + "".join(_BEFORE_VALUE_FORMAT + each for each in formats))
 
 
 class Fields:
@@ -51,15 +57,20 @@ class Fields:
         values = calls.ask(batch, nvml.nvmlDeviceGetFieldValues, handle, wanted)
         if isinstance(values, Missing):
             return results | dict.fromkeys(wanted, values)
-        culprits = []
+        heads = _heads_layout(len(wanted)).unpack(values)
+        latencies, value_types, codes = heads[0::3], heads[1::3], heads[2::3]
+        results.update(zip(wanted, _values_layout(value_types).unpack(values), strict=True))
         slow_microseconds = calls.budget_seconds / 2 * 1e6
-        for field, (microseconds, value_type, code, union) in zip(wanted, _LAYOUT.iter_unpack(values), strict=True):
-            if not code:
-                results[field] = number_in(value_type, union)
-            elif (outcome := calls.outcome(_name(field), code)) is Missing.UNSUPPORTED:
-                self._unsupported.add(field)
-            else:
-                results[field] = outcome
+        if not any(codes) and max(value_types) < len(VALUE_FORMATS) and max(latencies) <= slow_microseconds:
+            return results
+        culprits = []
+        for field, microseconds, value_type, code in zip(wanted, latencies, value_types, codes, strict=True):
+            if code:
+                results[field] = calls.outcome(_name(field), code)
+                if results[field] is Missing.UNSUPPORTED:
+                    self._unsupported.add(field)
+            elif value_type >= len(VALUE_FORMATS):
+                results[field] = calls.fail(f"{_name(field)} has a type of value that is new to us")
             if microseconds > slow_microseconds:
                 culprits.append(Timed(microseconds / 1e6, _name(field), _alone(handle, field)))
         if all(type(value) is Missing for value in results.values()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from itertools import product
 from typing import Any
 
 import pynvml as nvml
@@ -39,34 +40,33 @@ def read_links(calls: Calls, fields: Fields, handle: object, readings: dict[str,
     readings["nvlink_links"] = float(count)
     links = range(int(count))
     wanted = [*_PER_LINK, *_TRAFFIC.values()] if each_link else _PER_LINK
-    values = fields.fetch("NVLink FieldValues", handle, [(field, link) for field in wanted for link in links])
+    answers = list(fields.fetch("NVLink FieldValues", handle, product(wanted, links)).values())
+    values = {field: answers[row * len(links) : (row + 1) * len(links)] for row, field in enumerate(wanted)}
 
     def total(key: str, link_key: str, numbers: list[Any]) -> None:
         """A sum that lacked a link that failed would fall, and look like a reset."""
         unit = units.FLAG if key == "nvlink_links_up" else units.COUNT
-        valid = [number for number in numbers if type(number) is not Missing and 0 <= number <= unit.high]
-        if valid and len(valid) == len(numbers) - numbers.count(Missing.UNSUPPORTED):
+        high = unit.high
+        valid = [number for number in numbers if type(number) is not Missing and 0 <= number <= high]
+        if valid and (len(valid) == len(numbers) or len(valid) == len(numbers) - numbers.count(Missing.UNSUPPORTED)):
             readings[key] = float(sum(valid))
         if each_link or len(valid) < len(numbers):
             for link, number in enumerate(numbers):
                 calls.store(readings if each_link else {}, link_key.format(link), unit, number)
 
-    total("nvlink_links_up", "nvlink_link_up.{}", [_is_up(calls, handle, link, values[_STATE, link]) for link in links])
+    states = [_IS_UP.get(state, state) for state in values[_STATE]]
+    for link, state in enumerate(states):
+        if state is Missing.UNSUPPORTED:
+            states[link] = calls.ask(f"NvLinkState({link})", nvml.nvmlDeviceGetNvLinkState, handle, link)
+    total("nvlink_links_up", "nvlink_link_up.{}", states)
     for kind, sources in _ERRORS.items():
         for field in sources:
-            numbers = [values[field, link] for link in links]
-            if numbers.count(Missing.UNSUPPORTED) < len(numbers):
-                total(f"nvlink_errors_total.{kind}", f"nvlink_link_errors_total.{{}}.{kind}", numbers)
+            if any(number is not Missing.UNSUPPORTED for number in values[field]):
+                total(f"nvlink_errors_total.{kind}", f"nvlink_link_errors_total.{{}}.{kind}", values[field])
                 break
     for way, field in _TRAFFIC.items() if each_link else ():
         for link in links:
-            calls.store(readings, f"nvlink_link_bytes_total.{link}.{way}", units.TRAFFIC_KIB, values[field, link])
-
-
-def _is_up(calls: Calls, handle: object, link: int, state: Any) -> Any:
-    if state is Missing.UNSUPPORTED:
-        return calls.ask(f"NvLinkState({link})", nvml.nvmlDeviceGetNvLinkState, handle, link)
-    return _IS_UP.get(state, state)
+            calls.store(readings, f"nvlink_link_bytes_total.{link}.{way}", units.TRAFFIC_KIB, values[field][link])
 
 
 def read_fabric(calls: Calls, handle: object, readings: dict[str, float]) -> None:

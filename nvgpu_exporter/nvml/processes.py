@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import pynvml as nvml
@@ -13,6 +14,7 @@ from ..raw import Process
 from .calls import Calls, Missing
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
+_MEMBERS = attrgetter("pid", "usedGpuMemory", "gpuInstanceId", "computeInstanceId")
 _NO_INSTANCE = 0xFFFFFFFF
 _MAX_PID = 2**22
 # The driver samples about once a second, so a shorter window could miss a busy process and call it idle.
@@ -56,23 +58,26 @@ class ProcessReader:
                 if entries is Missing.UNSUPPORTED:
                     continue
                 supported = True
-                for entry in () if entries is Missing.NOTHING else entries:
-                    if not 0 < entry.pid <= _MAX_PID:  # pynvml and the driver disagree on the size of a record
-                        return self._calls.fail(f"{name}RunningProcesses gave an impossible pid")
-                    self._merge(merged, kind, entry)
+                if entries is not Missing.NOTHING and not self._merge(merged, kind, entries):
+                    return self._calls.fail(f"{name}RunningProcesses gave an impossible pid")
         return merged if supported else Missing.UNSUPPORTED
 
-    def _merge(self, merged: dict[tuple[int, int | None], Any], kind: str, entry: Any) -> None:
-        memory = entry.usedGpuMemory
-        if memory is not None and memory > units.BYTES.high:
-            memory = None
-            self._calls.fail("a process's memory had an impossible value")
-        key = (entry.pid, None if entry.gpuInstanceId == _NO_INSTANCE else entry.gpuInstanceId)
-        kinds: tuple[str, ...] = (kind,)
-        if earlier := merged.get(key):
-            kinds = earlier[0] if kind in earlier[0] else (*earlier[0], kind)
-            memory = max((known for known in (memory, earlier[1]) if known is not None), default=None)
-        merged[key] = (kinds, memory, None if entry.computeInstanceId == _NO_INSTANCE else entry.computeInstanceId)
+    def _merge(self, merged: dict[tuple[int, int | None], Any], kind: str, entries: Sequence[Any]) -> bool:
+        """False if pynvml and the driver disagree on the size of a record."""
+        only_this, most_bytes = (kind,), units.BYTES.high
+        for pid, memory, instance, compute_instance in map(_MEMBERS, entries):
+            if not 0 < pid <= _MAX_PID:
+                return False
+            if memory is not None and memory > most_bytes:
+                memory = None
+                self._calls.fail("a process's memory had an impossible value")
+            key = (pid, None if instance == _NO_INSTANCE else instance)
+            kinds: tuple[str, ...] = only_this
+            if earlier := merged.get(key):
+                kinds = earlier[0] if kind in earlier[0] else (*earlier[0], kind)
+                memory = max((known for known in (memory, earlier[1]) if known is not None), default=None)
+            merged[key] = (kinds, memory, None if compute_instance == _NO_INSTANCE else compute_instance)
+        return True
 
     def _utilization(
         self, handle: object, pids: set[int], window_seconds: float, gpu_utilization: float | None

@@ -9,13 +9,13 @@ import pynvml as nvml
 
 from ..catalogue import BY_KEY
 from .calls import Calls, Missing
-from .fields import number_in
+from .structs import VALUE_FORMATS
 
 _KINDS = {
     "utilization_peak_ratio": nvml.NVML_GPU_UTILIZATION_SAMPLES,
     "power_peak_watts": nvml.NVML_TOTAL_POWER_SAMPLES,
 }
-_LAYOUT = struct.Struct("=Q8s")  # nvmlSample_t
+_LAYOUTS = [struct.Struct(f"=Q{value}") for value in VALUE_FORMATS]  # nvmlSample_t, by nvmlValueType_t
 
 
 class SampleReader:
@@ -34,20 +34,26 @@ class SampleReader:
             answer = self._calls.ask(f"Samples({kind})", nvml.nvmlDeviceGetSamples, handle, kind, since)
             if answer is Missing.NOTHING:
                 found[key] = ()
-            elif not isinstance(answer, Missing):
+            elif isinstance(answer, Missing):
+                continue
+            elif answer[0] < len(_LAYOUTS):
                 found[key] = self._candidates(key, *answer)
+            else:
+                self._calls.fail(f"{key} has a type of value that is new to us")
         return found
 
     def _candidates(self, key: str, value_type: int, samples: list[bytes]) -> tuple[tuple[float, float], ...]:
         unit, now_microseconds = BY_KEY[key].unit, time.time() * 1e6
-        newest_first = sorted(_LAYOUT.iter_unpack(b"".join(samples)), reverse=True)
+        newest_first = sorted(_LAYOUTS[value_type].iter_unpack(b"".join(samples)), reverse=True)
+        # One from the future was taken before the clock was set back, so its age is unknown.
+        while newest_first and newest_first[0][0] > now_microseconds + 1e6:
+            del newest_first[0]
+        if newest_first:
+            self._newest_microseconds[key] = max(self._newest_microseconds[key], newest_first[0][0])
         candidates: list[tuple[float, float]] = []
         highest, valid = -1.0, {key: 0.0}
-        for microseconds, union in newest_first:
-            if microseconds > now_microseconds + 1e6:  # taken before the clock was set back, so its age is unknown
-                continue
-            self._newest_microseconds[key] = max(self._newest_microseconds[key], microseconds)
-            if not (number := number_in(value_type, union)) <= highest:
+        for microseconds, number in newest_first:
+            if not number <= highest:
                 valid.clear()
                 self._calls.store(valid, key, unit, number)
                 if valid:

@@ -6,7 +6,14 @@ from .base import Flag, Settings
 from .values import Duration, OptionalDuration, duration
 
 
-class ServiceSettings(Settings):
+class ReleaseSettings(Settings):
+    release_duration: Annotated[
+        Duration,
+        Flag("--release-duration", "How long SIGUSR1 lets go of the driver. SIGUSR2 takes it back sooner.", "DURATION"),
+    ] = duration("5m")
+
+
+class ServiceSettings(ReleaseSettings):
     exit_after_driver_down: Annotated[
         OptionalDuration,
         Flag(
@@ -17,7 +24,3 @@ class ServiceSettings(Settings):
             bare="10s",
         ),
     ] = None
-    release_duration: Annotated[
-        Duration,
-        Flag("--release-duration", "How long SIGUSR1 lets go of the driver. SIGUSR2 takes it back sooner.", "DURATION"),
-    ] = duration("5m")

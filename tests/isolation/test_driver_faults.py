@@ -1,8 +1,10 @@
 """The driver as a whole misbehaves, is released, or the exporter is told to stop."""
 
+import ctypes
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pynvml as nvml
 import pytest
@@ -139,6 +141,15 @@ def test_sigterm_frees_everything_and_shuts_nvml_down(start_exporter, tmp_path):
     made = calls(journal)
     assert made["nvmlShutdown"] == made["nvmlEventSetFree"] == 1
     assert made["nvmlGpmSampleFree"] == made["nvmlGpmSampleAlloc"] == 4
+
+
+def test_sigterm_is_heard_whichever_thread_the_kernel_gives_it_to(start_exporter):
+    exporter = start_exporter(*DEMO, script={"order": TWO})
+    exporter.scrape_until(all_up(2))
+    pid = exporter.process.pid
+    thread = min(number for task in Path(f"/proc/{pid}/task").iterdir() if (number := int(task.name)) != pid)
+    assert ctypes.CDLL(None).tgkill(pid, thread, signal.SIGTERM) == 0
+    assert exporter.process.wait(60) == 0
 
 
 @pytest.mark.parametrize(("hang", "shutdowns"), [({"gpu": 1}, 1), ({}, None)], ids=["one GPU", "the driver"])

@@ -1,0 +1,26 @@
+"""Gets numbers into and out of pynvml's structs quickly."""
+
+from __future__ import annotations
+
+import ctypes
+
+import pynvml as nvml
+
+VALUE_FORMATS = ("d", "I4x", "Q", "Q", "q", "i4x", "H6x")
+"""An nvmlValue_t for the `struct` module, by nvmlValueType_t."""
+
+_ONLY_NUMBERS = (
+    "c_nvmlFieldValue_t",
+    "c_nvmlGpmMetric_t",
+    "c_nvmlProcessInfo_v2_t",
+    "c_nvmlProcessInfo_v3_t",
+    "c_nvmlProcessUtilizationSample_t",
+)
+
+
+def drop_text_hooks() -> None:
+    """pynvml runs Python code on each access to a member, in case it is text. That took a quarter of a read."""
+    for name in _ONLY_NUMBERS:
+        struct_type = getattr(nvml, name)
+        struct_type.__getattribute__ = ctypes.Structure.__getattribute__
+        struct_type.__setattr__ = ctypes.Structure.__setattr__
