@@ -55,6 +55,7 @@ READINGS: tuple[Reading, ...] = (
     _row("modes", "mig_mode_pending", u.FLAG, "Whether MIG mode will be on after the next reset.", Call("MigMode", (), 1), exported=False),
     _row("modes", "ecc_mode_enabled", u.FLAG, "Whether ECC is on.", Call("EccMode", (), 0)),
     _row("modes", "ecc_mode_pending", u.FLAG, "Whether ECC will be on after the next reset.", Call("EccMode", (), 1), exported=False),
+    _row("modes", "display_attached", u.FLAG, "Whether a display is connected.", Call("DisplayMode"), exported=False),
     _row("modes", "display_active", u.FLAG, "Whether a display is initialized on the GPU.", Call("DisplayActive"), exported=False),
     _row("modes", "vgpu_licensed", u.FLAG, "Whether the vGPU software has a licence. Absent where none is needed.", Computed("GridLicensableFeatures")),
 

@@ -15,7 +15,7 @@ from ..errors import UserError, import_extra
 from ..nomad import host
 from ..sampler import Sampler
 from ..settings.base import load
-from ..settings.nomad import ReleaseSettings
+from ..settings.service import ReleaseSettings
 from .reading import SamplerSettings, log_source, open_sampler
 from .signals import Signals
 

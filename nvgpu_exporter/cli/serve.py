@@ -24,12 +24,13 @@ from . import COMMANDS
 from .exposed import Exposed
 from .reading import SamplerSettings, log_source, open_sampler
 from .schemes import SchemeSettings, build_schemes
-from .signals import FAILED, Signals
+from .signals import Signals
 from .web import build_web_server
 from .workloads import describe_exposure, exposure
 
 log = logging.getLogger(__name__)
 
+_WEB_FAILED = 255  # no signal has this number
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # a scrape makes a few thousand and frees them all; the default is 700
 _DESCRIPTION = "\n".join(
     [
@@ -45,7 +46,8 @@ class ServeSettings(PublishSettings, ServiceSettings, SchemeSettings, SamplerSet
 
 
 def main(arguments: Sequence[str]) -> int:
-    signals = Signals()
+    # Caught from the start, since as pid 1 an uncaught SIGTERM is ignored, and elsewhere SIGUSR1 kills.
+    signals = Signals(signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
     settings = load(ServeSettings, arguments, description=_DESCRIPTION)
     logs.configure(settings.log_level, settings.log_format)
     status = _serve(settings, signals)
@@ -85,7 +87,7 @@ def _run_web(run: Callable[[], None], signals: Signals) -> None:
         run()
     except Exception:
         log.exception("the web server failed")
-        signals.post(FAILED)
+        signals.put(_WEB_FAILED)
 
 
 def _wait(settings: ServeSettings, sampler: Sampler, signals: Signals) -> int:
@@ -94,7 +96,7 @@ def _wait(settings: ServeSettings, sampler: Sampler, signals: Signals) -> int:
         if limit_seconds and sampler.driver_down_seconds() >= limit_seconds:
             log.error("exiting, since the driver has been down for %g s", limit_seconds)
             return 1
-        caught = signals.wait(limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
+        caught = signals.get(limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
         if caught == signal.SIGUSR1:
             log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", settings.release_duration)
             sampler.release_driver(settings.release_duration)
@@ -102,4 +104,4 @@ def _wait(settings: ServeSettings, sampler: Sampler, signals: Signals) -> int:
             sampler.release_driver(0)
         elif caught:
             log.info("stopping")
-            return int(caught == FAILED)
+            return int(caught == _WEB_FAILED)

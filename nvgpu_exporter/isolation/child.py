@@ -129,7 +129,11 @@ class Child:
         assert process.stdin and process.stderr
         with suppress(OSError), process.stdin:
             process.stdin.write(pickle.dumps(setup))
-        last_words = self._listen(process.stderr.fileno())
+        try:
+            last_words = self._listen(process.stderr.fileno())
+        except Exception:  # a worker that nobody listens to would never be replaced
+            log.exception("the worker sent what cannot be understood")
+            last_words = ""
         with self._changed:
             if blamed := re.search(rf"in {GPU_FRAME}(\d+)", last_words):
                 self.culprit = int(blamed[1])

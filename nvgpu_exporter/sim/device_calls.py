@@ -145,6 +145,7 @@ _GETTERS = {
     "DriverModel_v2": _numbers(2, lambda gpu: gpu["driver_model"]),
     "ComputeMode": _number("compute_mode"),
     "PersistenceMode": _number("persistence_mode"),
+    "DisplayMode": _number("display_attached"),
     "DisplayActive": _number("display_active"),
     "MigMode": _numbers(2, lambda gpu: gpu["mig_mode"]),
     "EccMode": _numbers(2, lambda gpu: gpu["ecc_mode"]),

@@ -59,6 +59,7 @@ class SimGpu(TypedDict, total=False):
     driver_model: list[int]  # current, pending: NVML_DRIVER_*
     compute_mode: int  # NVML_COMPUTEMODE_*
     persistence_mode: int
+    display_attached: int
     display_active: int
     mig_mode: list[int]  # current, pending
     ecc_mode: list[int]  # current, pending

@@ -75,6 +75,7 @@ PLACES = {
     "persistence_mode_enabled": Place("persistence_mode", _FLAG.get),
     **{f"{mode}_mode_{ours}": Place(f"{mode}_mode/{theirs}_{mode}", _FLAG.get)
        for mode in ("mig", "ecc") for ours, theirs in (("enabled", "current"), ("pending", "pending"))},
+    "display_attached": Place("display_attached display_mode", _FLAG.get),
     "display_active": Place("display_active", _FLAG.get),
     "vgpu_licensed": Place("vgpu_software_licensed_product/license_status", lambda text: int(text.startswith("Licensed"))),
     **MEMORY,

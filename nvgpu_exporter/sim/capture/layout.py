@@ -116,6 +116,7 @@ GPU: Mapping[str, Layout] = {
     "driver_model": _mode("driver_model", "dm", v.one_of(wddm=0, tcc=1, mcdm=2)),
     "compute_mode": At("compute_mode", v.one_of(default=0, exclusive_thread=1, prohibited=2, exclusive_process=3)),
     "persistence_mode": At("persistence_mode", v.flag),
+    "display_attached": At("display_attached|display_mode", v.flag),
     "display_active": At("display_active", v.flag),
     "mig_mode": _mode("mig_mode", "mig"),
     "ecc_mode": _mode("ecc_mode", "ecc"),

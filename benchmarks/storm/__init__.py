@@ -1,0 +1,1 @@
+"""A seeded storm of faults against the real server, in which every answer is checked."""

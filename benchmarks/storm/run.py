@@ -1,0 +1,185 @@
+"""Drives the storm: waves of concurrent scrapes, with the weather changing between them."""
+
+import gzip
+import http.client
+import random
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.storm.judge import Judge
+from benchmarks.storm.weather import POSITIONS, Weather
+from tests.support.etcd import Etcd
+from tests.support.exporter import Exporter
+from tests.support.kafka import Kafka
+from tests.support.processes import children, thread_count
+from tests.support.programs import free_port
+from tests.support.simulator import DEMO
+
+CLIENTS = 8
+_PUBLISH_SECONDS = 1
+_SPARE = 6  # connections that are just opening or closing
+_HEADERS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
+
+
+class Footprint(NamedTuple):
+    """Of the main process and its children together."""
+
+    mebibytes: float
+    threads: int
+    descriptors: int
+    children: int
+
+
+class Outcome(NamedTuple):
+    scrapes: int
+    seconds: list
+    judge: Judge
+    faults: dict
+    most_children: int
+    calm: list
+    """A footprint at the end of each round, when all faults are over and every GPU is back."""
+    published: dict
+    exit_status: int
+    log: str
+
+    def problems(self):
+        first, last = self.calm[0], self.calm[-1]
+        checks = {
+            "more than two children": self.most_children <= 2,
+            "memory grew by over a tenth": last.mebibytes <= first.mebibytes * 1.1,
+            "threads piled up": last.threads <= first.threads + _SPARE,
+            "descriptors piled up": last.descriptors <= first.descriptors + _SPARE,
+            "nothing was published to etcd": self.published["etcd"] > 0,
+            "the log has a traceback": "Traceback" not in self.log,
+            "SIGTERM did not give status 0": self.exit_status == 0,
+        }
+        broken = [f"{rule}: {example}" for rule, example in self.judge.examples.items()]
+        return broken + [problem for problem, holds in checks.items() if not holds]
+
+
+def _footprint(pid):
+    family = [pid, *children(pid)]
+    pages = sum(int(Path(f"/proc/{member}/statm").read_text().split()[1]) for member in family)
+    descriptors = sum(len(list(Path(f"/proc/{member}/fd").iterdir())) for member in family)
+    return Footprint(pages / 256, sum(map(thread_count, family)), descriptors, len(family) - 1)
+
+
+def _scrape(exporter):
+    began = time.monotonic()
+    connection = http.client.HTTPConnection(exporter.address, timeout=120)
+    try:
+        connection.request("GET", "/metrics", headers=_HEADERS)
+        response = connection.getresponse()
+        body = response.read()
+    finally:
+        connection.close()
+    return time.monotonic() - began, response.status, gzip.decompress(body) if response.status == 200 else b""
+
+
+class Storm:
+    """`strike_every` and `longest_waves` are in waves. Without `real_kafka`, Kafka's port is closed throughout."""
+
+    def __init__(self, seed, timeout_seconds, slack_seconds, strike_every, longest_waves, real_kafka):
+        self._random, self._timeout_seconds = random.Random(seed), timeout_seconds
+        self._strike_every, self._longest_waves, self._real_kafka = strike_every, longest_waves, real_kafka
+        self._judge = Judge(timeout_seconds + slack_seconds)
+        self._seconds, self._most_children = [], 0
+        self._last_wave_began = 0.0
+
+    def run(self, scrapes, rounds):
+        with ExitStack() as stack:
+            self._start(stack)
+            calm = []
+            for round_number in range(1, rounds + 1):
+                self._settle()
+                while len(self._seconds) < scrapes * round_number / rounds:
+                    self._wave(strike=self._weather.wave % self._strike_every == 0)
+                self._settle()
+                calm.append(_footprint(self._exporter.process.pid))
+            published = self._exporter.scrape().by("publisher", "publish_successes_total")
+            status = self._exporter.stop()
+            counts, log = self._weather.counts, self._exporter.log
+            return Outcome(
+                len(self._seconds),
+                self._seconds,
+                self._judge,
+                counts,
+                self._most_children,
+                calm,
+                published,
+                status,
+                log,
+            )
+
+    def _start(self, stack):
+        brokers = [etcd := stack.enter_context(Etcd())]
+        kafka_address = f"127.0.0.1:{free_port()}"
+        if self._real_kafka:
+            brokers.append(kafka := stack.enter_context(Kafka()))
+            kafka_address = kafka.address
+        clock_file = etcd.folder / "clock"
+        self._weather = Weather(self._random, clock_file, brokers, self._longest_waves)
+        exporter = Exporter(
+            *DEMO,
+            f"--read-timeout={self._timeout_seconds}s",
+            "--compat=dcgm,nvidia_smi",
+            "--collector.processes",
+            "--workloads.linger=2s",
+            f"--etcd.endpoints={etcd.address}",
+            f"--etcd.interval={_PUBLISH_SECONDS}s",
+            f"--kafka.brokers={kafka_address}",
+            f"--kafka.interval={_PUBLISH_SECONDS}s",
+            script={"order": POSITIONS},
+            env={"PYTHONPATH": str(Path(__file__).with_name("clock")), "STORM_CLOCK_FILE": str(clock_file)},
+        )
+        self._exporter = self._weather.exporter = stack.enter_context(exporter)
+        self._clients = stack.enter_context(ThreadPoolExecutor(CLIENTS))
+        stack.callback(self._weather.clear)
+
+    def _wave(self, strike):
+        self._weather.advance(strike)
+        began = time.monotonic()
+        # After a slow wave, a publisher may have started a read before this wave's values were set, and a scrape may
+        # join it. Otherwise the publishers reuse the last wave's read, and every read is this wave's own.
+        publisher_may_read = began - self._last_wave_began > _PUBLISH_SECONDS / 5
+        self._last_wave_began = began
+        scrapes = [self._clients.submit(_scrape, self._exporter) for _ in range(CLIENTS)]
+        answers = [scrape.result() for scrape in as_completed(scrapes)]
+        self._seconds += [seconds for seconds, _, _ in answers]
+        self._judge.wave(answers, self._weather, self._weather.wave - publisher_may_read)
+        if self._weather.wave % 10 == 0:
+            self._most_children = max(self._most_children, len(children(self._exporter.process.pid)))
+
+    def _settle(self):
+        self._weather.clear()
+        deadline, calm_waves = time.monotonic() + 200, 0
+        while calm_waves < 3:
+            if time.monotonic() > deadline:
+                self._judge.report("did not recover", f"only {self._judge.up} are up")
+                return
+            self._wave(strike=False)
+            is_calm = len(self._judge.up) == len(POSITIONS) and len(children(self._exporter.process.pid)) == 1
+            calm_waves = calm_waves + 1 if is_calm else 0
+            time.sleep(0.05)
+
+
+def summary(outcome):
+    cuts = statistics.quantiles(outcome.seconds, n=100)
+    rows = {
+        "scrapes": f"{outcome.scrapes:,}, with {outcome.judge.distinct_answers:,} different answers",
+        "faults": f"{sum(outcome.faults.values()):,} of {len(outcome.faults)} kinds",
+        "violations": dict(outcome.judge.violations) or 0,
+        "scrape time: median, p99, longest": ", ".join(
+            f"{s:.3f} s" for s in (cuts[49], cuts[98], max(outcome.seconds))
+        ),
+        "memory after each round, MiB": ", ".join(f"{calm.mebibytes:.1f}" for calm in outcome.calm),
+        "threads after each round": ", ".join(str(calm.threads) for calm in outcome.calm),
+        "descriptors after each round": ", ".join(str(calm.descriptors) for calm in outcome.calm),
+        "most children at once": outcome.most_children,
+        "log lines": outcome.log.count("\n"),
+    }
+    return "| | |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in rows.items())
