@@ -35,7 +35,7 @@ class Judge:
         self.distinct_answers = 0
         self.up = set()
         self._excused_until = dict.fromkeys(POSITIONS, time.monotonic() + _RECOVERY_SECONDS)
-        self._counters, self._previous, self._era, self._slicings = {}, {}, 0, 0
+        self._counters, self._previous, self._slicings = {}, {}, 0
 
     def report(self, rule, example):
         self.violations[rule] += 1
@@ -112,14 +112,8 @@ class Judge:
                 # An owner or a MIG instance that has gone may start again from zero.
                 is_passing = "_workload_" in name or "_mig_" in name
                 before = (self._previous if is_passing else self._counters).get(series, 0)
-                if value < before and not self._forgotten(name, weather):
+                if value < before:
                     self.report("counter fell", f"{series} from {before} to {value} in wave {weather.wave}")
                 (latest if is_passing else lasting)[series] = value
         self._previous = latest
         self._counters |= lasting
-        if weather.releases != self._era and len(self.up) == len(POSITIONS) and not weather.hurt:
-            self._era = weather.releases
-
-    def _forgotten(self, name, weather):
-        """After a release the exporter takes stock afresh, so the totals of a GPU that was away start again."""
-        return weather.releases != self._era and not name.endswith(("xid_errors_total", "energy_joules_total"))

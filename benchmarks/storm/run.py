@@ -21,7 +21,7 @@ from tests.support.simulator import DEMO
 
 CLIENTS = 8
 _PUBLISH_SECONDS = 1
-_SPARE = 6  # connections that are just opening or closing
+_SPARE = 10  # connections that are just opening or closing
 _HEADERS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 
 

@@ -43,7 +43,7 @@ class Weather:
         self._slicing, self._processes, self._next_pid = [], [], 100_000
         self.exporter = None
         self.counts = Counter()
-        self.wave = self.slicings = self.releases = 0
+        self.wave = self.slicings = 0
 
     @property
     def hurt(self):
@@ -124,7 +124,6 @@ class Weather:
         return Fault([{"hang": True}], POSITIONS, blinds=True)
 
     def _release(self, _):
-        self.releases += 1
         self.exporter.process.send_signal(signal.SIGUSR1)
         return Fault(hurts=POSITIONS, undo=lambda: self.exporter.process.send_signal(signal.SIGUSR2))
 

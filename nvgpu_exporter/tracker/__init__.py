@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from ..attribution import Ledger, OwnerFacts
@@ -26,9 +27,10 @@ class _History:
 
 class Tracker:
     def __init__(self, examiner: Examiner, ledger: Ledger, peak_window_seconds: float) -> None:
-        self._examiner, self._ledger, self._peak_window_seconds = examiner, ledger, peak_window_seconds
+        self._examiner, self._ledger = examiner, ledger
         self._inventory = Inventory()
-        self._histories: dict[str, _History] = {}
+        # Kept through a release, so that no counter falls.
+        self._histories: dict[str, _History] = defaultdict(lambda: _History(Peaks(peak_window_seconds)))
         self._releases = 0
 
     def forgive(self) -> None:
@@ -41,16 +43,15 @@ class Tracker:
             self._inventory = Inventory()
         if read.driver.state is DriverState.RELEASED:
             return ()
-        histories, gpus = {}, []
+        gpus = []
         for gpu, raw in self._inventory.take(read, now_seconds):
-            history = histories[gpu.uuid] = self._histories.get(gpu.uuid) or _History(Peaks(self._peak_window_seconds))
+            history = self._histories[gpu.uuid]
             history.read_errors += len(raw.errors) if raw else 0
             if raw and gpu.up:
                 gpus.append(_with_readings(gpu, raw, history, now_seconds))
             else:
                 history.nvlink = RateWindow()
                 gpus.append(replace(gpu, read_errors=history.read_errors))
-        self._histories = histories
         return self._ledger.settle(self._examiner.examine(gpus, now_seconds), facts, now_seconds)
 
 
