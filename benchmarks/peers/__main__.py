@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ _NEVER_SECONDS = 86400
 
 class Plan(NamedTuple):
     machines: tuple[machines.Machine, ...]
+    growing: tuple[machines.Machine, ...]
     rounds: int
     seconds_per_machine: float
     pauses: int
@@ -28,8 +30,8 @@ class Plan(NamedTuple):
     stored_scrapes: int
 
 
-_FULL = Plan(machines.FULL, 100, 20, 4, measures.INTERVAL_SECONDS, 240)
-_QUICK = Plan(machines.QUICK, 5, 5, 1, 1, 0)
+_FULL = Plan(machines.FULL, machines.GROWING, 100, 20, 4, measures.INTERVAL_SECONDS, 240)
+_QUICK = Plan(machines.QUICK, (), 5, 5, 1, 1, 0)
 
 
 def _arguments():
@@ -73,7 +75,16 @@ def _run(plan, usual, nvitop_python, folder):
     _progress("life between scrapes")
     with machines.playing(usual, folder) as environment:
         lives = measures.live(side_by_side, environment, folder, plan.pauses, plan.pause_seconds)
-    return Results(scrapes, usual, lives, _bytes_per_sample(plan, folder))
+    return Results(scrapes, usual, lives, _bytes_per_sample(plan, folder), _growth(plan, folder))
+
+
+def _growth(plan, folder):
+    if not plan.growing:
+        return {}
+    _progress("growth")
+    with ExitStack() as stack:
+        entries = [(OUR_EXPORTER, stack.enter_context(machines.playing(each, folder))) for each in plan.growing]
+        return dict(zip(plan.growing, measures.take_turns(entries, plan.rounds, plan.seconds_per_machine), strict=True))
 
 
 def _bytes_per_sample(plan, folder):
@@ -91,7 +102,7 @@ def main():
     arguments = _arguments()
     plan, usual = _QUICK if arguments.quick else _FULL, machines.NODE.slow()
     if arguments.real:
-        plan, usual = plan._replace(machines=(machines.REAL,), stored_scrapes=0), machines.REAL
+        plan, usual = plan._replace(machines=(machines.REAL,), growing=(), stored_scrapes=0), machines.REAL
     nvitop_python = None if arguments.without_nvitop else _nvitop_python()
     with tempfile.TemporaryDirectory(prefix="nvgpu-benchmark-") as folder:
         if not arguments.real:

@@ -15,7 +15,7 @@ from . import accounting
 
 OURS, BASELINE, NVITOP = "nvgpu-exporter", "baseline", "nvitop-exporter"
 NVITOP_VERSION = "1.7.2"
-_START_SECONDS = 120
+_START_SECONDS = 45
 # What Prometheus sends.
 _HEADERS = {
     "Accept": "application/openmetrics-text;version=1.0.0,application/openmetrics-text;version=0.0.1;q=0.75,"

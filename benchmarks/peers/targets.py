@@ -16,6 +16,8 @@ class Results(NamedTuple):
     """The machine on which `lives` and memory are measured."""
     lives: dict[str, Life]
     bytes_per_sample: float | None
+    growth: dict[Machine, Scrapes]
+    """Our exporter on several machines, taking turns with itself."""
 
 
 class Target(NamedTuple):
@@ -37,7 +39,7 @@ def _over_baseline(machine, measure):
 
 
 def _growth(small, large):
-    return lambda run: run.scrapes[large][OURS].cpu_seconds / run.scrapes[small][OURS].cpu_seconds
+    return lambda run: run.growth[large].cpu_seconds / run.growth[small].cpu_seconds
 
 
 def _minute(run):
@@ -49,7 +51,7 @@ def _idle_percent(run):
 
 
 def _added_milliseconds(run):
-    return (run.scrapes[MANY_PROCESSES][OURS].p50_seconds - run.scrapes[NODE][OURS].p50_seconds) * 1000
+    return (run.growth[MANY_PROCESSES].p50_seconds - run.growth[NODE].p50_seconds) * 1000
 
 
 # fmt: off

@@ -33,7 +33,7 @@ def test_a_quick_run_prints_every_target_and_the_series_of_both_exporters():
 def test_a_figure_past_its_limit_is_a_miss():
     ours = Scrapes(100, 900, 0.040, 0.05, 0.018, 71 * 2**20, 50 * 2**20, 0.5)
     baseline = Scrapes(100, 300, 0.100, 0.11, 0.015, 30 * 2**20, 20 * 2**20, 0.2)
-    results = Results({NODE.slow(): {OURS: ours, BASELINE: baseline}}, NODE.slow(), {}, None)
+    results = Results({NODE.slow(): {OURS: ours, BASELINE: baseline}}, NODE.slow(), {}, None, {})
 
     verdicts = {row[0]: row[1:3] for row in rows(report.markdown(results))}
 
