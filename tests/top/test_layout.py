@@ -24,6 +24,11 @@ def test_bars_are_for_terminals_and_fall_back_to_ascii():
     assert lay_out(columns, body, 80, False)[1] == "x  ###....... 30%"
 
 
+def test_a_row_goes_on_below_only_if_it_has_more_to_say():
+    body = [Row([Cell(name), Cell("x" * 8), Cell(note)]) for name, note in (("first", ""), ("second", "cordoned"))]
+    assert lay_out([Column(title) for title in "ABC"], body, 20)[3:] == ["", "A       C", "second  cordoned"]
+
+
 def test_sixteen_gpus_go_on_below_at_80_columns():
     fleet = join(None, allocations([gpushare_node("cn-beijing.192.168.1.117", 16, 32510, "192.168.1.117")], []))
     text = printed(fleet, "node", width=80)

@@ -47,7 +47,7 @@ def _configuration(kubeconfig: Path | None, context: str | None) -> Any:
 
 
 def without_managed_fields(page: bytes) -> bytes:
-    """They are most of the work of parsing a pod, and the server cannot be asked to leave them out.
+    """They are much of the work of parsing a pod, and the server cannot be asked to leave them out.
 
     Neither mark can occur inside a JSON string, where quotes are escaped. JSON laid out another way is left as it is.
     """

@@ -86,7 +86,7 @@ def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> lis
         for cells, row in zip(grid, [Row(titles), *rows], strict=True):
             if row.heading:
                 lines += paragraph(row.heading, screen)
-            if any(cells[index].text for index in band):
+            if any(cells[index].text for index in (band if band is bands[0] else band[1:])):
                 places = [_Place(cells[at], columns[at].right, widths[at], bars[at]) for at in band]
                 lines += _row(_widened(places) if is_narrowed and not row.brief else places, row.brief, screen)
     return lines
