@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, cast, get_args, get_origin, get_type_hints
@@ -15,6 +15,8 @@ from .model import Gpu, Snapshot
 _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _LARGEST = 2**64
 
+Decoder = Callable[[Any], Any]
+
 
 def to_json(snapshot: Snapshot) -> dict[str, Any]:
     """Plain dicts and lists. A number that is not finite is left out, like any reading that we do not have."""
@@ -23,7 +25,10 @@ def to_json(snapshot: Snapshot) -> dict[str, Any]:
 
 def from_json(data: object) -> Snapshot:
     """Raises ValueError, naming the field, unless `data` is a snapshot. A newer exporter's extra fields are ignored."""
-    return cast(Snapshot, _decode(data, Snapshot, "snapshot"))
+    try:
+        return cast(Snapshot, _decoder(Snapshot)(data))
+    except _Misfit as misfit:
+        raise ValueError(f"snapshot{misfit.path} should be {misfit.wanted}") from None
 
 
 def _encode(value: Any) -> Any:
@@ -38,33 +43,79 @@ def _encode(value: Any) -> Any:
     return encoded | {"up": value.up} if isinstance(value, Gpu) else encoded
 
 
-def _decode(value: Any, kind: Any, path: str) -> Any:
+class _Misfit(Exception):
+    """A value that is not what its field holds. Its path is filled in on the way out, so that a fit costs none."""
+
+    def __init__(self, wanted: str, path: str = "") -> None:
+        self.wanted, self.path = wanted, path
+
+
+@functools.cache
+def _decoder(kind: Any) -> Decoder:
+    """Built once for each type, since `top` decodes a thousand snapshots."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is UnionType or NoneType in arguments:
-        return None if value is None else _decode(value, arguments[0], path)
+        present = _decoder(arguments[0])
+        return lambda value: None if value is None else present(value)
     if origin is tuple:
-        _expect(isinstance(value, list), path, "a list")
-        return tuple(_decode(item, arguments[0], f"{path}[{position}]") for position, item in enumerate(value))
-    if kind in _NAMES:
-        _expect(type(value) is kind or (kind is float and type(value) is int), path, _NAMES[kind])
-        _expect(kind is str or abs(value) < (math.inf if type(value) is float else _LARGEST), path, "in range")
-        return kind(value)
-    if origin is None and issubclass(kind, Enum):
-        members = {member.name.lower(): member for member in kind}
-        _expect(isinstance(value, str) and value in members, path, f"one of {', '.join(members)}")
-        return members[value]
-    _expect(isinstance(value, dict), path, "an object")
+        return functools.partial(_decode_list, _decoder(arguments[0]))
     if origin is Mapping:
-        return {key: _decode(item, arguments[1], f"{path}[{key!r:.80}]") for key, item in value.items()}
-    for name in _required(kind):
-        _expect(name in value, f"{path}.{name}", "present")
-    types = _types(kind)
-    return kind(**{name: _decode(value[name], types[name], f"{path}.{name}") for name in types if name in value})
+        return functools.partial(_decode_mapping, _decoder(arguments[1]))
+    if kind in _NAMES:
+        return functools.partial(_decode_plain, kind)
+    if issubclass(kind, Enum):
+        return functools.partial(_decode_word, {member.name.lower(): member for member in kind})
+    decoders = {name: _decoder(field_kind) for name, field_kind in _types(kind).items()}
+    return functools.partial(_decode_record, kind, decoders, _required(kind))
 
 
-def _expect(holds: bool, path: str, what: str) -> None:
-    if not holds:
-        raise ValueError(f"{path} should be {what}")
+def _decode_plain(kind: type, value: Any) -> Any:
+    given = type(value)
+    if given is not kind and not (kind is float and given is int):
+        raise _Misfit(_NAMES[kind])
+    if kind is not str and not abs(value) < (math.inf if given is float else _LARGEST):
+        raise _Misfit("in range")
+    return value if given is kind else float(value)
+
+
+def _decode_word(members: Mapping[str, Enum], value: Any) -> Enum:
+    if not isinstance(value, str) or value not in members:
+        raise _Misfit(f"one of {', '.join(members)}")
+    return members[value]
+
+
+def _decode_list(decode: Decoder, value: Any) -> tuple[Any, ...]:
+    if not isinstance(value, list):
+        raise _Misfit("a list")
+    return tuple(_decode_mapping(decode, dict(enumerate(value))).values()) if value else ()
+
+
+def _decode_mapping(decode: Decoder, value: Any) -> dict[Any, Any]:
+    if not isinstance(value, dict):
+        raise _Misfit("an object")
+    decoded = {}
+    for key, item in value.items():
+        try:
+            decoded[key] = decode(item)
+        except _Misfit as misfit:
+            raise _Misfit(misfit.wanted, f"[{key!r:.80}]{misfit.path}") from None
+    return decoded
+
+
+def _decode_record(kind: type, decoders: Mapping[str, Decoder], required: list[str], value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise _Misfit("an object")
+    for name in required:
+        if name not in value:
+            raise _Misfit("present", f".{name}")
+    decoded = {}
+    for name, decode in decoders.items():
+        try:
+            if name in value:
+                decoded[name] = decode(value[name])
+        except _Misfit as misfit:
+            raise _Misfit(misfit.wanted, f".{name}{misfit.path}") from None
+    return kind(**decoded)
 
 
 @functools.cache
