@@ -37,10 +37,13 @@ groups:
           runbook: docs/alerts.md#gpudriverdown
 
       # Catches a card that vanished across a restart. A new pod is a new instance, so the node's name is tried too.
+      # An address that has passed to another node counts by that name alone.
       - alert: GpuCountDropped
         expr: |
           (
             nvidia_gpu_num_devices < max_over_time(nvidia_gpu_num_devices[1d])
+            unless on (job, instance)
+            count by (job, instance) (count by (job, instance, node) (last_over_time(nvidia_gpu_node_info[1d]))) > 1
             or nvidia_gpu_num_devices and on (job, instance) (
               nvidia_gpu_node_info * on (job, instance) group_left () max by (job, instance) (nvidia_gpu_num_devices)
               < on (job, node) group_left ()
@@ -60,6 +63,19 @@ groups:
           description: The driver lists {{ $value }}, fewer than within the last day. Compare with what lspci lists.
           runbook: docs/alerts.md#gpucountdropped
 
+      # A GPU that the exporter may not open has no verdict, so no other rule would notice it.
+      - alert: GpuHidden
+        expr: |
+          count without (uuid, minor_number, name) (nvidia_gpu_up == 0 unless nvidia_gpu_health_status)
+          and on (job, instance) nvidia_gpu_driver_up == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The exporter on {{ $labels.instance }} is denied access to a GPU.
+          description: 'GPUs that nothing watches: {{ $value }}. Check its access to /dev/nvidia*.'
+          runbook: docs/alerts.md#gpuhidden
+
       - alert: GpuFabricNotReady
         expr: |
           count without (uuid, minor_number, name, reason) (
@@ -74,10 +90,12 @@ groups:
           description: 'GPUs that are not registered with it: {{ $value }}. Action: {{ $labels.action }}.'
           runbook: docs/alerts.md#gpufabricnotready
 
+      # Kafka gets no message until the driver has listed the GPUs, and that has its own alert.
       - alert: GpuPublisherFailing
         expr: |
           increase(nvidia_gpu_publish_failures_total[5m]) > 0
           unless increase(nvidia_gpu_publish_successes_total[5m]) > 0
+          unless on (job, instance) last_over_time(nvidia_gpu_driver_up[10m]) == 0
         for: 5m
         labels:
           severity: warning
@@ -186,9 +204,9 @@ groups:
           and on (instance, uuid) (
             max_over_time(nvidia_gpu_health_problem{reason="pcie_link_narrow"}[2m])
             or (
-              nvidia_gpu_pcie_link_width
+              max_over_time(nvidia_gpu_pcie_link_width[2m])
               < on (uuid) group_left () max by (uuid) (max_over_time(nvidia_gpu_pcie_link_width[1d:10m]))
-              and nvidia_gpu_utilization_ratio >= 0.5
+              and max_over_time(nvidia_gpu_utilization_ratio[2m]) >= 0.5
             )
           )
         for: 5m

@@ -99,6 +99,47 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuCountDropped"}', value: 1}]}
 
+  - name: a smaller node is given the address of one that has left
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="10.0.0.7"}', values: '8x10 stale _x9 1x20'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="10.0.0.7",node="n"}', values: '1x10 stale'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="10.0.0.7",node="m"}', values: '_x21 1x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+
+  - name: a card is missing from one of two nodes that share a name
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="large"}', values: '8x10 7x20'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="large",node="localhost"}', values: '1x31'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="small"}', values: '1x31'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="small",node="localhost"}', values: '1x31'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuCountDropped"}', value: 1}]}
+
+  - name: two GPUs are hidden from the exporter, and later the driver goes down
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x10 0x10'}
+      - {series: 'nvidia_gpu_up{job="gpus",instance="node",uuid="unknown-0"}', values: '0x21'}
+      - {series: 'nvidia_gpu_up{job="gpus",instance="node",uuid="a",minor_number="1",name="H100"}', values: '0x21'}
+      - {series: 'nvidia_gpu_up{job="gpus",instance="node",uuid="b"}', values: '1x10 0x10'}
+      - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="b"}', values: '0x10 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuHidden"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuHidden
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: gpus, instance: node}
+            exp_annotations:
+              summary: The exporter on node is denied access to a GPU.
+              description: 'GPUs that nothing watches: 2. Check its access to /dev/nvidia*.'
+              runbook: docs/alerts.md#gpuhidden
+
   - name: a card is added, and a smaller node joins
     interval: 1m
     input_series:
@@ -113,6 +154,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x4 7x25'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x30'}
+      - {series: 'nvidia_gpu_up{job="gpus",instance="node",uuid="a",minor_number="3",name="H100"}', values: '1x4 0x25'}
       - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="a",minor_number="3",name="H100"}', values: '0x4 2x25'}
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="gone",action="reboot_node"}', values: '_x7 1x23'}
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="xid_79",action="reboot_node"}', values: '_x5 1x25'}
@@ -241,6 +284,16 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 24m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuPcieLinkNarrow"}', value: 1}]}
+
+  - name: a job on a link that came up narrow pauses every few minutes
+    interval: 30s
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x60'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="a"}', values: '16x9 8x50'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a"}', values: '0x9 1x5 0 1x4 0 1x4 0 1x4 0 1x4 0 1x4 0'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 13m, exp_samples: [{labels: '{alertname="GpuPcieLinkNarrow"}', value: 1}]}
+      - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="GpuPcieLinkNarrow"}', value: 1}]}
 
   - name: an NVLink has stray errors, then a flood
     interval: 1m
@@ -371,6 +424,15 @@ tests:
               summary: 'node cannot publish to kafka.'
               description: 'The scheduler has no fresh GPU state from this node. Last success: never.'
               runbook: docs/alerts.md#gpupublisherfailing
+
+  - name: Kafka gets nothing because the driver has never listed the GPUs
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '0x30'}
+      - {series: 'nvidia_gpu_publish_failures_total{instance="node",publisher="kafka"}', values: '0+12x30'}
+      - {series: 'nvidia_gpu_publish_successes_total{instance="node",publisher="kafka"}', values: '0x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
 
   - name: a broker is flaky, then goes away
     interval: 1m
