@@ -107,7 +107,8 @@ def _devices_of(gpu: Gpu, known: Sequence[Device], snapshot: Snapshot) -> Iterat
         last = earlier.get(device.id, device)
         last_known = {**last.last_known, **device.readings}
         # A card with memory of its own has a BAR1 too, and a call that fails counts as an error.
-        has_no_memory = gpu.up and not gpu.read_errors and last_known.keys().isdisjoint(_MEMORY_SIZES)
+        has_read_well = last.shares_host_memory or (gpu.up and not gpu.read_errors)
+        has_no_memory = has_read_well and last_known.keys().isdisjoint(_MEMORY_SIZES)
         yield replace(
             device,
             last_known=last_known,

@@ -188,6 +188,10 @@ def test_a_gpu_without_memory_of_its_own_has_the_hosts_and_says_so(open_node):
     assert attributes["failing"].keys().isdisjoint(("memory", "memory_source"))
     assert "memory_source" not in attributes[H100]
 
+    node.look({"gpu": 0, "set": unified | {"name": "NVIDIA GB10"}}, {"call": "*UtilizationRates", "error": UNKNOWN})
+    assert node.shown(UUIDS[0])["GPU utilization"] == "N/A"
+    assert node.attributes["NVIDIA GB10"] == attributes["NVIDIA GB10"]
+
 
 def test_slicing_anew_replaces_the_devices(open_node):
     node = open_node()
