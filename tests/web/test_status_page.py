@@ -94,9 +94,29 @@ def test_each_gpu_has_a_card_and_nothing_comes_from_outside(serve, visit):
     assert all(url.startswith(served.url + "/") for url in page.requested)
 
 
-def test_a_pod_is_not_called_idle_when_processes_cannot_be_seen(serve, visit):
-    page = visit(serve(snapshot=replace(THREE, sources={"processes": False})).url)
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sources": {"processes": False}},
+        {"gpus": (BUSY, replace(SLICED, workloads=(m.Workload(m.Owner(pod="only-its-uid"), 5, 1),)))},
+    ],
+    ids=["unseen", "unnamed"],
+)
+def test_a_pod_is_not_called_idle_when_a_process_may_be_its_own(serve, visit, change):
+    page = visit(serve(snapshot=replace(THREE, **change)).url)
     assert "allocated GPU-1" in words(page.locator(".gpu").nth(1))
+
+
+def test_a_hidden_tab_pauses_and_keeps_no_old_verdict_in_its_title(serve, visit):
+    served = serve(snapshot=THREE)
+    page = visit(served.url)
+    assert page.title().startswith("1 failed")
+    page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+    hurry_until(page, "#link", "Paused")
+    assert page.title() == f"Paused · {THREE.node} · nvgpu-exporter"
+    page.evaluate("delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))")
+    hurry_until(page, "#link", "Live")
+    assert page.title().startswith("1 failed")
 
 
 def test_it_refreshes_and_a_missing_reading_is_a_gap(serve, visit):

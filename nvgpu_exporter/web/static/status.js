@@ -152,9 +152,9 @@ function owners({ workloads, allocations }, canSeeProcesses) {
   const running = workloads.filter(({ processes }) => processes > 0);
   running.sort((a, b) => (b.memory_used_bytes ?? 0) - (a.memory_used_bytes ?? 0));
   const runs = (pod) => running.some(({ owner }) => owner.namespace === pod.namespace && owner.pod === pod.pod);
-  // A process whose pod is not known may be the pod's own.
-  const mayRun = (pod) =>
-    !canSeeProcesses || running.some((one) => !one.owner.pod && one.gpu_instance === pod.gpu_instance);
+  // A process whose pod is not known, or only by its uid, may be the pod's own.
+  const untraced = running.filter(({ owner }) => !(owner.namespace && owner.pod));
+  const mayRun = (pod) => !canSeeProcesses || untraced.some(({ gpu_instance }) => gpu_instance === pod.gpu_instance);
   const rows = [
     ...running.map(({ owner, gpu_instance, memory_used_bytes: bytes, utilization_ratio: busy }) => {
       const use = known(busy) && (busy < IDLE_RATIO ? html("small", "idle", "idle") : html("small", "", `${percent(busy)} busy`));
@@ -225,11 +225,15 @@ function driverNotice({ driver, gpus }) {
   return gpus.length === 0 && notice("degraded", "No GPUs.", "The driver answers, but lists none.");
 }
 
+function showTitle(state, node) {
+  document.title = joined(state, node, "nvgpu-exporter");
+}
+
 function draw(snapshot, history, lostNotice) {
   const { node, source, driver, gpus, sources } = snapshot;
   const versions = [driver.version && `Driver ${driver.version}`, driver.cuda_version && `CUDA ${driver.cuda_version}`];
   const [tone, health] = healthTotal(gpus);
-  document.title = joined(lostNotice ? "No connection" : gpus.length > 0 && health.firstChild.data, node, "nvgpu-exporter");
+  showTitle(lostNotice ? "No connection" : gpus.length > 0 && health.firstChild.data, node);
   show("identity", html("h1", "", node), html("p", "", joined("nvgpu-exporter", ...versions)));
   show("notices", lostNotice || driverNotice(snapshot), SOURCES[source] && notice("note", ...SOURCES[source]));
   show("totals", gpus.length > 0 && !lostNotice && [
@@ -287,6 +291,7 @@ for (;;) {
   // A forgotten tab should not keep the driver busy.
   if (document.hidden) {
     show("link", pill("unknown", "Paused"));
+    showTitle("Paused", latest?.snapshot.node); // all that shows of a hidden tab
     await next("visibilitychange");
   }
 }
