@@ -127,6 +127,16 @@ def test_a_sick_gpu_takes_no_pod_out_of_scraping():
     assert "--exit-after-driver-down=2m" in release.container["args"]
 
 
+def test_dropping_a_protection_replaces_the_pods_and_a_new_password_does_not():
+    """A running exporter keeps asking for what Prometheus would no longer send."""
+    server = {"secretName": "server"}
+    both = {"tls": server | {"clientSecretName": "client"}, "basicAuth": {"password": "old"}}
+    before = Release(both).template
+    assert Release(both | {"basicAuth": {"password": "new"}}).template == before
+    for dropped in ({"basicAuth": {"password": ""}}, {"tls": server}):
+        assert Release(both | dropped).template != before
+
+
 def test_a_node_selector_replaces_the_usual_gpu_labels():
     assert "nvidia.com/gpu.present" in json.dumps(Release({}).pod["affinity"])
     assert "affinity" not in Release({"nodeSelector": {"pool": "gpu"}}).pod

@@ -34,7 +34,7 @@ kernelLog:
   group: 4
 
 # For a toolkit that ignores NVIDIA_VISIBLE_DEVICES in unprivileged containers. Adds SYS_ADMIN to the bounding set,
-# which is what the toolkit looks at. The exporter stays non-root, and so cannot use it.
+# which is what the toolkit looks at. The exporter cannot use it, unless another switch makes it root.
 hardenedToolkit:
   enabled: false
 

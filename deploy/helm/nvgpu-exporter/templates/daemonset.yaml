@@ -11,9 +11,13 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "nvgpu.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
-      annotations: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      annotations:
+        # A running exporter never drops a protection, so a change of these must replace it.
+        nvgpu-exporter/basic-auth: {{ not (empty .Values.basicAuth.password) | quote }}
+        nvgpu-exporter/client-certificates: {{ not (empty .Values.tls.clientSecretName) | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
