@@ -264,10 +264,11 @@ def test_composes_demo_needs_no_driver(run, node):
 
 
 def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, servers, node, library):
+    settings = "NVGPU_WEB_LISTEN_ADDRESS=127.0.0.1:9446\nNVGPU_WEB_CONFIG_FILE=/run/web.yml\n"
     mounts = {
         UNITS / "nvgpu-exporter.service": "/lib/systemd/system/nvgpu-exporter.service",
-        node.write("settings", "NVGPU_WEB_LISTEN_ADDRESS=127.0.0.1:9446\n"): "/etc/default/nvgpu-exporter",
-        node.write("smi", "#!/bin/sh\nid -u >/run/smi-uid\nexec sleep infinity\n", 0o755): "/usr/bin/nvidia-smi",
+        node.write("settings", settings): "/etc/default/nvgpu-exporter",
+        node.write("smi", "#!/bin/sh\nid -u >>/run/smi-uid\nexec sleep infinity\n", 0o755): "/usr/bin/nvidia-smi",
         library: f"/usr/lib/{stub.LIBRARY_NAME}",
     }
     host = servers.enter_context(SystemdContainer(engine, [f"--volume={at}:{to}:ro" for at, to in mounts.items()]))
@@ -280,7 +281,10 @@ def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, 
     def scrape_until(condition):
         host.scrape_until(condition, "127.0.0.1:9446")
 
+    # At boot, a file or an address can come later than the service.
     systemctl("enable", "--now")
+    wait_for(lambda: systemctl("show", "--value", "--property=ExecMainStatus") == "2", "the first start to fail")
+    host.execute("install", "--mode=644", "/dev/null", "/run/web.yml")
     scrape_until(gpus_up(2))
     assert wait_for(lambda: host.execute("cat", "/run/smi-uid").stdout) == "0\n"
     pid = systemctl("show", "--value", "--property=MainPID")
