@@ -54,7 +54,7 @@ def test_json_has_each_problem_and_a_card_that_vanished_before_the_start(check):
     ("change", "status", "headline"),
     [
         ({"gpu": 4, "hang": True}, 2, "GPU 4 hung (reboot_node)"),
-        ({"call": "nvmlInit*", "hang": True}, 3, "UNKNOWN: the driver does not answer"),
+        ({"call": "nvmlInit*", "hang": True}, 3, "UNKNOWN: the driver has not finished opening"),
     ],
     ids=["gpu", "driver"],
 )
