@@ -82,7 +82,7 @@ READINGS: tuple[Reading, ...] = (
     _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Call("EnforcedPowerLimit"), Call("PowerManagementLimit")),
     _row("power", "power_requested_limit_watts", u.MILLIWATTS, "The power limit that software has asked for.", Call("PowerManagementLimit"), exported=False),
     _row("power", "power_default_limit_watts", u.MILLIWATTS, "The power limit that the card starts with.", Call("PowerManagementDefaultLimit"), static=True),
-    _row("power", "power_min_limit_watts", u.MILLIWATTS, "The lowest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 0), static=True),
+    _row("power", "power_min_limit_watts", u.MILLIWATTS, "The lowest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 0), static=True, exported=False),
     _row("power", "power_max_limit_watts", u.MILLIWATTS, "The highest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 1), static=True),
     _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Call("TotalEnergyConsumption")),
     _row("power", "performance_state", u.PSTATE, "P-state, from 0 (fastest) to 15.", Call("PerformanceState")),
@@ -112,7 +112,7 @@ READINGS: tuple[Reading, ...] = (
     _time_held("hw_power_brake_slowdown", *_renumbered("CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN", 253)),
     _time_held("board_limit", Field("PERF_POLICY_BOARD_LIMIT")),
     _time_held("reliability", Field("PERF_POLICY_RELIABILITY")),
-    _time_held("thermal", Field("PERF_POLICY_THERMAL")),
+    _time_held("thermal", Field("PERF_POLICY_THERMAL"), exported=False),
 
     _row("pcie", "pcie_link_generation", u.LINK_SIZE, "Current PCIe generation. Drops while the GPU is idle.", Call("CurrPcieLinkGeneration")),
     _row("pcie", "pcie_link_generation_max", u.LINK_SIZE, "Highest PCIe generation of the GPU and its slot together.", Call("MaxPcieLinkGeneration"), static=True),

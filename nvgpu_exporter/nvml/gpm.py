@@ -30,6 +30,10 @@ class GpmTurn:
         self._lock = threading.RLock()
         self._taken_at: float | None = None
 
+    @property
+    def is_free(self) -> bool:
+        return self._taken_at is None
+
     def run(self, work: Callable[[], Any], give_up_at: float = float("inf")) -> Any:
         """The work's result, or ABSENT if the turn did not come."""
         while not self._lock.acquire(timeout=0.005):

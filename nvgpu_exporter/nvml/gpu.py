@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Set
+from functools import partial
 from typing import NamedTuple
 
 import pynvml as nvml
@@ -119,32 +120,43 @@ class GpuReader:
             self._mig_on, self._probed_at = mig_on, time.monotonic()
             calls.forget_unsupported()
             self._fields.forget_unsupported()
+        readings: dict[str, float] = {}
+        slices = self._mig.read(handle, readings) if mig_on else Slices()
+        identities = {device.gpu_instance: device for device in slices.devices}
+        activity, wants_gpm = None, "gpm" in groups
+        # GPUs are read in step, so they would all queue for GPM at once. Each takes the first turn that is free.
+        for step in self._steps(handle, groups, readings):
+            if wants_gpm and self._shared.gpm_turn.is_free:
+                activity, wants_gpm = self._gpm.read(handle, identities, readings), False
+            step()
+        utilization = readings.get("utilization_ratio")
+        return gpu._replace(
+            readings=readings,
+            mig_devices=slices.devices,
+            mig_instances=slices.instances,
+            notes=slices.notes,
+            samples=self._samples.read(handle) if "peaks" in groups else None,
+            processes=self._processes.read(handle, slices.handles, utilization) if "workloads" in groups else None,
+            activity=self._gpm.read(handle, identities, readings) if wants_gpm else activity,
+        )
+
+    def _steps(self, handle: object, groups: Set[str], readings: dict[str, float]) -> list[Callable[[], None]]:
+        calls, each_link = self._calls, "nvlink_links" in groups
+        steps = (
+            ("modes", partial(computed.read_licence, calls, handle, readings)),
+            ("fans", partial(computed.read_fans, calls, handle, readings)),
+            ("nvlink", partial(nvlink.read_links, calls, self._fields, handle, readings, each_link=each_link)),
+            ("nvlink", partial(nvlink.read_fabric, calls, handle, readings)),
+        )
+        return [*(step for group, step in steps if group in groups), partial(self._read_table, handle, readings)]
+
+    def _read_table(self, handle: object, readings: dict[str, float]) -> None:
+        calls = self._calls
         errors_before, answers_before = len(calls.errors), calls.answers
-        readings = self._shared.table.read(calls, self._fields, handle)
+        readings |= self._shared.table.read(calls, self._fields, handle)
         if calls.answers == answers_before and len(calls.errors) - errors_before > 2:  # every call fails
             raise GpuDown(Status.ERROR)
         computed.split_clock_events(readings)
-        if "modes" in groups:
-            computed.read_licence(calls, handle, readings)
-        if "fans" in groups:
-            computed.read_fans(calls, handle, readings)
-        if "nvlink" in groups:
-            nvlink.read_links(calls, self._fields, handle, readings, each_link="nvlink_links" in groups)
-            nvlink.read_fabric(calls, handle, readings)
-        slices = self._mig.read(handle, readings) if mig_on else Slices()
-        gpu = gpu._replace(
-            readings=readings, mig_devices=slices.devices, mig_instances=slices.instances, notes=slices.notes
-        )
-        if "peaks" in groups:
-            gpu = gpu._replace(samples=self._samples.read(handle))
-        if "workloads" in groups:
-            gpu = gpu._replace(
-                processes=self._processes.read(handle, slices.handles, readings.get("utilization_ratio"))
-            )
-        if "gpm" in groups:
-            identities = {device.gpu_instance: device for device in slices.devices}
-            gpu = gpu._replace(activity=self._gpm.read(handle, identities, readings))
-        return gpu
 
     def _is_mig_on(self, handle: object) -> bool:
         mode = self._calls.ask("MigMode", nvml.nvmlDeviceGetMigMode, handle)
