@@ -36,9 +36,10 @@ class ProcessReader:
         self._last_read_at = now
         if isinstance(listed, Missing):
             return None
-        pids = {pid for pid, _ in listed}
+        kinds_by_pid = {pid: entry[0] for (pid, _), entry in listed.items()}
         window_seconds = min(max(now - (last or now), _SHORTEST_WINDOW_SECONDS), _LONGEST_WINDOW_SECONDS)
-        ratios = self._utilization(handle, pids, window_seconds, gpu_utilization) if pids and not mig_handles else {}
+        is_sampled = listed and not mig_handles
+        ratios = self._utilization(handle, kinds_by_pid, window_seconds, gpu_utilization) if is_sampled else {}
         return tuple(
             Process(pid, kinds, memory, ratios.get(pid), instance, compute_instance)
             for (pid, instance), (kinds, memory, compute_instance) in listed.items()
@@ -80,7 +81,11 @@ class ProcessReader:
         return True
 
     def _utilization(
-        self, handle: object, pids: set[int], window_seconds: float, gpu_utilization: float | None
+        self,
+        handle: object,
+        kinds_by_pid: dict[int, Sequence[str]],
+        window_seconds: float,
+        gpu_utilization: float | None,
     ) -> dict[int, float]:
         since_microseconds = int((time.time() - window_seconds) * 1e6)
         samples = self._calls.ask(
@@ -92,18 +97,19 @@ class ProcessReader:
             return {}
         percents: dict[int, list[int]] = {}
         for sample in samples:
-            if (pid := sample.pid) in pids:
+            if (pid := sample.pid) in kinds_by_pid:
                 percents.setdefault(pid, []).append(sample.smUtil)
         # The driver leaves idle processes out. But a busy GPU with no sample for any of its processes means that the
         # two calls use different pid namespaces, or that there are no samples to be had.
         if not percents and gpu_utilization != 0:
             return {}
-        ratios = dict.fromkeys(pids, 0.0)
+        # The work of an MPS client can be put down to its server, so it is known to be idle only if all are.
+        ratios = {pid: 0.0 for pid, kinds in kinds_by_pid.items() if not percents or "mps" not in kinds}
         for pid, values in percents.items():
             if max(values) <= 100:
                 ratios[pid] = sum(values) / len(values) / 100
             else:
-                del ratios[pid]
+                ratios.pop(pid, None)
                 self._calls.fail("a process's utilization had an impossible value")
         return ratios
 

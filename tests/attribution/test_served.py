@@ -49,6 +49,28 @@ def test_each_list_of_the_driver_counts_and_a_process_in_two_counts_once(serve):
     assert metrics.by("user", "workload_held_seconds_total").keys() == {"alice", "bob", "eve"}
 
 
+def test_the_clients_of_a_busy_mps_server_have_their_memory_and_are_not_called_idle(serve):
+    server = process(1, {"user": "root"}, utilization_share=1)
+    clients = [process(2, {"user": "bob"}, kinds=["mps"]), process(3, {"user": "eve"}, kinds=["compute", "mps"])]
+    sleeper = process(4, TRAINER)
+    metrics = serve(only(server, *clients, sleeper)).scrape_until(lambda m: m.find("workload_held_seconds_total"))
+    assert metrics.by("user", "workload_memory_used_bytes") == dict.fromkeys(("root", "bob", "eve", "alice"), GIB)
+    assert metrics.by("user", "workload_utilization_ratio") == {"root": 0.6, "alice": 0}
+    assert metrics.by("user", "workload_idle_seconds_total").keys() == {"root", "alice"}
+
+
+def test_pods_come_and_go_and_the_gpus_own_series_keep_their_labels(serve):
+    exporter = serve(only(), "--read-timeout=20s")
+    labels = []
+    for pods in (["a"], [], ["b"]):
+        exporter.play(*only(*(process(1, TRAINER | {"pod": pod}) for pod in pods), pods=pods))
+        metrics = exporter.scrape()
+        assert list(metrics.by("pod", "allocation_info")) == pods
+        labels += [sample.labels for sample in metrics.find("utilization_ratio", minor_number=0)]
+    assert labels == [labels[0]] * 3
+    assert labels[0].keys() == {"minor_number", "uuid", "name"}
+
+
 def test_a_hidden_label_is_in_no_http_output(serve):
     secret = {label: f"secret-{label}" for label in ("user", "command", "container", "pod", "slurm_job")}
     changes = only(process(4242, secret | {"namespace": "ml-team"}), pods=["secret-a", "secret-b"])

@@ -185,16 +185,38 @@ def test_mig_follows_a_new_slicing_and_the_board_is_counted_once(exporter):
     assert after.find("mig_sm_active_seconds_total") == []
 
 
+def test_mig_devices_that_die_in_mid_read_cost_the_board_nothing(exporter):
+    exporter.play({"gpu": 6, "call": "nvmlDeviceGetGpuInstanceId", "error": nvml.NVML_ERROR_INVALID_ARGUMENT})
+    metrics = exporter.scrape()
+    assert metrics.find("mig_info") == metrics.find("mig_memory_used_bytes") == []
+    assert metrics.value("power_watts", uuid=UUIDS[6]) > 0
+    exporter.play()
+    assert len(exporter.scrape().find("mig_info")) == 4
+
+
+def test_counters_that_start_again_are_passed_on_and_give_no_absurd_rate(exporter):
+    def with_counters(millijoules, kib):
+        exporter.play({"gpu": 0, "set": STILL | {"energy": millijoules, "nvlink_kib": {"tx": kib, "rx": kib}}})
+        return exporter.scrape()
+
+    before, after = with_counters(9 * 10**9, 10**9), with_counters(5000, 1)
+    assert (first_gpu(before, "energy_joules_total"), first_gpu(after, "energy_joules_total")) == (9e6, 5)
+    assert first_gpu(after, "nvlink_bytes_total", direction="tx") == 18 * 1024
+    assert first_gpu(after, "workload_energy_joules_total") == first_gpu(before, "workload_energy_joules_total") > 0
+    assert exporter.get("/api/v1/snapshot").json()["gpus"][0]["rates"].get("nvlink_bytes_total.tx", 0) == 0
+
+
 def test_processes_are_merged_and_unknown_memory_is_absent(exporter):
     processes = [
         {"pid": 11, "kinds": ["compute", "graphics"], "memory_bytes": 700, "utilization_share": 0.25},
-        {"pid": 12, "kinds": ["mps"], "utilization_share": 0},
+        {"pid": 12, "kinds": ["graphics"], "utilization_share": 0},
+        {"pid": 13, "kinds": ["mps"], "utilization_share": 0.5},
     ]
     exporter.play({"gpu": 0, "set": STILL | {"processes": processes}})
     metrics = exporter.scrape()
-    assert set(metrics.by("type", "process_info", uuid=UUIDS[0])) == {"compute+graphics", "mps"}
+    assert set(metrics.by("type", "process_info", uuid=UUIDS[0])) == {"compute+graphics", "graphics", "mps"}
     assert metrics.by("pid", "process_memory_used_bytes", uuid=UUIDS[0]) == {"11": 700}
-    assert metrics.by("pid", "process_utilization_ratio", uuid=UUIDS[0]) == {"11": 0.25, "12": 0}
+    assert metrics.by("pid", "process_utilization_ratio", uuid=UUIDS[0]) == {"11": 0.25, "12": 0, "13": 0.5}
 
 
 def test_a_busy_gpu_with_no_sample_for_its_processes_does_not_call_them_idle(exporter):
@@ -202,6 +224,12 @@ def test_a_busy_gpu_with_no_sample_for_its_processes_does_not_call_them_idle(exp
     metrics = exporter.scrape()
     assert first_gpu(metrics, "process_info", pid=324) == 1
     assert first_gpu(metrics, "process_utilization_ratio") is None
+
+
+def test_an_mps_client_is_idle_when_its_whole_gpu_is(exporter):
+    client = {"pid": 7, "kinds": ["mps"], "utilization_share": 1}
+    exporter.play({"gpu": 0, "set": {"utilization": 0, "processes": [client]}})
+    assert first_gpu(exporter.scrape(), "process_utilization_ratio", pid=7) == 0
 
 
 def test_an_old_driver_gives_what_it_has_without_noise(start_exporter, tmp_path):
@@ -222,6 +250,15 @@ def test_an_old_driver_gives_what_it_has_without_noise(start_exporter, tmp_path)
     assert metrics.value("read_errors_total") == 0
     assert "WARN  GPU" not in exporter.log
     assert calls(journal)["nvmlDeviceGetEncoderStats"] == calls(journal)["nvmlDeviceGetSerial"] == 1
+
+
+def test_a_library_without_the_old_throttle_calls_or_any_process_list_gives_the_rest(tmp_path):
+    changes = [{"call": call, "missing": True} for call in ("*ThrottleReasons", "*RunningProcesses*", "nvmlGpm*")]
+    (tmp_path / "script").write_text(json.dumps({"changes": changes, "order": [3]}))
+    metrics = Metrics(run("snapshot", *DEMO, "--read-timeout=20s", "--sim.script", tmp_path / "script").stdout)
+    assert metrics.value("clock_event_active", reason="sw_power_cap") == 1
+    assert metrics.find("workload_held_seconds_total") == []
+    assert metrics.value("read_errors_total") == 0
 
 
 @pytest.mark.parametrize(("version", "seconds"), [("570.86", None), ("575.51", 7), ("580.95.05", None), ("590.48", 7)])
