@@ -44,6 +44,7 @@ def test_the_whole_driver_hangs_and_nothing_piles_up(start_exporter):
         (nvml.NVML_ERROR_DRIVER_NOT_LOADED, "driver_not_loaded", "modprobe"),
         (nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "lib_rm_version_mismatch", "reboot"),
         (nvml.NVML_ERROR_NO_PERMISSION, "no_permission", "/dev/nvidia"),
+        (nvml.NVML_ERROR_FUNCTION_NOT_FOUND, "function_not_found", "stubs"),
     ],
 )
 def test_a_driver_that_will_not_start_is_explained_and_picked_up_later(start_exporter, code, reason, cure):

@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import pwd
+import shutil
 import subprocess
 
 import pytest
@@ -95,3 +96,12 @@ def test_a_real_process_is_billed_to_its_user_and_command(library):
 
     user = pwd.getpwuid(os.getuid()).pw_name
     assert metrics.by("command", "workload_memory_used_bytes", user=user) == {"cat": 16 * MIB}
+
+
+def test_a_program_whose_name_has_a_quote_a_newline_and_a_bad_byte_stays_one_label(library, tmp_path):
+    program = tmp_path / os.fsdecode(b'a"b\n}\xff')
+    program.symlink_to(shutil.which("sh"))
+    with subprocess.Popen([program], stdin=subprocess.PIPE) as job:
+        metrics = Metrics(run("snapshot", env=stub.environment(library.parent, gpus=1, pids=[job.pid])).stdout)
+
+    assert metrics.by("command", "workload_memory_used_bytes") == {'a"b\n}\ufffd': 16 * MIB}
