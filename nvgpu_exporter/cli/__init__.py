@@ -20,6 +20,10 @@ COMMANDS = {
 """Each is a module here with `main(arguments) -> int`, imported only when it runs."""
 
 
+def print_error(error: UserError) -> None:
+    print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if "--version" in arguments or "-version" in arguments:
@@ -32,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = int(importlib.import_module(f".{command}", __name__).main(arguments))
         sys.stdout.flush()
     except UserError as error:
-        print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
+        print_error(error)
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

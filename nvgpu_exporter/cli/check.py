@@ -9,12 +9,14 @@ from collections.abc import Sequence
 
 from .. import logs
 from ..errors import UserError
-from ..health.checkup import UNKNOWN_EXIT_STATUS, Checkup, as_json, as_text, check_node
+from ..health.checkup import UNKNOWN_EXIT_STATUS, Checkup, check_node
+from ..health.report import as_json, as_text
 from ..model import Snapshot
 from ..remote import Address, RemoteError
 from ..settings.base import load
 from ..settings.check import VerdictSettings
 from ..settings.remote import RemoteSettings
+from . import print_error
 from .reading import SamplerSettings, open_sampler
 
 log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         checkup = _check(settings)
         report = json.dumps(as_json(checkup), indent=2) + "\n" if settings.format == "json" else as_text(checkup)
     except UserError as error:
-        print(f"nvgpu-exporter: {logs.printable(str(error))}", file=sys.stderr)
+        print_error(error)
         return UNKNOWN_EXIT_STATUS
     except Exception:
         log.critical("the check itself failed", exc_info=True)
