@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 __all__ = [
+    "POD_LABELS",
     "Allocation",
     "Driver",
     "DriverState",
@@ -30,6 +31,9 @@ __all__ = [
     "Workload",
     "XidCount",
 ]
+
+POD_LABELS = ("namespace", "pod", "container")
+"""The fields that an `Owner` and an `Allocation` have in common."""
 
 
 class Health(IntEnum):

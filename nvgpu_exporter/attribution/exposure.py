@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..model import Allocation, Gpu, Owner, Snapshot
-
-_ALLOCATION_LABELS = ("namespace", "pod", "container")
+from ..model import POD_LABELS, Allocation, Gpu, Owner, Snapshot
 
 
 def limit(owner: Owner, labels: Collection[str]) -> Owner:
@@ -31,5 +29,5 @@ def _expose_gpu(gpu: Gpu, labels: frozenset[str], with_pids: bool) -> Gpu:
 
 
 def _limit_allocation(allocation: Allocation, labels: frozenset[str]) -> Allocation:
-    names = {label: getattr(allocation, label) if label in labels else "" for label in _ALLOCATION_LABELS}
+    names = {label: getattr(allocation, label) if label in labels else "" for label in POD_LABELS}
     return Allocation(**names, gpu_instance=allocation.gpu_instance)

@@ -20,6 +20,7 @@ __all__ = [
     "Reading",
     "Source",
     "Unit",
+    "row_and_labels",
 ]
 
 PREFIX = "nvidia_gpu_"
@@ -38,3 +39,10 @@ INFO = {
     "driver_model": "`WDDM`, `TCC` or `MCDM`; only on Windows",
     "driver_model_pending": "the same, after the next reboot",
 }
+
+
+def row_and_labels(key: str) -> tuple[Reading, dict[str, str]]:
+    """For any key of a GPU's readings, also one per fan or link."""
+    metric, *values = key.split(".")
+    row = BY_KEY.get(key) or BY_KEY[metric]
+    return row, dict(zip(row.labels, values, strict=True))

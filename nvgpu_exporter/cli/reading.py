@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+RATE_SECONDS = 1.05
+"""How long a command that reads once waits to read again, since a rate needs two reads a second apart."""
+
 
 class SamplerSettings(LogSettings, WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
     """A command's settings derive from this. Flags are listed from the last base to the first."""

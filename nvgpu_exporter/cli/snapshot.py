@@ -13,11 +13,9 @@ from ..metrics import Exposition
 from ..model import DriverState
 from ..settings.base import Flag, load
 from ..snapshot_json import to_json
-from .reading import SamplerSettings, log_source, open_sampler
+from .reading import RATE_SECONDS, SamplerSettings, log_source, open_sampler
 from .schemes import SchemeSettings, build_schemes
 from .workloads import exposure
-
-_RATE_SECONDS = 1.05
 
 
 class SnapshotSettings(SchemeSettings, SamplerSettings):
@@ -33,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
         log_source(settings)
         snapshot = sampler.snapshot()
         if any("gpm_supported" in gpu.readings for gpu in snapshot.gpus):  # GPM measures between two reads
-            time.sleep(_RATE_SECONDS)
+            time.sleep(RATE_SECONDS)
             snapshot = sampler.snapshot()
     snapshot = exposure(settings)(snapshot)
     if settings.format == "json":

@@ -35,9 +35,8 @@ from ..top.together import start
 from ..top.views.document import document
 from ..top.views.layout import Cell, Line, Screen, paragraph
 from ..top.views.page import View, page
-from .reading import SamplerSettings, open_sampler
+from .reading import RATE_SECONDS, SamplerSettings, open_sampler
 
-_RATE_SECONDS = 1.05
 _YOUNG_OBJECTS = 200_000
 
 
@@ -95,7 +94,7 @@ def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node
 def _this_machine(sampler: Sampler) -> Callable[[], list[Node]]:
     # A MIG instance's utilization is measured between two reads.
     if any(gpu.mig_instances and "gpm_supported" in gpu.readings for gpu in sampler.snapshot().gpus):
-        time.sleep(_RATE_SECONDS)
+        time.sleep(RATE_SECONDS)
     return lambda: [node_of(sampler.snapshot())]
 
 

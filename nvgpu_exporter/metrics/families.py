@@ -7,6 +7,12 @@ from collections.abc import Iterator
 from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Sample
 
+Labels = dict[str, str]
+
+
+def number_label(number: int | None) -> str:
+    return "" if number is None else str(number)
+
 
 class Families:
     """A family exists only once it has a sample, and a missing value gives none."""
@@ -14,7 +20,7 @@ class Families:
     def __init__(self) -> None:
         self._families: dict[str, Metric] = {}
 
-    def add(self, name: str, kind: str, text: str, labels: dict[str, str], value: float | None) -> None:
+    def add(self, name: str, kind: str, text: str, labels: Labels, value: float | None) -> None:
         """`kind` is `gauge`, `counter` (whose name ends in `_total`) or `unknown`."""
         if value is None:
             return

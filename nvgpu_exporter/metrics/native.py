@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 
 from .. import __version__
-from ..catalogue import BY_KEY, INFO, PREFIX
+from ..catalogue import INFO, PREFIX, row_and_labels
 from ..model import DriverState, Gpu, Owner, Snapshot
-from .families import Families
+from .families import Families, Labels, number_label
 from .names import MIG_READINGS, NAMES, kind_of
 
-Labels = dict[str, str]
 _DESCRIBED = {name: (PREFIX + name, kind_of(name), described.help) for name, described in NAMES.items()}
 _INHERITED = (
     ("duty_cycle", "utilization_ratio", 100),
@@ -28,14 +27,10 @@ def native_scheme(snapshot: Snapshot) -> Families:
     out = _Out()
     _node(out, snapshot)
     for gpu in snapshot.gpus:
-        labels = {"minor_number": _text(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
+        labels = {"minor_number": number_label(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
         for part in (_readings, _mig, _health, _workloads, _processes):
             part(out, gpu, labels)
     return out
-
-
-def _text(number: int | None) -> str:
-    return "" if number is None else str(number)
 
 
 def _node(out: _Out, snapshot: Snapshot) -> None:
@@ -58,9 +53,8 @@ def _node(out: _Out, snapshot: Snapshot) -> None:
 
 @lru_cache(maxsize=4096)
 def _series_of(key: str) -> tuple[str, str, str, Labels] | None:
-    metric, *values = key.split(".")
-    row = BY_KEY.get(key) or BY_KEY[metric]
-    return (PREFIX + metric, row.kind, row.help, dict(zip(row.labels, values, strict=True))) if row.exported else None
+    row, labels = row_and_labels(key)
+    return (PREFIX + row.metric, row.kind, row.help, labels) if row.exported else None
 
 
 def _readings(out: _Out, gpu: Gpu, labels: Labels) -> None:
@@ -78,7 +72,7 @@ def _readings(out: _Out, gpu: Gpu, labels: Labels) -> None:
 
 def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
     for device in gpu.mig_devices:
-        ids = {"gpu_instance": str(device.gpu_instance), "compute_instance": _text(device.compute_instance)}
+        ids = {"gpu_instance": str(device.gpu_instance), "compute_instance": number_label(device.compute_instance)}
         out.put("mig_info", labels | ids | {"profile": device.profile, "mig_uuid": device.uuid})
     for instance in gpu.mig_instances:
         own = labels | {"gpu_instance": str(instance.gpu_instance), "profile": instance.profile}
@@ -101,7 +95,7 @@ def _health(out: _Out, gpu: Gpu, labels: Labels) -> None:
 
 
 def _owned(labels: Labels, gpu_instance: int | None, owner: Owner) -> Labels:
-    return {**labels, "gpu_instance": _text(gpu_instance), **owner._asdict()}
+    return {**labels, "gpu_instance": number_label(gpu_instance), **owner._asdict()}
 
 
 def _workloads(out: _Out, gpu: Gpu, labels: Labels) -> None:
@@ -115,7 +109,7 @@ def _workloads(out: _Out, gpu: Gpu, labels: Labels) -> None:
         out.put("workload_energy_joules_total", own, workload.energy_joules)
     for allocation in gpu.allocations:
         holder = {"namespace": allocation.namespace, "pod": allocation.pod, "container": allocation.container}
-        out.put("allocation_info", labels | {"gpu_instance": _text(allocation.gpu_instance)} | holder)
+        out.put("allocation_info", labels | {"gpu_instance": number_label(allocation.gpu_instance)} | holder)
 
 
 def _processes(out: _Out, gpu: Gpu, labels: Labels) -> None:

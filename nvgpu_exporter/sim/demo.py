@@ -6,13 +6,14 @@ import hashlib
 import math
 import uuid
 
+from ..catalogue import CLOCK_EVENT_BITS
 from ..raw import XidEvent
 from .machine import Machine, SimGpu, SimLoad, SimMigDevice, SimProcess
 
 MIB = 2**20
 _TOTAL_MIB, _RESERVED_MIB = 81559, 479
 _PCI_BUSES = (0x18, 0x2A, 0x3A, 0x5D, 0x9A, 0xAB, 0xBA, 0xDB)
-_SW_POWER_CAP, _GPU_IDLE = 0x4, 0x1
+_SW_POWER_CAP, _GPU_IDLE = CLOCK_EVENT_BITS["sw_power_cap"], CLOCK_EVENT_BITS["gpu_idle"]
 _TRAINING = {
     "GRAPHICS_UTIL": 99.0,
     "SM_UTIL": 93.0,

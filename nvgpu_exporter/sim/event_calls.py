@@ -23,13 +23,9 @@ class Events:
         return {
             "nvmlEventSetCreate": Function("p", lambda out: put(out, 1, ctypes.c_void_p)),
             "nvmlEventSetFree": Function("p", lambda events: None),
-            "nvmlDeviceGetSupportedEventTypes": Function("dp", self._supported),
             "nvmlDeviceRegisterEvents": Function("dqp", self._register),
             "nvmlEventSetWait_v2": Function("ppu", self._wait),
         }
-
-    def _supported(self, device: Device, out: int) -> None:
-        put(out, nvml.nvmlEventTypeXidCriticalError * device.gpu.get("has_xid_events", False), ctypes.c_ulonglong)
 
     def _register(self, device: Device, mask: int, events: int) -> None:
         if mask != nvml.nvmlEventTypeXidCriticalError or not device.gpu.get("has_xid_events"):

@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..catalogue import CLOCK_EVENT_BITS
 from ..durations import parse_duration
 from .machine import Change
 
 DEMO_GPUS = 8
 _DRIVER_NOT_LOADED, _GPU_IS_LOST, _UNKNOWN = 9, 15, 999  # NVML's return codes
-_HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL, _POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
 _SPEC = re.compile(r"(?P<name>[^:@]+)(?::(?P<gpu>[0-9]{1,4}))?(?:@(?P<delay>.+))?")
 _XID = re.compile(r"xid-?([0-9]{1,3})")
 
@@ -28,6 +28,10 @@ def _set(**values: object) -> Change:
     return {"set": values}
 
 
+def _slowdown(*causes: str) -> int:
+    return sum(CLOCK_EVENT_BITS[f"{cause}_slowdown"] for cause in causes)
+
+
 _ECC_ERRORS = {"corrected.volatile": 0, "corrected.aggregate": 0, "uncorrected.volatile": 2, "uncorrected.aggregate": 2}
 
 FAULTS = {
@@ -36,9 +40,9 @@ FAULTS = {
     "crash": Fault("reading the GPU crashes the library", {"call": "nvmlDeviceGetTemperature*", "crash": True}),
     "overheat": Fault(
         "the GPU passes its slowdown temperature",
-        _set(temperature=91, temperature_margin=-4, clock_events=_HW_SLOWDOWN | _SW_THERMAL | _HW_THERMAL),
+        _set(temperature=91, temperature_margin=-4, clock_events=_slowdown("hw", "sw_thermal", "hw_thermal")),
     ),
-    "power-brake": Fault("the system asserts the power brake", _set(clock_events=_HW_SLOWDOWN | _POWER_BRAKE)),
+    "power-brake": Fault("the system asserts the power brake", _set(clock_events=_slowdown("hw", "hw_power_brake"))),
     "ecc": Fault("two uncorrectable ECC errors", _set(ecc_errors=_ECC_ERRORS)),
     "remap-pending": Fault("a row remap waits for a reset", _set(remapped_rows=[0, 1, 1, 0])),
     "remap-failed": Fault("a row remap has failed", _set(remapped_rows=[0, 8, 0, 1])),

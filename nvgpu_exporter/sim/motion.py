@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
+from ..catalogue import CLOCK_EVENT_BITS
 from .machine import SimGpu, SimLoad
 
 _IDLE_POWER_SHARE = 0.11
@@ -61,7 +62,8 @@ def moved(gpu: SimGpu, age_seconds: float) -> SimGpu:
     if "nvlink_kib" in gpu:
         traffic_kib = int(busy * _FULL_LINK_KIB_PER_SECOND)
         result["nvlink_kib"] = {way: start + traffic_kib for way, start in gpu["nvlink_kib"].items()}
-    if "sw_power_cap" in gpu.get("clock_event_nanoseconds", {}) and gpu.get("clock_events", 0) & 0x4:
+    is_capped = gpu.get("clock_events", 0) & CLOCK_EVENT_BITS["sw_power_cap"]
+    if is_capped and "sw_power_cap" in gpu.get("clock_event_nanoseconds", {}):
         held = gpu["clock_event_nanoseconds"]
         result["clock_event_nanoseconds"] = held | {"sw_power_cap": held["sw_power_cap"] + int(age_seconds * 1e9)}
     return result

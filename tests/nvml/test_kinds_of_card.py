@@ -10,13 +10,14 @@ GIB = 2**30
 JOB = {"pid": 9, "memory_bytes": GIB, "owner": {"user": "alice"}}
 BUSY = {"utilization": 90, "memory_utilization": 10, "processes": [JOB]}
 MEMORY = {"memory_total": 8 * GIB, "memory_reserved": 0, "memory_used": GIB, "memory_free": 7 * GIB}
-SLICE = MEMORY | {"gpu_instance": 1, "compute_instance": 0, "uuid": "MIG-a", "profile": "1g.10gb", "slices": 1}
+INSTANCE = {"gpu_instance": 1, "compute_instance": 0}
+SLICE = MEMORY | INSTANCE | {"uuid": "MIG-a", "profile": "1g.10gb", "slices": 1}
 CARDS = {
     "guest": BUSY | MEMORY | {"virtualization": nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU},
     "passive": BUSY | MEMORY | {"temperature": 60, "power_usage": 200_000},
     "unified": BUSY | {"pcie_generation": 1, "pcie_generation_max": 5, "pcie_width": 1, "pcie_width_max": 16},
-    "a100": {"mig_mode": [1, 1], "mig_devices": [SLICE], "processes": [JOB | {"gpu_instance": 1, "compute_instance": 0}]},
-}  # fmt: skip
+    "a100": {"mig_mode": [1, 1], "mig_devices": [SLICE], "processes": [JOB | INSTANCE]},
+}
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...health.xids import UNKNOWN_XID, XIDS
-from ...model import Gpu, MigInstance, Snapshot
-from ..families import Families
+from ...model import POD_LABELS, Gpu, MigInstance, Snapshot
+from ..families import Families, Labels
 from .dcgm_names import BOARD, COMPUTED, FB_USED, GPU_UTIL, OWN
 from .rows import Row
-
-Labels = dict[str, str]
-_POD_LABELS = ("namespace", "pod", "container")
 
 
 def dcgm_scheme(snapshot: Snapshot, host_labels: Sequence[str] = ("Hostname",), per_pod: bool = False) -> Families:
@@ -52,7 +49,7 @@ def _instance_labels(instance: MigInstance | None) -> Labels:
 
 
 def _pod_labels(holder: object) -> Labels:
-    return {label: value for label in _POD_LABELS if (value := getattr(holder, label))}
+    return {label: value for label in POD_LABELS if (value := getattr(holder, label))}
 
 
 def _pods(gpu: Gpu, instance: MigInstance | None) -> list[Labels]:

@@ -8,11 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...model import Driver, DriverState, Gpu, MigInstance, Process, Snapshot
-from ..families import Families
+from ..families import Families, Labels, number_label
 from .nvidia_smi_names import COMPUTED, GPU, MIG, OLD_DRIVER, PREFIX, RENAMED_IN_DRIVER
 from .rows import Row
 
-Labels = dict[str, str]
 _NOT_AVAILABLE = "[N/A]"
 
 
@@ -87,7 +86,7 @@ def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
         facts = {
             "mig_uuid": _bare(device.uuid),
             "gpu_instance_id": str(device.gpu_instance),
-            "compute_instance_id": "" if device.compute_instance is None else str(device.compute_instance),
+            "compute_instance_id": number_label(device.compute_instance),
             "profile": device.profile,
         }
         out.put("mig_info", labels | facts)

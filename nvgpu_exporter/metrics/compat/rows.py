@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from ...catalogue import BY_KEY, PREFIX
+from ...catalogue import BY_KEY, PREFIX, row_and_labels
 from ...model import Gpu, MigInstance
 from ..names import MIG_READINGS
 
@@ -50,12 +50,11 @@ class Row:
     @cached_property
     def ours(self) -> str:
         """The query that gives the same under our names. Empty for a reading that has no series there."""
-        metric, *values = self.key.split(".")
-        reading = BY_KEY.get(self.key) or BY_KEY[metric]
+        reading, values = row_and_labels(self.key)
         if not (self.key in MIG_READINGS if self.of_instance else reading.exported):
             return ""
-        labels = ",".join(f'{label}="{value}"' for label, value in zip(reading.labels, values, strict=True))
-        name = f"{PREFIX}mig_{metric}" if self.of_instance else PREFIX + metric
+        labels = ",".join(f'{label}="{value}"' for label, value in values.items())
+        name = f"{PREFIX}mig_{reading.metric}" if self.of_instance else PREFIX + reading.metric
         series = f"{name}{{{labels}}}" if labels else name
         return f"rate({series}[1m])" if self.is_rate else series
 
