@@ -51,6 +51,11 @@ def _panel(
     }
 
 
+def _with_looks(panel: Json, looks: dict[str, Json]) -> Json:
+    panel["fieldConfig"]["overrides"] = [_override("byRegexp", f"/{name}/", look) for name, look in looks.items()]
+    return panel
+
+
 def _now(query: str) -> Json:
     # A range query's last point could be an hour old, and would still be shown as the present.
     return {"expr": query, "instant": True, "range": False}
@@ -64,7 +69,7 @@ def row(title: str) -> Json:
     return {"type": "row", "title": title, "collapsed": False, "panels": [], "gridPos": {"w": 24, "h": 1}}
 
 
-def stat(title: str, description: str, unit: str, query: str, look: Json | None = None, *, width: int = 3) -> Json:
+def stat(title: str, description: str, unit: str, query: str, look: Json | None = None) -> Json:
     defaults = {"unit": unit, "noValue": "n/a"} | colour("text") | (look or {})
     options = {
         "reduceOptions": {"calcs": ["last"], "values": False},
@@ -72,7 +77,7 @@ def stat(title: str, description: str, unit: str, query: str, look: Json | None 
         "graphMode": "none",
         "textMode": "value",
     }
-    return _panel("stat", title, description, (width, 3), [_now(query)], defaults, options)
+    return _panel("stat", title, description, (3, 3), [_now(query)], defaults, options)
 
 
 def graph(
@@ -101,20 +106,14 @@ def graph(
         "tooltip": {"mode": "multi", "sort": "desc"},
     }
     panel = _panel("timeseries", title, description, (width, 8), _over_time(queries), defaults, options)
-    panel["fieldConfig"]["overrides"] = [
-        _override("byRegexp", f"/{name}/", look) for name, look in (looks or {}).items()
-    ]
-    return panel
+    return _with_looks(panel, looks or {})
 
 
-def timeline(
-    title: str, description: str, queries: dict[str, str], look: Json, *, looks: dict[str, Json], height: int = 8
-) -> Json:
+def timeline(title: str, description: str, queries: dict[str, str], look: Json, *, looks: dict[str, Json]) -> Json:
     defaults = {"unit": "short", "noValue": "Not reported", "custom": {"fillOpacity": 80, "lineWidth": 0}} | look
     options = {"mergeValues": True, "showValue": "never", "rowHeight": 0.8, "legend": {"showLegend": False}}
-    panel = _panel("state-timeline", title, description, (12, height), _over_time(queries), defaults, options)
-    panel["fieldConfig"]["overrides"] = [_override("byRegexp", f"/{name}/", look) for name, look in looks.items()]
-    return panel
+    panel = _panel("state-timeline", title, description, (12, 8), _over_time(queries), defaults, options)
+    return _with_looks(panel, looks)
 
 
 class Column(NamedTuple):

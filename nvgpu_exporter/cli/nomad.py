@@ -106,4 +106,4 @@ def _run(settings: NomadSettings) -> None:
                 if seconds:
                     log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
                 sampler.opened.release_driver(seconds)
-                threading.Thread(target=plugin.refresh, name="refresh", daemon=True).start()
+                threading.Thread(target=plugin.watch.read, name="refresh", daemon=True).start()

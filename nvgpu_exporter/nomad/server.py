@@ -36,8 +36,8 @@ def serve(plugin: Plugin, on_shutdown: Callable[[], None]) -> Iterator[str]:
             "SetConfig": _call(plugin.set_config, messages.ConfigRequest),
         },
         "hashicorp.nomad.plugins.device.DevicePlugin": {
-            "Fingerprint": _stream(plugin.fingerprints, plugin.wake),
-            "Stats": _stream(plugin.stats, plugin.wake, messages.StatsRequest),
+            "Fingerprint": _stream(plugin.fingerprints, plugin.watch.wake),
+            "Stats": _stream(plugin.stats, plugin.watch.wake, messages.StatsRequest),
             "Reserve": _call(plugin.reserve, messages.ReserveRequest),
         },
         "plugin.GRPCController": {"Shutdown": _call(shut_down)},

@@ -9,7 +9,8 @@ from typing import Any
 
 import pynvml as nvml
 
-from .calls import Calls, Missing, Timed
+from .backoff import Timed
+from .calls import Calls, Missing
 from .structs import VALUE_FORMATS
 
 FieldId = tuple[int, int]
@@ -48,8 +49,8 @@ class Fields:
         calls = self._calls
         results: dict[FieldId, Any] = dict.fromkeys(ids, Missing.UNSUPPORTED)
         wanted = [field for field in results if field not in self._unsupported]
-        if calls.has_slow_calls:
-            slow = [field for field in wanted if calls.is_backed_off(_name(field), _alone(handle, field))]
+        if calls.backoff.slow:
+            slow = [field for field in wanted if calls.backoff.is_backed_off(_name(field), _alone(handle, field))]
             results |= dict.fromkeys(slow, Missing.ABSENT)
             wanted = [field for field in wanted if field not in slow]
         if not wanted:
@@ -76,7 +77,7 @@ class Fields:
         if all(type(value) is Missing for value in results.values()):
             calls.answers -= 1  # the call succeeds even on a GPU that gives nothing
         if culprits:
-            calls.blame(batch, culprits)
+            calls.backoff.blame(batch, culprits)
         return results
 
 

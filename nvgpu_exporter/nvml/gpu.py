@@ -11,6 +11,7 @@ import pynvml as nvml
 
 from ..raw import RawGpu, Status
 from . import computed, nvlink
+from .backoff import StartThread
 from .calls import Calls, GpuDown, Missing, text_of
 from .fields import Fields
 from .gpm import GpmReader, GpmTurn
@@ -37,7 +38,7 @@ class Shared(NamedTuple):
 class GpuReader:
     """Reads whichever GPU has this index now. All that it remembers is dropped when that is another GPU."""
 
-    def __init__(self, position: int, shared: Shared, start_thread: Callable[[Callable[[], None]], object]) -> None:
+    def __init__(self, position: int, shared: Shared, start_thread: StartThread) -> None:
         self._position, self._shared = position, shared
         self._calls = Calls(shared.budget_seconds, start_thread)
         self._gpm = GpmReader(self._calls, shared.gpm_turn)
@@ -57,7 +58,7 @@ class GpuReader:
 
     @property
     def side_call_seconds(self) -> float:
-        return max(self._calls.retry_seconds, self._shared.xids.silent_seconds if self._shared.xids else 0.0)
+        return max(self._calls.backoff.retry_seconds, self._shared.xids.silent_seconds if self._shared.xids else 0.0)
 
     def read(self, spared_groups: Set[str], *, identity_only: bool) -> RawGpu:
         calls = self._calls
@@ -77,7 +78,7 @@ class GpuReader:
             gpu = gpu._replace(status=down.status, xids_watched=False)
             self._handle = Missing.ABSENT
             self._start_afresh(0, "")
-        calls.end()
+        calls.backoff.end()
         return gpu._replace(errors=tuple(calls.errors))
 
     def close(self) -> None:
@@ -86,8 +87,7 @@ class GpuReader:
     def _open(self) -> object:
         calls = self._calls
         # A lookup that is only slow leaves the last handle in use, and the UUID says whose that is.
-        is_slow = calls.is_backed_off("HandleByIndex", lambda: nvml.nvmlDeviceGetHandleByIndex(self._position))
-        if not is_slow:
+        if not calls.backoff.is_backed_off("HandleByIndex", lambda: nvml.nvmlDeviceGetHandleByIndex(self._position)):
             self._handle = calls.ask("HandleByIndex", nvml.nvmlDeviceGetHandleByIndex, self._position, remember=False)
         handle = self._handle
         if isinstance(handle, Missing):
