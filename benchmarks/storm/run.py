@@ -43,6 +43,7 @@ class Outcome(NamedTuple):
     calm: list
     """A footprint at the end of each round, when all faults are over and every GPU is back."""
     published: dict
+    """Successes of each publisher that had a real server."""
     exit_status: int
     log: str
 
@@ -53,7 +54,7 @@ class Outcome(NamedTuple):
             "memory grew by over a tenth": last.mebibytes <= first.mebibytes * 1.1,
             "threads piled up": last.threads <= first.threads + _SPARE,
             "descriptors piled up": last.descriptors <= first.descriptors + _SPARE,
-            "nothing was published to etcd": self.published["etcd"] > 0,
+            "a publisher never succeeded": all(self.published.values()),
             "the log has a traceback": "Traceback" not in self.log,
             "SIGTERM did not give status 0": self.exit_status == 0,
         }
@@ -100,7 +101,8 @@ class Storm:
                     self._wave(strike=self._weather.wave % self._strike_every == 0)
                 self._settle()
                 calm.append(_footprint(self._exporter.process.pid))
-            published = self._exporter.scrape().by("publisher", "publish_successes_total")
+            successes = self._exporter.scrape().by("publisher", "publish_successes_total")
+            published = {name: successes[name] for name in (("etcd", "kafka") if self._real_kafka else ("etcd",))}
             status = self._exporter.stop()
             counts, log = self._weather.counts, self._exporter.log
             return Outcome(
@@ -180,6 +182,7 @@ def summary(outcome):
         "threads after each round": ", ".join(str(calm.threads) for calm in outcome.calm),
         "descriptors after each round": ", ".join(str(calm.descriptors) for calm in outcome.calm),
         "most children at once": outcome.most_children,
+        "rounds published": ", ".join(f"{count:.0f} to {name}" for name, count in outcome.published.items()),
         "log lines": outcome.log.count("\n"),
     }
     return "| | |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in rows.items())
