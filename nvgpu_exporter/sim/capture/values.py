@@ -16,9 +16,15 @@ _NOTE = re.compile(r"\s\[[^][]*\]$")
 _BUS_ID = re.compile(r"([0-9A-F]{1,8}):([0-9A-F]{1,2}):([0-9A-F]{1,2})(?:\.([0-7]))?")
 _MAX_NAME_BYTES = 95  # NVML's longest text buffer
 _NO_VALUE = frozenset({
-    "", "n_a", "not_supported", "not_found", "unknown", "unknown_error", "err", "insufficient_permissions",
-    "gpu_is_lost", "gpu_requires_reset", "function_not_found", "corrupted_inforom", "invalid_argument",
-    "requested_functionality_has_been_deprecated",
+    "", "n_a", "unknown", "err",
+    # Any field can hold NVML's words for the error that its call gave.
+    "uninitialized", "invalid_argument", "not_supported", "insufficient_permissions", "not_found", "insufficient_size",
+    "insufficient_external_power", "driver_not_loaded", "timeout", "interrupt_request_issue", "function_not_found",
+    "corrupted_inforom", "gpu_is_lost", "gpu_requires_reset", "gpu_access_blocked_by_the_operating_system",
+    "driver_library_version_mismatch", "in_use_by_another_client", "insufficient_memory", "no_data",
+    "insufficient_resources", "argument_version_mismatch", "requested_functionality_has_been_deprecated",
+    "system_is_not_in_ready_state", "no_supported_gpus_were_found", "unknown_error",
+    "resource_not_in_correct_state_to_perform_requested_operation",
 })  # fmt: skip
 
 

@@ -162,6 +162,16 @@ def test_other_drivers_and_states(lines, expected):
 
 
 @pytest.mark.parametrize(
+    "error",
+    ["System is not in ready state", "GPU access blocked by the operating system", "Insufficient Size", "[Timeout]"],
+)
+def test_the_words_of_an_error_do_not_become_a_label(error):
+    fields = "".join(f"{field} : {error}\n" for field in ("Product Name", "Serial Number", "GPU UUID", "VBIOS Version"))
+    processes = f"Processes\n  Process ID : 7\n    Name : {error}\n    Used GPU Memory : {error}"
+    assert gpu_showing(fields + processes) == {"processes": [{"pid": 7, "kinds": ["compute"]}]}
+
+
+@pytest.mark.parametrize(
     "replacements",
     [
         [("580.126.09", "610.62 [Deprecated; use KMD Version instead]"), (": 13.0", ": 13.3 [Deprecated; see below]")],
