@@ -57,7 +57,8 @@ def _ecc_errors(section: Element) -> dict[str, int]:
         for kind, paths in _ECC_KINDS.items():
             fields = find_all(section, " ".join(f"ecc_errors/{span}/{path}" for path in paths))
             counts = [v.long_count(text) for text in map(text_of, fields) if text != "N/A"]
-            if counts and None not in counts:
+            is_whole = fields and not fields[-1].tag.startswith("sram")  # an excerpt can stop before DRAM
+            if counts and None not in counts and is_whole:
                 totals[f"{kind}.{span}"] = min(sum(filter(None, counts)), 2**64 - 1)
     return totals
 

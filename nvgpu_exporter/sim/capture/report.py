@@ -20,7 +20,8 @@ MAX_LINES = 200_000
 MAX_GPUS = 64
 
 _UNOPENED = re.compile(
-    r"^Unable to determine the device handle for GPU ?(?:([0-9]{1,3}): )?([0-9A-Fa-f:.]{7,16}): (.{1,200}).*\n?",
+    r"^[^\S\n]*Unable to determine the device handle for (?i:GPU) ?"
+    r"(?:([0-9]{1,3}): )?([0-9A-Fa-f:.]{7,16}): (.{1,200}).*\n?",
     re.MULTILINE,
 )
 _FAILURE = re.compile(

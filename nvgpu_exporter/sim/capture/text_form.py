@@ -7,9 +7,14 @@ from .tree import BadReport, find_all, text_of
 from .values import DRIVER_VERSION, PROCESS_LIST, count, first, snake_case
 
 _HEADING = re.compile(r"GPU ([0-9A-Fa-f]{1,8}(?::[0-9A-Fa-f]{1,2}){2}(?:\.[0-9A-Fa-f])?)")
+_BLANKED_HEADING = re.compile(r"GPU (\S+)")
 _CUT_HEADING = re.compile(r"G|GP|GPU(?: [0-9A-Fa-f:.]*)?")
 _PROCESS_END = "used_gpu_memory"
 _WHOLE_PROCESS_MEMORY = re.compile(r"\d+ Mi?B|N/A|\D{8,}")
+_WHOLE_FIELD = re.compile(
+    r"[^:]*: +(?:-?[0-9.]+ ?(?:%|C|W|MHz|MiB|mV|us)|N/A|None|Not Found|(?:Not )?Active|Default)\s*"
+)
+_FENCES = ("```", "~~~")
 _CAPABILITIES_SINCE_DRIVER = 560
 
 
@@ -17,45 +22,56 @@ def parse_text(text: str, unopened_gpus: int) -> Element:
     """The first report in the text. Lines above and below it are passed over."""
     report = Element("nvidia_smi_log")
     open_sections: list[tuple[int, Element]] = []
-    in_gpus = in_command_line = closed = False
+    addresses: list[str] = []
+    in_command_line = False
+    attached = end = 0
     lines = text.rstrip(" \t").removesuffix("\n").split("\n")
-    for line in lines:
-        content = line.strip()
-        indent = len(line[: len(line) - len(line.lstrip())].expandtabs(4))
+    for row, line in enumerate(lines):
+        content, indent = line.strip(), _indent(line)
         name, _, value = content.partition(":")
         name = snake_case(name)
-        if in_command_line and name != _PROCESS_END:
+        if not content or (in_command_line and name != _PROCESS_END):
             continue  # a command line can span lines, and they can look like anything
-        if not content:
-            closed = closed or bool(open_sections)
-        elif heading := _HEADING.fullmatch(content):
-            open_sections = [(indent, SubElement(report, "gpu", id=heading[1]))]
-            in_gpus, closed = True, False
-        elif not in_gpus:
+        is_field = bool(open_sections) and indent > open_sections[0][0]
+        is_gpu_due = not is_field and len(addresses) + unopened_gpus < attached
+        if heading := _HEADING.fullmatch(content) or (is_gpu_due and _BLANKED_HEADING.fullmatch(content)):
+            if heading[1] in addresses and not is_gpu_due:
+                break  # a second report, pasted without its head
+            addresses.append(heading[1])
+            open_sections, end = [(indent, SubElement(report, "gpu", id=heading[1]))], row + 1
+        elif not addresses:
+            if name == "nvsmi_log":
+                report.clear()  # a bug report's own "CUDA version:" is often the toolkit's
+            elif name == "attached_gpus":
+                attached = count(value.strip()) or 0
             SubElement(report, name).text = value
         elif name in ("nvsmi_log", "attached_gpus"):
             break
-        elif open_sections and indent > open_sections[0][0]:
+        elif is_field:
             while open_sections[-1][0] >= indent:
                 open_sections.pop()
             parent = open_sections[-1][1]
             field = SubElement(parent, name)
             field.text = value
             open_sections.append((indent, field))
-            in_command_line, closed = (parent.tag, name) == ("process_id", "name"), False
+            in_command_line, end = (parent.tag, name) == ("process_id", "name"), row + 1
         elif open_sections and name == "product_name":
             raise BadReport("has lost its indentation, which tells one 'Total' from another")
         else:
             open_sections = []
-    if in_gpus and _CUT_HEADING.fullmatch(lines[-1].strip()):
+    if addresses and _CUT_HEADING.fullmatch(lines[-1].strip()):
         raise BadReport("is cut short in a GPU's heading")
     for gpu in report.findall("gpu"):
         _check_whole(gpu)
-    if in_gpus and not closed:
-        _check_unclosed_end(report, unopened_gpus)
+    if addresses and (end == len(lines) or lines[end].strip()):
+        _check_unclosed_end(report, attached - unopened_gpus, lines[end - 1 : end + 2])
     for processes in find_all(report, f"gpu/{PROCESS_LIST}"):
         _group_processes(processes)
     return report
+
+
+def _indent(line: str) -> int:
+    return len(line[: len(line) - len(line.lstrip())].expandtabs(4))
 
 
 def _check_whole(gpu: Element) -> None:
@@ -72,17 +88,25 @@ def _check_whole(gpu: Element) -> None:
         raise BadReport(f"is cut short: GPU {gpu.get('id')} stops before the end of its 'Processes' section")
 
 
-def _check_unclosed_end(report: Element, unopened_gpus: int) -> None:
+def _check_unclosed_end(report: Element, expected_gpus: int, last_lines: list[str]) -> None:
     """nvidia-smi closes each GPU with an empty line. A paste can lose that, so look for other signs of the end."""
     gpus = report.findall("gpu")
     last = gpus[-1]
-    attached = first(report, "attached_gpus", count) or 0
+    last_field, *below = last_lines
+    is_fenced = bool(below) and below[0].strip() in _FENCES
+    is_excerpt = last.find("product_name") is None
     branch = int((first(report, *DRIVER_VERSION) or "0").partition(".")[0])
-    if len(gpus) + unopened_gpus < attached:
-        sign = f"it lists {len(gpus)} of {attached} GPUs"
-    elif last.find("product_name") is None:
+    if len(gpus) < expected_gpus and not is_fenced:
+        sign = f"it lists {len(gpus)} of {expected_gpus} GPUs"
+    elif is_excerpt and not _WHOLE_FIELD.fullmatch(last_field) and not (is_fenced and ":" in last_field):
         sign = "it has only some sections"
-    elif last[-1].tag == "processes" and len(last[-1]) and branch >= _CAPABILITIES_SINCE_DRIVER:
+    elif is_excerpt and not is_fenced and any(_indent(line) > _indent(below[0]) for line in below[1:] if line.strip()):
+        sign = "it has a gap"
+    elif (
+        last[-1].tag == "processes"
+        and len(last[-1])
+        and (not is_fenced if is_excerpt else branch >= _CAPABILITIES_SINCE_DRIVER)
+    ):
         sign = "it stops in a list of processes"
     else:
         return

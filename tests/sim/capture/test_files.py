@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import textwrap
 
 import pytest
@@ -28,6 +29,8 @@ SAVED_AS = {
     "indented": lambda text: textwrap.indent(text, "    ").encode(),
     "tabs": lambda text: text.replace("\n    ", "\n\t").encode(),
     "no-break spaces": lambda text: text.replace("    ", "\xa0" * 4).encode(),
+    "under a bug report's form": lambda text: f"Driver version: 535.54\nCUDA version: 11.8\n{text}".encode(),
+    "again without its head": lambda text: (text + text[text.index("00000000:17:00.0") - 4 :]).encode(),
     "looped": lambda text: (text + text.replace("66 C", "67 C")[:3000]).encode(),
 }
 
@@ -38,6 +41,25 @@ def test_how_it_was_saved_changes_nothing(text, way, tmp_path):
     path = tmp_path / "capture"
     path.write_bytes(SAVED_AS[way](text))
     assert load_capture(path) == parse_capture(XML)
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\n```\n", "\nada@node:~$ "])
+def test_an_excerpt_needs_no_closing_empty_line_if_its_last_value_is_whole(end):
+    machine = parse_capture(f"Attached GPUs : 1\nGPU 0000:01:00.0\n    Clocks\n        SM : 1410 MHz{end}")
+    assert machine["gpus"] == [{"pci_bus_id": "00000000:01:00.0", "clocks": {"sm": 1410}}]
+
+
+def test_a_code_fence_ends_an_excerpt_of_one_gpu_of_several(caplog):
+    excerpt = "Attached GPUs : 8\nGPU 0000:01:00.0\n  ECC Errors\n    Volatile\n      DRAM Correctable : 12"
+    (gpu,) = parse_capture(f"```\n{excerpt}\n```\n")["gpus"]
+    assert gpu["ecc_errors"] == {"corrected.volatile": 12}
+    assert "only 1 of its machine's 8 GPUs" in caplog.text
+
+
+@pytest.mark.parametrize("blank", ["<redacted>", "xxxxxxxx:xx:xx.x", "00000000:00:00.0"])
+def test_gpus_with_blanked_addresses_are_read_and_a_heading_below_the_report_is_no_gpu(blank):
+    text = re.sub(r"0{8}:\w\w:00\.0", blank, TEXT) + "GPU topology\n    Fan Speed : 1 %\n\n"
+    assert [gpu["temperature"] for gpu in parse_capture(text)["gpus"]] == [66, 38]
 
 
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(30))
@@ -51,6 +73,12 @@ REFUSED = {
     "cut text, then a prompt": (TEXT[:5000] + "\n\n$ ", "cut short"),
     "cut between GPUs": (TEXT[: TEXT.index("\nGPU 00000000:65")], "lists 1 of 2 GPUs"),
     "cut sections": ("GPU 0000:01:00.0\n    Clocks\n        SM : 1", "only some sections"),
+    "cut before a section's fields": ("GPU 0000:01:00.0\n    Clocks\n```", "only some sections"),
+    "lines left out": ("GPU 0000:01:00.0\n    Clocks\n        SM : 1 MHz\n...\n        Video : 2 MHz\n", "has a gap"),
+    "cut list of processes": (
+        "GPU 0000:01:00.0\n  Processes\n    Process ID : 7\n      Used GPU Memory : 1 MiB\n",
+        "in a list of processes",
+    ),
     "entity bomb": (f"<!DOCTYPE x [{LAUGHS}]><nvidia_smi_log>&e30;</nvidia_smi_log>", "entities"),
     "external entity": (XML.replace('.dtd">', '.dtd" [<!ENTITY x SYSTEM "secret.txt">]>'), "entities"),
     "undeclared entity": (XML.replace("13.0", "&x;"), "line 6: undefined entity"),

@@ -145,6 +145,7 @@ def test_mig_devices_get_no_guessed_profile_or_uuid(form):
         ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : N/A\n    DRAM Uncorrectable : 4",
          {"ecc_errors": {"uncorrected.volatile": 4}}),
         ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : Unknown Error\n    DRAM Uncorrectable : 4", {}),
+        ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : 0", {}),
         ("Fan Speed : Unknown Error\nPerformance State : Unknown Error\nSerial Number : [Unknown Error]", {}),
         ("Fan Speed : 4294967346 %\nMinor Number : -1\nTemperature\n  Gpu : 90 F", {}),
         ("Product Architecture : Feynman", {}),
@@ -186,12 +187,13 @@ def test_versions_from_driver_610_on(replacements):
 @both_forms
 @pytest.mark.parametrize(
     ("line", "code"),
-    [("GPU1: 0000:3B:00.0: Unknown Error", 999), ("GPU 0000:3b:00.0: GPU is lost.  Reboot the system", 15)],
+    [("GPU1: 0000:3B:00.0: Unknown Error", 999), ("gpu 0000:3b:00.0: GPU is lost.  Reboot the system", 15)],
 )
-def test_a_gpu_that_nvidia_smi_could_not_open_keeps_its_place(form, line, code):
+@pytest.mark.parametrize("indent", ["", "    "])
+def test_a_gpu_that_nvidia_smi_could_not_open_keeps_its_place(form, line, code, indent):
     machine = edited(
         f"two-gpus.{form}",
-        ("^", f"Unable to determine the device handle for {line}\n"),
+        ("^", f"{indent}Unable to determine the device handle for {line}\n"),
         (r"(?i)(attached.gpus\W+)2", r"\g<1>3"),
     )
     assert [gpu.get("minor_number") for gpu in machine["gpus"]] == [1, None, 0]
