@@ -26,6 +26,7 @@ def dcgm_scheme(snapshot: Snapshot, host_labels: Sequence[str] = ("Hostname",), 
                 for row in OWN:
                     is_per_pod = is_split and row in (GPU_UTIL, FB_USED)
                     _put(out, row, labels, _pod_value(row, gpu, instance, pod) if is_per_pod else row.value(source))
+                _put_computed(out, "DCGM_FI_DEV_FB_USED_PERCENT", labels, _used_share(source))
                 _put_board(out, snapshot, gpu, labels)
             for row in (GPU_UTIL, FB_USED) if is_split else ():
                 _put(out, row, device, row.value(source))
@@ -75,13 +76,24 @@ def _pod_value(row: Row, gpu: Gpu, instance: MigInstance | None, pod: Labels) ->
     return row.scale.convert(sum(filter(None, parts))) if parts and None not in parts else None
 
 
+def _used_share(source: Gpu | MigInstance) -> float | None:
+    """A driver that gives no reserve counts it as used."""
+    used, total, reserved = (source.readings.get(f"memory_{part}_bytes") for part in ("used", "total", "reserved"))
+    usable = (total or 0) - (reserved or 0)
+    return None if used is None or usable <= 0 else used / usable
+
+
+def _put_computed(out: Families, name: str, labels: Labels, value: float | None) -> None:
+    out.add(name, *COMPUTED[name], labels, value)
+
+
 def _put(out: Families, row: Row, labels: Labels, value: float | None) -> None:
     out.add(row.name, row.kind, row.help, labels, value)
 
 
 def _put_board(out: Families, snapshot: Snapshot, gpu: Gpu, labels: Labels) -> None:
     def put(name: str, value: float | None, **more: str) -> None:
-        out.add(name, *COMPUTED[name], labels | more, value)
+        _put_computed(out, name, labels | more, value)
 
     for row in BOARD:
         _put(out, row, labels, row.value(gpu))
@@ -91,6 +103,8 @@ def _put_board(out: Families, snapshot: Snapshot, gpu: Gpu, labels: Labels) -> N
     if sent is not None and received is not None:
         put("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", (sent + received) // (1024 * 1000))
     # The Xid stays while its GPU is down, which is when it is wanted most.
+    for xid in gpu.xids:
+        put("DCGM_EXP_XID_ERRORS_TOTAL", xid.count, xid=str(xid.code))
     if gpu.xids:
         code = max(gpu.xids, key=lambda xid: xid.last_timestamp_seconds).code
         put("DCGM_FI_DEV_XID_ERRORS", code, err_code=str(code), err_msg=XIDS.get(code, UNKNOWN_XID).meaning)

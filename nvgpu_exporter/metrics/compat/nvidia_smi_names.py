@@ -46,6 +46,8 @@ GPU = (
     Row("compute_mode", "compute_mode"),
     Row("persistence_mode", "persistence_mode_enabled"),
     Row("display_active", "display_active"),
+    Row("display_attached", "display_attached"),
+    Row("display_mode", "display_attached"),  # its name before nvidia-smi deprecated that
     *(Row(f"{mode}_mode_current", f"{mode}_mode_enabled") for mode in ("ecc", "mig")),
     *(Row(f"{mode}_mode_pending", f"{mode}_mode_pending") for mode in ("ecc", "mig")),
     Row("pcie_link_gen_current", "pcie_link_generation"),
@@ -65,6 +67,7 @@ GPU = (
         Row(f"ecc_errors_corrected_volatile_{place}", f"ecc_corrected_errors_total.{place}")
         for place in ("device_memory", "l1_cache", "l2_cache")
     ),
+    Row("ecc_errors_corrected_volatile_dram", "ecc_corrected_errors_total.device_memory"),
     *(Row(f"remapped_rows_{cause}", f"remapped_rows_total.{cause}") for cause in ("correctable", "uncorrectable")),
     Row("remapped_rows_pending", "row_remap_pending"),
     Row("remapped_rows_failure", "row_remap_failed"),

@@ -103,6 +103,10 @@ def test_dcgm_values_agree_with_the_capture(site):
         "ECC_SBE_VOL_TOTAL": 5, "ECC_DBE_VOL_TOTAL": 0, "ECC_SBE_AGG_TOTAL": 42, "ECC_DBE_AGG_TOTAL": 0,
         "CORRECTABLE_REMAPPED_ROWS": 2, "UNCORRECTABLE_REMAPPED_ROWS": 0, "ROW_REMAP_FAILURE": 0,
         "ROW_REMAP_PENDING": 0, "COUNT": 2,
+        "FB_USED_PERCENT": pytest.approx(61440 / (81559 - 480)), "BAR1_TOTAL": 131072, "BAR1_USED": 12,
+        "MAX_VIDEO_CLOCK": 1470, "GPU_TEMP_LIMIT": 21, "POWER_USAGE_INSTANT": 348.9, "POWER_MGMT_LIMIT_MIN": 200,
+        "POWER_MGMT_LIMIT_MAX": 350, "POWER_MGMT_LIMIT_DEF": 310, "CLOCKS_EVENT_REASON_SYNC_BOOST_NS": 0,
+        "PCIE_MAX_LINK_GEN": 5, "PCIE_MAX_LINK_WIDTH": 16, "ECC_CURRENT": 1, "MIG_MODE": 0, "GPU_RECOVERY_ACTION": 0,
     }  # fmt: skip
     assert site.values("fixture", 'gpu="1"', "DCGM_FI_DEV_").items() >= {
         "FAN_SPEED": 30, "SHUTDOWN_TEMP": 98, "SLOWDOWN_TEMP": 95, "GPU_MAX_OP_TEMP": 93, "ENC_UTIL": 11, "PSTATE": 8,
@@ -123,6 +127,7 @@ def test_nvidia_smi_values_agree_with_the_capture(site):
         "clocks_event_reasons_counters_sw_power_cap_seconds": 7.5, "ecc_errors_corrected_aggregate_total": 42,
         "ecc_errors_corrected_volatile_device_memory": 4, "remapped_rows_correctable": 2, "fabric_state": 3,
         "pcie_throughput_rx_bytes_per_second": 910000 * 1024, "compute_apps": 2,
+        "ecc_errors_corrected_volatile_dram": 4,
     }.items()  # fmt: skip
 
 
@@ -135,6 +140,7 @@ def test_both_agree_with_a_real_capture(site):
     assert site.values("real", 'uuid=~"0.+"', "nvidia_smi_").items() >= {
         "utilization_gpu_ratio": 1, "memory_used_bytes": 20780679168, "memory_total_bytes": 85520809984,
         "temperature_gpu_tlimit": 26, "clocks_current_video_clock_hz": 1.545e9, "compute_apps": 3,
+        "display_attached": 1,
     }.items()  # fmt: skip
 
 

@@ -105,6 +105,22 @@ def test_units_and_rounding():
     assert metrics.value("nvidia_smi_memory_used_bytes") == 701 * MIB
 
 
+@pytest.mark.parametrize(
+    ("memory", "share"),
+    [
+        ({"used": 600, "total": 1000, "reserved": 200}, 0.75),
+        ({"used": 600, "total": 1000}, 0.6),
+        ({"used": 600}, None),
+        ({"total": 1000}, None),
+    ],
+)
+def test_the_used_percent_is_a_ratio_of_what_can_be_used(memory, share):
+    readings = {f"memory_{part}_bytes": size for part, size in memory.items()}
+    assert served(replace(GPU, readings=readings)).value("DCGM_FI_DEV_FB_USED_PERCENT") == share
+    sliced = replace(SLICED, mig_instances=(MigInstance(2, "3g.40gb", 3, readings),))
+    assert served(sliced).value("DCGM_FI_DEV_FB_USED_PERCENT", GPU_I_ID=2) == share
+
+
 def test_dcgm_gives_mig_instances_their_own_values_and_the_boards():
     metrics = served(SLICED)
     assert metrics.by("GPU_I_PROFILE", "DCGM_FI_DEV_POWER_USAGE") == {"3g.40gb": 300.125, "1g.10gb": 300.125}
@@ -153,8 +169,10 @@ def test_a_lost_gpu_keeps_only_its_xids_and_the_collection_still_succeeds():
     metrics = served(GPU, lost)
     its_own = [sample for sample in metrics.samples if {"GPU-DEAD", "dead"} & set(sample.labels.values())]
     assert {sample.name for sample in its_own} == {
-        "DCGM_FI_DEV_XID_ERRORS", "nvidia_smi_xid_errors_total", "nvidia_smi_xid_last_timestamp_seconds",
+        "DCGM_FI_DEV_XID_ERRORS", "DCGM_EXP_XID_ERRORS_TOTAL", "nvidia_smi_xid_errors_total",
+        "nvidia_smi_xid_last_timestamp_seconds",
     }  # fmt: skip
+    assert metrics.by("xid", "DCGM_EXP_XID_ERRORS_TOTAL") == {"79": 1, "119": 2}
     assert metrics.value("DCGM_FI_DEV_XID_ERRORS", err_code=79, err_msg="GPU fell off the bus") == 79
     assert metrics.by("xid", "nvidia_smi_xid_errors_total") == {"79": 1, "119": 2}
     assert metrics.by("xid", "nvidia_smi_xid_last_timestamp_seconds") == {"79": 990, "119": 900}
