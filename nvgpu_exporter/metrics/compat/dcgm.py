@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...health.xids import UNKNOWN_XID, XIDS
 from ...model import POD_LABELS, Gpu, MigInstance, Snapshot
 from ..families import Families, Labels
-from .dcgm_names import BOARD, COMPUTED, FB_USED, GPU_UTIL, OWN
+from .dcgm_names import BOARD, COMPUTED, OWN, PER_POD
 from .rows import Row
 
 
@@ -24,11 +24,11 @@ def dcgm_scheme(snapshot: Snapshot, host_labels: Sequence[str] = ("Hostname",), 
             for pod in pods if is_split else [_in_common(pods)]:
                 labels = device | pod
                 for row in OWN:
-                    is_per_pod = is_split and row in (GPU_UTIL, FB_USED)
+                    is_per_pod = is_split and row in PER_POD
                     _put(out, row, labels, _pod_value(row, gpu, instance, pod) if is_per_pod else row.value(source))
                 _put_computed(out, "DCGM_FI_DEV_FB_USED_PERCENT", labels, _used_share(source))
                 _put_board(out, snapshot, gpu, labels)
-            for row in (GPU_UTIL, FB_USED) if is_split else ():
+            for row in PER_POD if is_split else ():
                 _put(out, row, device, row.value(source))
     return out
 
@@ -69,7 +69,7 @@ def _in_common(pods: list[Labels]) -> Labels:
 def _pod_value(row: Row, gpu: Gpu, instance: MigInstance | None, pod: Labels) -> float | None:
     wanted = instance.gpu_instance if instance else None
     parts = [
-        workload.utilization_ratio if row is GPU_UTIL else workload.memory_used_bytes
+        workload.utilization_ratio if row.key == "utilization_ratio" else workload.memory_used_bytes
         for workload in gpu.workloads
         if workload.processes and workload.gpu_instance == wanted and _pod_labels(workload.owner) == pod
     ]
@@ -102,11 +102,12 @@ def _put_board(out: Families, snapshot: Snapshot, gpu: Gpu, labels: Labels) -> N
     sent, received = gpu.rates.get("nvlink_bytes_total.tx"), gpu.rates.get("nvlink_bytes_total.rx")
     if sent is not None and received is not None:
         put("DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", (sent + received) // (1024 * 1000))
+        put("DCGM_FI_DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND", sent + received)
     # The Xid stays while its GPU is down, which is when it is wanted most.
     for xid in gpu.xids:
         put("DCGM_EXP_XID_ERRORS_TOTAL", xid.count, xid=str(xid.code))
-    if gpu.xids:
-        code = max(gpu.xids, key=lambda xid: xid.last_timestamp_seconds).code
-        put("DCGM_FI_DEV_XID_ERRORS", code, err_code=str(code), err_msg=XIDS.get(code, UNKNOWN_XID).meaning)
-    elif gpu.xids_watched:
-        put("DCGM_FI_DEV_XID_ERRORS", 0, err_code="0", err_msg="No Error")
+    if gpu.xids or gpu.xids_watched:
+        code = max(gpu.xids, key=lambda xid: xid.last_timestamp_seconds).code if gpu.xids else 0
+        meaning = XIDS.get(code, UNKNOWN_XID).meaning if gpu.xids else "No Error"
+        for name in ("DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_XID_ERROR"):
+            put(name, code, err_code=str(code), err_msg=meaning)

@@ -1,5 +1,7 @@
 """dcgm-exporter's names."""
 
+from dataclasses import replace
+
 from .rows import KIB_PER_SECOND, MEGAHERTZ, MIB, MILLIJOULES, NANOSECONDS, PERCENT, SAME, Row, Scale
 
 COUNTER = "unknown"
@@ -22,15 +24,43 @@ def _profiling(name: str, key: str) -> Row:
     return Row(f"DCGM_FI_PROF_{name}", key, is_rate=True)
 
 
-GPU_UTIL = _gauge("GPU_UTIL", "utilization_ratio", PERCENT)
-FB_USED = _gauge("FB_USED", "memory_used_bytes", MIB)
+_NEWER_NAMES = {
+    "DEV_GPU_UTIL": "DEV_GPU_UTIL_RATIO",
+    "DEV_MEM_COPY_UTIL": "DEV_MEMORY_UTIL_RATIO",
+    "DEV_ENC_UTIL": "DEV_ENC_UTIL_RATIO",
+    "DEV_DEC_UTIL": "DEV_DEC_UTIL_RATIO",
+    "DEV_FB_USED": "DEV_FB_USED_BYTES",
+    "DEV_FB_FREE": "DEV_FB_FREE_BYTES",
+    "DEV_FB_RESERVED": "DEV_FB_RESERVED_BYTES",
+    "DEV_FB_TOTAL": "DEV_FB_CAPACITY_BYTES",
+    "PROF_GR_ENGINE_ACTIVE": "PROF_GR_ENGINE_UTIL_RATIO",
+    "PROF_PIPE_TENSOR_ACTIVE": "PROF_TENSOR_UTIL_RATIO",
+    "PROF_DRAM_ACTIVE": "PROF_DRAM_UTIL_RATIO",
+    "DEV_SM_CLOCK": "DEV_SM_CLOCK_HERTZ",
+    "DEV_MEM_CLOCK": "DEV_MEMORY_CLOCK_HERTZ",
+    "DEV_GPU_TEMP": "DEV_GPU_TEMP_CELSIUS",
+    "DEV_MEMORY_TEMP": "DEV_MEMORY_TEMP_CELSIUS",
+    "DEV_POWER_USAGE": "DEV_BOARD_POWER_WATTS",
+    "DEV_TOTAL_ENERGY_CONSUMPTION": "DEV_GPU_ENERGY_JOULES_TOTAL",
+    "DEV_PCIE_REPLAY_COUNTER": "DEV_PCIE_REPLAY_TOTAL",
+    "DEV_CORRECTABLE_REMAPPED_ROWS": "DEV_ROW_REMAP_CORRECTABLE_TOTAL",
+    "DEV_UNCORRECTABLE_REMAPPED_ROWS": "DEV_ROW_REMAP_UNCORRECTABLE_TOTAL",
+    "DEV_ROW_REMAP_FAILURE": "DEV_ROW_REMAP_FAILED",
+}
+"""dcgm-exporter 4.9 gave its default counters other names, in base units."""
 
-OWN = (
-    GPU_UTIL,
+
+def _with_newer_names(*rows: Row) -> tuple[Row, ...]:
+    renamed = ((row, _NEWER_NAMES.get(row.name.removeprefix("DCGM_FI_"))) for row in rows)
+    return (*rows, *(replace(row, name=f"DCGM_FI_{name}", scale=SAME) for row, name in renamed if name))
+
+
+OWN = _with_newer_names(
+    _gauge("GPU_UTIL", "utilization_ratio", PERCENT),
     _gauge("MEM_COPY_UTIL", "memory_utilization_ratio", PERCENT),
     _gauge("ENC_UTIL", "encoder_utilization_ratio", PERCENT),
     _gauge("DEC_UTIL", "decoder_utilization_ratio", PERCENT),
-    FB_USED,
+    _gauge("FB_USED", "memory_used_bytes", MIB),
     _gauge("FB_FREE", "memory_free_bytes", MIB),
     _gauge("FB_RESERVED", "memory_reserved_bytes", MIB),
     _gauge("FB_TOTAL", "memory_total_bytes", MIB),
@@ -47,7 +77,10 @@ OWN = (
 )
 """With MIG, each GPU instance has its own value of these, or none."""
 
-BOARD = (
+PER_POD = tuple(row for row in OWN if row.key in ("utilization_ratio", "memory_used_bytes"))
+"""Of a shared GPU, each pod can have its own value of these."""
+
+BOARD = _with_newer_names(
     _gauge("SM_CLOCK", "clock_hertz.sm", MEGAHERTZ),
     _gauge("MEM_CLOCK", "clock_hertz.memory", MEGAHERTZ),
     _gauge("VIDEO_CLOCK", "clock_hertz.video", MEGAHERTZ),
@@ -119,6 +152,8 @@ COMPUTED = {
     "DCGM_FI_DEV_COUNT": ("gauge", "Number of GPUs that the driver lists."),
     "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL": (COUNTER, "NVLink payload in both directions: a rate, in KiB per ms."),
     "DCGM_FI_DEV_XID_ERRORS": ("gauge", "The code of the latest Xid; 0 while Xids are watched and none has come."),
+    "DCGM_FI_DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND": ("gauge", "NVLink payload in both directions."),
+    "DCGM_FI_DEV_XID_ERROR": ("gauge", "As DCGM_FI_DEV_XID_ERRORS."),
     "DCGM_EXP_XID_ERRORS_TOTAL": (COUNTER, "Xids since the exporter started, by `xid`."),
 }
 """Type and help of the values that are not one reading."""

@@ -101,6 +101,9 @@ def test_units_and_rounding():
         "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": 1234567, "DCGM_FI_DEV_THERMAL_VIOLATION": 1000000007,
         "DCGM_FI_DEV_PCIE_TX_THROUGHPUT": 3, "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL": 5,
         "DCGM_FI_PROF_PCIE_RX_BYTES": 1e9, "DCGM_FI_DEV_COUNT": 1,
+        "DCGM_FI_DEV_GPU_UTIL_RATIO": 0.57, "DCGM_FI_DEV_FB_USED_BYTES": 700.9 * MIB,
+        "DCGM_FI_DEV_BOARD_POWER_WATTS": 300.125, "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL": 1234.567,
+        "DCGM_FI_DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND": 5_120_900,
     }  # fmt: skip
     assert metrics.value("nvidia_smi_memory_used_bytes") == 701 * MIB
 
@@ -154,6 +157,8 @@ def test_per_pod_gives_each_pod_its_own_use():
     metrics = served(SHARED, flags=["--compat.dcgm.per-pod"])
     assert by_pod(metrics, "FB_USED") == {None: 700, "a": 300, "b": 400}
     assert by_pod(metrics, "GPU_UTIL") == {None: 57, "a": 30}
+    assert by_pod(metrics, "FB_USED_BYTES") == {None: 700.9 * MIB, "a": 300 * MIB, "b": 400 * MIB}
+    assert by_pod(metrics, "GPU_UTIL_RATIO") == {None: 0.57, "a": pytest.approx(0.3)}
     assert by_pod(metrics, "POWER_USAGE") == {"a": 300.125, "b": 300.125}
 
 
@@ -169,7 +174,7 @@ def test_a_lost_gpu_keeps_only_its_xids_and_the_collection_still_succeeds():
     metrics = served(GPU, lost)
     its_own = [sample for sample in metrics.samples if {"GPU-DEAD", "dead"} & set(sample.labels.values())]
     assert {sample.name for sample in its_own} == {
-        "DCGM_FI_DEV_XID_ERRORS", "DCGM_EXP_XID_ERRORS_TOTAL", "nvidia_smi_xid_errors_total",
+        "DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_XID_ERROR", "DCGM_EXP_XID_ERRORS_TOTAL", "nvidia_smi_xid_errors_total",
         "nvidia_smi_xid_last_timestamp_seconds",
     }  # fmt: skip
     assert metrics.by("xid", "DCGM_EXP_XID_ERRORS_TOTAL") == {"79": 1, "119": 2}
