@@ -141,6 +141,8 @@ READINGS: tuple[Reading, ...] = (
     _row("nvlink", "nvlink_links_up", u.SMALL_COUNT, "NVLinks that are up, or asleep to save power.", Computed("field NVLINK_GET_STATE, else NvLinkState")),
     *(_row("nvlink", f"nvlink_bytes_total.{way}", u.TRAFFIC_KIB, "NVLink payload over all links.", Field(f"NVLINK_THROUGHPUT_DATA_{way.upper()}", _ALL_LINKS), by="direction")
       for way in ("tx", "rx")),
+    *(_row("gpm", f"nvlink_wire_bytes_total.{way}", u.GPM_MIB_PER_SECOND, "NVLink traffic over all links, with packet headers.", Gpm(f"NVLINK_TOTAL_{way.upper()}_PER_SEC"), by="direction", exported=False)
+      for way in ("tx", "rx")),
     *(_row("nvlink", f"nvlink_errors_total.{kind}", u.COUNT, "NVLink errors over all links.", Computed("fields NVLINK_ERROR_DL_*, else NVLINK_COUNT_*"), by="type")
       for kind in ("replay", "recovery", "crc", "receive")),
     _row("nvlink_links", "nvlink_link_up", u.FLAG, "Whether this NVLink is up, or asleep to save power.", Computed("field NVLINK_GET_STATE, else NvLinkState"), by="link"),

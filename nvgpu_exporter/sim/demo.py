@@ -27,6 +27,7 @@ _TRAINING = {
     "PCIE_RX_PER_SEC": 1900.0,
 }
 _INFERENCE = _TRAINING | {"SM_UTIL": 71.0, "SM_OCCUPANCY": 24.0, "ANY_TENSOR_UTIL": 31.0, "DRAM_BW_UTIL": 74.0}
+_NVLINK = {"NVLINK_TOTAL_TX_PER_SEC": 118_000.0, "NVLINK_TOTAL_RX_PER_SEC": 117_000.0}  # MIG switches it off
 
 
 def demo_machine(node: str) -> Machine:
@@ -103,7 +104,7 @@ def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) 
         "remapped_rows": [int(position == 2), 0, 0, 0], "recovery_action": 0,
         "nvlink_states": [1] * 18, "nvlink_kib": {"tx": 81 * 10**8, "rx": 80 * 10**8},
         "nvlink_errors": {"replay": 0, "recovery": 0, "crc": 0}, "fabric": [3, 0],
-        "mig_slots": 7, "gpm": _TRAINING, "processes": processes, "has_xid_events": True, "load": load,
+        "mig_slots": 7, "gpm": _TRAINING | _NVLINK, "processes": processes, "has_xid_events": True, "load": load,
     }
     # fmt: on
 
@@ -121,7 +122,7 @@ def _training(node: str, position: int) -> SimGpu:
 def _inference(node: str) -> SimGpu:
     pod = _pod("serving", "chat-api-7d9c6b5f4-x2k8q", "vllm")
     gpu = _h100(node, 4, _load(0.5, 0.38, 83, 4), [_process(52817, 66210, 1, user="root", command="vllm", **pod)])
-    gpu["gpm"], gpu["memory_utilization"], gpu["allocations"] = _INFERENCE, 81, [{**pod}]
+    gpu["gpm"], gpu["memory_utilization"], gpu["allocations"] = _INFERENCE | _NVLINK, 81, [{**pod}]
     return gpu
 
 

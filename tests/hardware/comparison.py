@@ -21,6 +21,7 @@ NOT_COMPARED = {
     "mig_slots": "not in the report",
     "gpm_supported": "not in the report",
     "pcie_bytes_total": _GPM,
+    "nvlink_wire_bytes_total": _GPM,
     "graphics_active_seconds_total": _GPM,
     "sm_active_seconds_total": _GPM,
     "sm_occupancy_seconds_total": _GPM,

@@ -146,7 +146,9 @@ def test_gpm_counters_grow_at_the_true_rate_however_many_readers_there_are(expor
             exporter.scrape()
         return gpu["rates"].get("sm_active_seconds_total") == pytest.approx(0.465) and gpu["rates"]
 
-    assert wait_for(rates)["pcie_bytes_total.rx"] == pytest.approx(950 * MIB)
+    at_half_load = wait_for(rates)
+    assert at_half_load["pcie_bytes_total.rx"] == pytest.approx(950 * MIB)
+    assert at_half_load["nvlink_wire_bytes_total.tx"] == pytest.approx(59_000 * MIB)
     began = time.monotonic()
     first = exporter.scrape().value("sm_active_seconds_total", uuid=UUIDS[1])
     exporter.scrape_until(lambda metrics: metrics.value("sm_active_seconds_total", uuid=UUIDS[1]) >= first + 0.465)

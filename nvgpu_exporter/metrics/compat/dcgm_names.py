@@ -74,6 +74,8 @@ OWN = _with_newer_names(
     _profiling("DRAM_ACTIVE", "dram_active_seconds_total"),
     _profiling("PCIE_TX_BYTES", "pcie_bytes_total.tx"),
     _profiling("PCIE_RX_BYTES", "pcie_bytes_total.rx"),
+    _profiling("NVLINK_TX_BYTES", "nvlink_wire_bytes_total.tx"),
+    _profiling("NVLINK_RX_BYTES", "nvlink_wire_bytes_total.rx"),
 )
 """With MIG, each GPU instance has its own value of these, or none."""
 

@@ -95,12 +95,13 @@ def test_dcgm_counters_get_no_suffix_in_either_format(accept, kind):
 def test_units_and_rounding():
     more = {"clock_event_seconds_total.thermal": 1.000000007, "pcie_throughput_bytes_per_second.tx": 3072}
     rates = {"nvlink_bytes_total.tx": 3_072_000, "nvlink_bytes_total.rx": 2_048_900, "pcie_bytes_total.rx": 1e9}
+    rates["nvlink_wire_bytes_total.tx"] = 3_400_000
     metrics = served(replace(GPU, readings=GPU.readings | more, rates=rates))
     assert {sample.name: sample.value for sample in metrics.samples if sample.name.startswith("DCGM")} == {
         "DCGM_FI_DEV_GPU_UTIL": 57, "DCGM_FI_DEV_FB_USED": 700, "DCGM_FI_DEV_POWER_USAGE": 300.125,
         "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": 1234567, "DCGM_FI_DEV_THERMAL_VIOLATION": 1000000007,
         "DCGM_FI_DEV_PCIE_TX_THROUGHPUT": 3, "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL": 5,
-        "DCGM_FI_PROF_PCIE_RX_BYTES": 1e9, "DCGM_FI_DEV_COUNT": 1,
+        "DCGM_FI_PROF_PCIE_RX_BYTES": 1e9, "DCGM_FI_PROF_NVLINK_TX_BYTES": 3_400_000, "DCGM_FI_DEV_COUNT": 1,
         "DCGM_FI_DEV_GPU_UTIL_RATIO": 0.57, "DCGM_FI_DEV_FB_USED_BYTES": 700.9 * MIB,
         "DCGM_FI_DEV_BOARD_POWER_WATTS": 300.125, "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL": 1234.567,
         "DCGM_FI_DEV_NVLINK_THROUGHPUT_BYTES_PER_SECOND": 5_120_900,
