@@ -175,6 +175,8 @@ class Sharing(NamedTuple):
     """`gpushare` or `hami`."""
     unit: str
     total_bytes: int
+    unhealthy_bytes: int
+    """What the kubelet no longer offers, because a GPU is sick or the device plugin is down. It names no GPU."""
 
 
 @dataclass(slots=True)

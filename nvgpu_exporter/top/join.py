@@ -141,7 +141,8 @@ def _find_room(card: Card, allocation: Allocation | None, takes_turns: bool) -> 
     if card.health == "failed" or (allocation and _is_closed(allocation)) or (share and not share.healthy):
         card.room_bytes = 0.0
     elif share and allocation and allocation.sharing:
-        unpromised_bytes = allocation.sharing.total_bytes - allocation.allocated_bytes
+        sharing = allocation.sharing
+        unpromised_bytes = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
         rooms = (share.total_bytes - share.allocated_bytes, unpromised_bytes, card.memory_free_bytes)
         card.room_bytes = max(min(room for room in rooms if room is not None), 0)
         card.vacant = not holders and card.room_bytes > 0 and _looks_unused(card)

@@ -27,6 +27,7 @@ GPU = "nvidia.com/gpu"
 OLD_REGISTER = "GPU-a,10,81920,100,NVIDIA-A100,0,true:GPU-b,10,40960,100,NVIDIA-A100,0,false:"
 REGISTERS = {
     "7 fields": OLD_REGISTER,
+    "8 fields": "GPU-b,10,40960,100,NVIDIA-NVIDIA A100,0,false,1:GPU-a,10,81920,100,NVIDIA-NVIDIA A100,0,true,0:",
     "9 fields": "GPU-b,10,40960,100,A100,0,false,1,hami-core:GPU-a,10,81920,100,A100,0,true,0,hami-core:",
     "json": json.dumps(
         [{"id": "GPU-a", "devmem": 81920, "health": True}, {"id": "GPU-b", "index": 1, "devmem": 40960}]
@@ -103,7 +104,31 @@ def test_nodes_of_different_units_add_up():
 
 def test_a_sick_gpu_does_not_shrink_the_others():
     fleet = read([gpushare_node("a", 2, 16, allocatable={GPU_MEM: "16"})])
-    assert rows(printed(fleet, "node"))[1] == ["a", "unknown", "0/16", "0/16"]
+    assert rows(printed(fleet, "node"))[1] == ["a", "unknown", "0/16", "0/16", "16 GiB unhealthy"]
+
+
+def test_nothing_is_free_where_the_device_plugin_is_down():
+    register = {REGISTER: OLD_REGISTER}
+    nodes = [
+        gpushare_node("gpushare", 2, 16, allocatable={GPU_MEM: "0"}),
+        node("hami", {GPU: 20}, annotations=register, allocatable={GPU: "0"}),
+        node("hami-for-long", {GPU: 0}, annotations=register),
+        node("well", {GPU: 0, "nvidia.com/vgpu": 20}, annotations=register),
+    ]
+    fleet = read(nodes)
+    assert [each.cards[0].room_bytes for each in fleet.nodes] == [0, 0, 0, 80 * GIB]
+
+
+def test_an_annotation_that_hami_left_behind_does_not_hide_whole_gpus():
+    nodes = [
+        node("beside", {GPU: 2, "nvidia.com/vgpu": 20}, annotations={REGISTER: OLD_REGISTER}),
+        node("removed", {GPU: 2}, annotations={REGISTER: OLD_REGISTER}),
+        node("unsplit", {GPU: 2}, annotations={REGISTER: OLD_REGISTER.replace(",10,", ",1,")}),
+    ]
+    fleet = read(nodes, [pod("p", "removed", {GPU: 1})])
+    assert [bool(each.allocation.sharing) for each in fleet.nodes] == [True, False, True]
+    assert ["removed", "unknown", GPU, "whole", "1/2"] in rows(printed(fleet, "node"))
+    assert fleet.warnings == [f"node removed: it offers whole GPUs, not HAMi's shares, so {REGISTER} is ignored"]
 
 
 @pytest.mark.parametrize(

@@ -160,3 +160,12 @@ def test_a_filter_never_hides_a_node_that_could_not_be_read():
     fleet = join([Node("dark", fault=UNREACHABLE), machine(gpu(0))], None)
     Filters(idle=True).apply(fleet)
     assert [each.name for each in fleet.nodes] == ["dark"]
+
+
+def test_a_note_numbers_a_gpu_as_the_columns_do():
+    measured = machine(gpu(0), gpu(1))
+    sick, well = measured.cards
+    sick.minor_number, well.minor_number = 1, 0
+    sick.health, sick.problems = "failed", [("lost", "reboot_node")]
+    fleet = join([measured], allocations([gpushare_node("a", 2, 80)], []))
+    assert rows(printed(fleet, "node"))[1][-1] == "GPU 1 failed"

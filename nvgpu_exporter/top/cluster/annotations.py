@@ -18,6 +18,7 @@ class HamiDevice(NamedTuple):
     uuid: str
     position: int
     mib: int
+    shares: int
     healthy: bool
 
 
@@ -54,19 +55,23 @@ def gpushare_spread(text: str) -> dict[int, int]:
 
 
 def hami_devices(text: str) -> list[HamiDevice]:
-    """A node's GPUs: JSON from HAMi 2.8 on, and `uuid,shares,MiB,cores,model,numa,healthy[,index,mode]:` before."""
+    """A node's GPUs: JSON from HAMi 2.8 on, and `uuid,shares,MiB,cores,model,numa,healthy[,index[,mode]]:` before."""
     if text.lstrip().startswith("["):
-        rows = [(row.get("id"), row.get("index", 0), row.get("devmem", 0), row.get("health") is True)
+        rows = [(row.get("id"), row.get("index", 0), row.get("devmem", 0), row.get("count", 0), row.get("health"))
                 for row in _json(text, list, dict)]  # fmt: skip
     else:
         rows = []
         for position, fields in enumerate(part.split(",") for part in text.strip().split(":") if part):
-            if len(fields) not in (7, 9):
-                raise ValueError(f"a GPU has {len(fields)} fields, not 7 or 9")
-            rows.append((fields[0], fields[7] if len(fields) == 9 else position, fields[2], fields[6] == "true"))
+            if len(fields) < 7:
+                raise ValueError(f"a GPU has {len(fields)} fields, not 7 or more")
+            index = fields[7] if len(fields) > 7 else position
+            rows.append((fields[0], index, fields[2], fields[1], fields[6] == "true"))
     if not all(uuid and isinstance(uuid, str) for uuid, *_ in rows):
         raise ValueError("a GPU has no id")
-    devices = [HamiDevice(uuid, _whole(index), _whole(mib), healthy) for uuid, index, mib, healthy in rows]
+    devices = [
+        HamiDevice(uuid, _whole(index), _whole(mib), _whole(shares), healthy is True)
+        for uuid, index, mib, shares, healthy in rows
+    ]
     if len({device.position for device in devices}) < len(devices):  # JSON leaves out an index that was never set
         devices = [device._replace(position=position) for position, device in enumerate(devices)]
     if any(device.position >= MAX_GPUS for device in devices):

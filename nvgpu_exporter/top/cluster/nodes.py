@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..fleet import GIB, MIB, UNITS, Allocation, Card, Node, Resource, Share, Sharing
-from .annotations import HAMI_NODE, MAX_GPUS, hami_devices
+from .annotations import HAMI_NODE, MAX_GPUS, HamiDevice, hami_devices
 from .quantities import parse_quantity
 
 GPUSHARE_MEMORY, GPUSHARE_COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-count"
@@ -20,6 +20,11 @@ _USUAL_GPUS = 8
 _MIG_SIZE = re.compile(r"mig-.*?\.([0-9]{1,4})gb")
 
 
+class _Count(NamedTuple):
+    capacity: int
+    allocatable: int
+
+
 def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], None]) -> Node | None:
     """None for a node without GPUs. `unit` is gpushare's, if the user gave it."""
     metadata, status = item["metadata"], item.get("status") or {}
@@ -27,12 +32,20 @@ def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], N
     allocation = Allocation(next(addresses, "unknown"), _why_unschedulable(item))
     node = Node(metadata["name"], allocation=allocation)
     capacity, allocatable = status.get("capacity") or {}, status.get("allocatable") or {}
+    counts = {
+        name: _Count(parse_quantity(capacity.get(name, "0")), parse_quantity(allocatable.get(name, "0")))
+        for name in sorted(name for name in capacity | allocatable if name.startswith(NVIDIA))
+    }
     register = (metadata.get("annotations") or {}).get(HAMI_NODE)
     try:
-        # Allocatable shrinks when a GPU falls sick, and would then make every GPU look smaller.
-        allocation.sharing, node.cards = _gpushare(allocatable | capacity, unit)
+        allocation.sharing, node.cards = _gpushare(capacity, allocatable, unit)
         if not allocation.sharing and register:
-            allocation.sharing, node.cards = _hami(register)
+            devices = _registered(register)
+            if _is_left_over(devices, counts):
+                warn(f"node {node.name}: it offers whole GPUs, not HAMi's shares, so {HAMI_NODE} is ignored")
+                register = None
+            else:
+                allocation.sharing, node.cards = _hami(devices, counts)
         if allocation.sharing and not node.cards:
             warn(f"node {node.name}: it has no {GPUSHARE_COUNT}, so its memory cannot be shown by GPU")
     except ValueError as error:
@@ -40,11 +53,10 @@ def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], N
     # HAMi offers its shares as nvidia.com/gpu too, which would count the same GPUs twice.
     if not allocation.sharing or allocation.sharing.scheduler != "hami":
         labels = metadata.get("labels") or {}
-        for name in sorted(name for name in capacity | allocatable if name.startswith(NVIDIA)):
-            count = parse_quantity(allocatable.get(name, "0"))
-            if count or parse_quantity(capacity.get(name, "0")):
+        for name, count in counts.items():
+            if any(count):
                 kind = "shared" if register else _kind(name, labels)
-                allocation.resources[name] = Resource(kind, count, memory_bytes=_size(name, labels))
+                allocation.resources[name] = Resource(kind, count.allocatable, memory_bytes=_size(name, labels))
     return node if allocation.sharing or allocation.resources else None
 
 
@@ -55,7 +67,10 @@ def _why_unschedulable(item: Mapping[str, Any]) -> str:
     return "cordoned" if (item.get("spec") or {}).get("unschedulable") else ""
 
 
-def _gpushare(resources: Mapping[str, str], unit: str | None) -> tuple[Sharing | None, list[Card]]:
+def _gpushare(
+    capacity: Mapping[str, str], allocatable: Mapping[str, str], unit: str | None
+) -> tuple[Sharing | None, list[Card]]:
+    resources = {**allocatable, **capacity}  # allocatable shrinks when a GPU falls sick, as if every GPU were smaller
     amount, count = (parse_quantity(resources.get(name, "0")) for name in (GPUSHARE_MEMORY, GPUSHARE_COUNT))
     if not amount:
         return None, []
@@ -66,19 +81,31 @@ def _gpushare(resources: Mapping[str, str], unit: str | None) -> tuple[Sharing |
         Card(minor_number=minor, measured=False, share=Share(minor, amount // count * UNITS[unit]))
         for minor in range(count)
     ]
-    return Sharing("gpushare", unit, amount * UNITS[unit]), cards
+    unhealthy = max(amount - parse_quantity(allocatable.get(GPUSHARE_MEMORY, str(amount))), 0)
+    return Sharing("gpushare", unit, amount * UNITS[unit], unhealthy * UNITS[unit]), cards
 
 
-def _hami(register: str) -> tuple[Sharing | None, list[Card]]:
+def _registered(register: str) -> list[HamiDevice]:
     try:
-        devices = hami_devices(register)
+        return hami_devices(register)
     except ValueError as error:
         raise ValueError(f"cannot read {HAMI_NODE}: {error}") from None
+
+
+def _is_left_over(devices: list[HamiDevice], counts: Mapping[str, _Count]) -> bool:
+    """Removing HAMi leaves its annotation behind. NVIDIA's plugin then offers one of each GPU, where HAMi had many."""
+    most = max((count.capacity for count in counts.values()), default=0)
+    return most == len(devices) < sum(device.shares for device in devices)
+
+
+def _hami(devices: list[HamiDevice], counts: Mapping[str, _Count]) -> tuple[Sharing | None, list[Card]]:
     cards = [
         Card(uuid, position, measured=False, share=Share(position, mib * MIB, healthy=healthy))
-        for uuid, position, mib, healthy in devices
+        for uuid, position, mib, _, healthy in devices
     ]
-    return Sharing("hami", "MiB", sum(device.mib for device in devices) * MIB) if devices else None, cards
+    total_bytes = sum(device.mib for device in devices) * MIB
+    plugin_is_down = bool(counts) and not any(count.allocatable for count in counts.values())
+    return Sharing("hami", "MiB", total_bytes, total_bytes if plugin_is_down else 0) if devices else None, cards
 
 
 def _kind(name: str, labels: Mapping[str, str]) -> str:

@@ -33,8 +33,11 @@ def common_unit(allocations: Sequence[Allocation]) -> str:
 
 def _note(node: Node, allocation: Allocation) -> Cell:
     notes = [allocation.unschedulable, node.fault]
-    notes += (f"GPU {card.index} {card.health}" for card in node.cards if card.problems)
+    # As the columns number them: gpushare's number need not be NVML's index.
+    notes += (f"GPU {(card.share or card).index} {card.health}" for card in node.cards if card.problems)
     notes += (f"GPU {index} unhealthy" for index, (share, _) in node.shared_cards.items() if not share.healthy)
+    if (sharing := allocation.sharing) and sharing.unhealthy_bytes:
+        notes.append(f"{cells.amount(sharing.unhealthy_bytes, sharing.unit)} {sharing.unit} unhealthy")
     return Cell(", ".join(filter(None, notes)), cells.fault_style(node))
 
 
