@@ -75,7 +75,7 @@ def main(arguments: Sequence[str]) -> int:
             signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so the terminal is restored
             if settings.format == "json" or not output.can_redraw:
                 _repeat(fleet, read, partial(_print, settings, output, view), settings.watch)
-            logging.disable()  # a log line would tear the screen
+            logging.root.handlers = [logging.NullHandler()]  # a log line would tear the screen
             output.watch(partial(_framed, fleet, view), partial(_next_frame, read, view), settings.watch)
             return 0
         _print(settings, output, view, fleet)

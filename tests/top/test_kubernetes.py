@@ -113,6 +113,34 @@ def test_a_broken_kubeconfig_is_named_and_not_quoted(tmp_path, text):
     assert "s3cret" not in str(raised.value)
 
 
+def test_a_login_command_is_run_and_its_failure_is_one_line(cluster, tmp_path):
+    def logging_in_with(*command):
+        version = "client.authentication.k8s.io/v1beta1"
+        config = json.loads(cluster.kubeconfig.read_text())
+        config["users"][0]["user"] = {"exec": {"apiVersion": version, "command": command[0], "args": command[1:]}}
+        (tmp_path / "config").write_text(json.dumps(config))
+        expired = {"token": cluster.token, "expirationTimestamp": "2001-01-01T00:00:00Z"}
+        credential = {"apiVersion": version, "kind": "ExecCredential", "status": expired}
+        (tmp_path / "credential").write_text(json.dumps(credential))
+        return tmp_path / "config"
+
+    watched = api.Cluster(logging_in_with("cat", str(tmp_path / "credential")), None, None, 60)
+    assert len(watched.read().nodes) == 3
+    (tmp_path / "credential").unlink()
+    with pytest.raises(UserError, match=r"login command failed: .*returned 1"):
+        watched.read()
+
+    done = run("top", "--kubernetes", "--kubeconfig", logging_in_with("no-such-auth-plugin"))
+    (line,) = done.stderr.splitlines()
+    assert "login command failed" in line and "no-such-auth-plugin" in line
+    assert done.returncode == 2
+
+
+def test_a_kubeconfig_may_come_through_a_pipe(cluster):
+    flags = ["--kubernetes", "--kubeconfig=/dev/stdin", "--remote.timeout=60s"]
+    assert rows(run("top", *flags, input=cluster.kubeconfig.read_text()).stdout)[1][0] == "shared-1"
+
+
 def test_faults_of_the_server(cluster, exporters, tmp_path):
     with pytest.raises(UserError, match="does not accept your credentials"):
         read(cluster.kubeconfig_for("wrong"))

@@ -6,7 +6,9 @@ every pod into an object, and take a second just to import.
 
 from __future__ import annotations
 
+import contextlib
 import json
+import logging
 import os
 from collections.abc import Iterator
 from concurrent.futures import TimeoutError as Late
@@ -26,12 +28,31 @@ PAGE_SIZE = 500
 _UNFINISHED = ",".join(f"status.phase!={phase}" for phase in FINISHED)
 
 
+@contextlib.contextmanager
+def _logging_in() -> Iterator[None]:
+    """When a kubeconfig's login command fails, the client only logs that, and goes on as an anonymous user."""
+    failures: list[str] = []
+
+    def catch(record: logging.LogRecord) -> bool:
+        if failed := record.module == "kube_config" and record.levelno >= logging.ERROR:
+            failures.append(" ".join(record.getMessage().split()))
+        return not failed
+
+    logging.root.addFilter(catch)
+    try:
+        yield
+    finally:
+        logging.root.removeFilter(catch)
+    if failures:
+        raise UserError(f"the kubeconfig's login command failed: {failures[0]:.300}")
+
+
 def _configuration(kubeconfig: Path | None, context: str | None) -> Any:
     """In kubectl's order: the flag, KUBECONFIG, ~/.kube/config, and then the pod's service account."""
     kubernetes = import_extra("kubernetes", "kubernetes")
     configuration = kubernetes.client.Configuration()
     paths = str(kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
-    exists = any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep))
+    exists = any(Path(path).expanduser().exists() for path in paths.split(os.pathsep))
     if not exists and (kubeconfig or context or not os.environ.get("KUBERNETES_SERVICE_HOST")):
         raise UserError(f"there is no kubeconfig at {paths}; give one with --kubeconfig or KUBECONFIG")
     try:
@@ -62,7 +83,8 @@ def without_managed_fields(page: bytes) -> bytes:
 
 class Cluster:
     def __init__(self, kubeconfig: Path | None, context: str | None, unit: str | None, timeout_seconds: float) -> None:
-        self._configuration = _configuration(kubeconfig, context)
+        with _logging_in():
+            self._configuration = _configuration(kubeconfig, context)
         self._pool = import_extra("kubernetes.client.rest", "kubernetes").RESTClientObject(self._configuration)
         self._urllib3 = import_extra("urllib3", "kubernetes")
         self._urllib3.disable_warnings()  # a kubeconfig's insecure-skip-tls-verify is its owner's choice
@@ -85,10 +107,9 @@ class Cluster:
     def _get(self, kind: str, query: str) -> bytes:
         host = self._configuration.host.rstrip("/")
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": f"nvgpu/{__version__}"}
-        # Asked for each page, since this renews a token that has expired.
-        headers |= {
-            each["key"]: each["value"] for each in self._configuration.auth_settings().values() if each["value"]
-        }
+        with _logging_in():  # for each page, since this renews a token that has expired
+            logins = self._configuration.auth_settings().values()
+        headers |= {each["key"]: each["value"] for each in logins if each["value"]}
         url = f"{host}/api/v1/{kind}?{query}"
         request = partial(self._pool.pool_manager.request, "GET", url, headers=headers, retries=False)
         try:
