@@ -67,7 +67,7 @@ def main(arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     filters = Filters(settings.node, settings.namespace, settings.user, settings.free, settings.idle)
     by = settings.by or ("gpu" if settings.reads_use else "node")
-    view = View(by, settings.details, settings.free is not None, _when_empty(settings, filters))
+    view = View(by, settings.details, settings.free is not None, _when_empty(settings))
     with ExitStack() as stack:
         read = partial(_read, _open_use(settings, stack), _open_cluster(settings), filters)
         fleet, output = read(), Output()
@@ -79,7 +79,8 @@ def main(arguments: Sequence[str]) -> int:
             output.watch(partial(_framed, fleet, view), partial(_next_frame, read, view), settings.watch)
             return 0
         _print(settings, output, view, fleet)
-    return int(bool(fleet.nodes) and all(node.fault and not node.allocation for node in fleet.nodes))
+    nothing_read = bool(fleet.nodes) and all(node.is_unread and not node.allocation for node in fleet.nodes)
+    return int(nothing_read and not fleet.nothing_matches)
 
 
 def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node]] | None:
@@ -112,9 +113,7 @@ def _read(read_use: Callable[[], list[Node]] | None, cluster: Cluster | None, fi
     return fleet
 
 
-def _when_empty(settings: TopSettings, filters: Filters) -> str:
-    if filters != Filters():
-        return "No GPU matches the filters."
+def _when_empty(settings: TopSettings) -> str:
     if settings.kubernetes:
         return "The cluster has no GPU nodes: none offers nvidia.com/* or aliyun.com/gpu-mem, or is known to HAMi."
     return "This Prometheus has no nvidia_gpu_node_info series; check that it scrapes nvgpu-exporter."

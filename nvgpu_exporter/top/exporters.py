@@ -38,7 +38,9 @@ def read_addresses(path: Path) -> list[Address]:
 
 class Exporters:
     def __init__(self, client: Client, addresses: Sequence[Address]) -> None:
-        self._addresses = list(dict.fromkeys(addresses))
+        self._addresses = list(
+            dict.fromkeys(replace(each, path=each.path.removesuffix("/metrics")) for each in addresses)
+        )
         if len(self._addresses) > MAX_EXPORTERS:
             raise UserError(f"{len(self._addresses)} exporters are more than {MAX_EXPORTERS}; use --prometheus")
         if not client.tls and any(address.scheme == "https" for address in addresses):
@@ -57,4 +59,4 @@ class Exporters:
         try:
             return node_of(self._client.snapshot(address), endpoint)
         except RemoteError as error:
-            return Node(endpoint, endpoint, fault=UNREACHABLE, cause=str(error))
+            return Node(endpoint + address.path, endpoint, fault=UNREACHABLE, cause=str(error))

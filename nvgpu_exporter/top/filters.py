@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from .fleet import NO_EXPORTER, Allocation, Card, Fleet, Holder, Node, Pod, is_idle
+from .fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,15 @@ class Filters:
     def apply(self, fleet: Fleet) -> None:
         if self == Filters():
             return
-        fleet.nodes = [node for node in fleet.nodes if self._narrow(node, fleet.warnings)]
+        named = [node for node in fleet.nodes if any(fnmatchcase(node.name, each) for each in self.nodes or ("*",))]
+        kept = [node for node in named if self._narrow(node, fleet.warnings)]
+        hid_some = len(kept) < len(named or fleet.nodes)
+        fleet.nothing_matches = hid_some and all(node.is_unread and not node.allocation for node in kept)
+        fleet.nodes = kept
         on_a_node = self.nodes or self.free_bytes is not None
         fleet.unscheduled = [pod for pod in fleet.unscheduled if not on_a_node and self._picks_pod(pod)]
 
     def _narrow(self, node: Node, warnings: list[str]) -> bool:
-        if self.nodes and not any(fnmatchcase(node.name, pattern) for pattern in self.nodes):
-            return False
         allocation = node.allocation
         by_holder = bool(self.namespaces or self.users or self.idle)
         for card in node.cards:
@@ -36,7 +38,7 @@ class Filters:
         if allocation:
             allocation.pods = [pod for pod in allocation.pods if self._picks_pod(pod)]
         # A node that could not be read may hold what is looked for, so it is never hidden.
-        if node.fault not in ("", NO_EXPORTER) or any(card.matches for card in node.cards):
+        if node.is_unread or any(card.matches for card in node.cards):
             return True
         if by_holder and not (allocation and allocation.pods):
             return False

@@ -210,6 +210,11 @@ class Node:
     allocation: Allocation | None = None
 
     @property
+    def is_unread(self) -> bool:
+        """An exporter should have told its use, and did not."""
+        return self.fault not in ("", NO_EXPORTER)
+
+    @property
     def shared_cards(self) -> dict[int, tuple[Share, Card]]:
         return {card.share.index: (card.share, card) for card in self.cards if card.share}
 
@@ -222,3 +227,5 @@ class Fleet:
     warnings: list[str] = field(default_factory=list)
     has_use: bool = False
     """Whether a source of readings was asked."""
+    nothing_matches: bool = False
+    """The filters took away nodes, and left none, or only those that could not be read."""

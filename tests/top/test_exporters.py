@@ -49,6 +49,21 @@ def test_a_pipe_gets_plain_text_with_nothing_cut_off(exporters, tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("filters", "status", "no_match"),
+    [(["--free=900GiB"], 0, True), (["--node=none"], 0, True), (["--node=127.*"], 1, False), (["--idle"], 0, False)],
+)
+def test_no_match_is_no_failure_even_beside_a_dead_node(exporters, filters, status, no_match):
+    done = run("top", "--exporter", f"{exporters.whole.url},{exporters.dead}", "--remote.timeout=60s", *filters)
+    assert (done.returncode, "No GPU matches the filters." in done.stdout) == (status, no_match)
+
+
+def test_an_exporter_is_one_node_however_it_is_written(exporters):
+    urls = [exporters.whole.url, f"{exporters.whole.url}/metrics", f"{exporters.dead}/a", f"{exporters.dead}/b"]
+    nodes = Exporters(Client(60), list(map(Address.parse, urls))).read()
+    assert [each.name for each in nodes] == ["whole-1", *urls[2:]]
+
+
 def test_all_are_asked_before_any_has_answered():
     count = 200
     with socket.create_server(("127.0.0.1", 0), backlog=count) as server:
@@ -88,7 +103,7 @@ def test_tls_and_a_password_towards_an_exporter_and_prometheus(tmp_path, start_e
     done = run("top", "--exporter", f"https://ops:wr0ng@{exporter.address}", *trust)
     assert "HTTP 401" in done.stdout and "wr0ng" not in done.stdout
     assert done.returncode == 1
-    done = run("top", "--prometheus", prometheus.url.replace("http", "https"), *trust, env=login)
+    done = run("top", "--prometheus", prometheus.url.replace("http", "https"), *trust, "--idle", env=login)
     assert done.stdout == "This Prometheus has no nvidia_gpu_node_info series; check that it scrapes nvgpu-exporter.\n"
 
 

@@ -24,11 +24,13 @@ class View(NamedTuple):
 
 def page(fleet: Fleet, view: View, screen: Screen) -> list[Line]:
     if not fleet.nodes:
-        blocks = [paragraph(Cell(view.when_empty), screen)]
+        blocks = [] if fleet.nothing_matches else [paragraph(Cell(view.when_empty), screen)]
     elif view.by == "gpu":
         blocks = [by_gpu(fleet, screen, view.details, view.show_free)]
     else:
         blocks = list(by_node(fleet, screen, view.details))
+    if fleet.nothing_matches:
+        blocks.append(paragraph(Cell("No GPU matches the filters."), screen))
     if view.details and fleet.unscheduled:
         blocks.append(unscheduled_table(fleet.unscheduled, screen))
     totals = [*_use_totals(fleet), *_allocation_totals(fleet)]
