@@ -11,6 +11,7 @@ from ..model import Owner
 MIB, GIB = 2**20, 2**30
 UNITS = {"MiB": MIB, "GiB": GIB}
 IDLE_BELOW_RATIO = 0.01
+WHOLE_GPU = "nvidia.com/gpu"
 
 READINGS = (
     "utilization_ratio",
@@ -21,6 +22,9 @@ READINGS = (
     "temperature_celsius",
 )
 """The catalogue keys that are fields of `Card`."""
+MODES = ("compute_mode", "mig_mode_enabled")
+"""Likewise, but 0 unless a source says otherwise."""
+PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
 MIG_ACTIVITY = "graphics_active_seconds_total"
 """With MIG on, the driver gives no utilization. This counter's rate stands in."""
 
@@ -106,6 +110,8 @@ class Card:
     memory_total_bytes: float | None = None
     power_watts: float | None = None
     temperature_celsius: float | None = None
+    compute_mode: float = 0
+    mig_mode_enabled: float = 0
     slices: dict[int, Slice] = field(default_factory=dict)
     holders: dict[object, Holder] = field(default_factory=dict)
     share: Share | None = None

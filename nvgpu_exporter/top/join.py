@@ -6,7 +6,22 @@ import re
 from collections import Counter
 
 from ..model import Owner
-from .fleet import MIB, NO_EXPORTER, UNREACHABLE, Allocation, Card, Fleet, Holder, Node, is_idle, mean, total
+from .fleet import (
+    EXCLUSIVE_PROCESS,
+    MIB,
+    NO_EXPORTER,
+    PROHIBITED,
+    UNREACHABLE,
+    WHOLE_GPU,
+    Allocation,
+    Card,
+    Fleet,
+    Holder,
+    Node,
+    is_idle,
+    mean,
+    total,
+)
 
 _OVERHEAD_BYTES = 512 * MIB
 """Used memory that no process accounts for, on a GPU whose processes are all known."""
@@ -34,10 +49,13 @@ def _pair(measured: list[Node], listed: list[Node]) -> list[Node]:
     waiting = {node.name: node for node in listed}
     aliases = {card.uuid: node.name for node in listed for card in node.cards if card.uuid}
     aliases |= {node.allocation.address: node.name for node in listed if node.allocation}
+    hosts = Counter(name.partition(".")[0] for name in waiting)
+    aliases |= {host: name for name in waiting if hosts[host := name.partition(".")[0]] == 1}
     measured = sorted(measured, key=lambda node: (node.fault == UNREACHABLE, node.name not in waiting))
     for node in measured:
         host = node.endpoint.rpartition(":")[0].strip("[]")
-        names = (node.name, host, *map(aliases.get, (*(card.uuid for card in node.cards), host)))
+        own = node.name.lower()  # as the kubelet writes a host's name
+        names = (own, host, *map(aliases.get, (*(card.uuid for card in node.cards), host, own)))
         if name := next((name for name in names if name in waiting), None):
             _merge(node, waiting.pop(name))
     for node in waiting.values():
@@ -63,6 +81,7 @@ def _settle(node: Node) -> None:
     allocation = node.allocation
     if allocation:
         _mark_allocations(node, allocation)
+        _correct_kind(node, allocation)
     takes_turns = bool(allocation and any(each.kind == "shared" for each in allocation.resources.values()))
     for card in node.cards:
         card.holders = dict(sorted(card.holders.items(), key=lambda item: _rank(item[1])))
@@ -103,6 +122,13 @@ def _mark_allocations(node: Node, allocation: Allocation) -> None:
                 promised.add(name)
 
 
+def _correct_kind(node: Node, allocation: Allocation) -> None:
+    """The labels that tell whole GPUs from parts of one are optional. Twice as many as there are cards are parts."""
+    resource = allocation.resources.get(WHOLE_GPU)
+    if resource and resource.kind == "whole" and 0 < 2 * len(node.cards) <= resource.total:
+        resource.kind = "mig" if resource.total <= sum(len(card.slices) for card in node.cards) else "shared"
+
+
 def _all_use_is_named(card: Card) -> bool:
     """Only then does a pod's absence from the workloads show that it uses nothing."""
     running = [holder for holder in card.holders.values() if holder.owners]
@@ -138,7 +164,8 @@ def _find_room(card: Card, allocation: Allocation | None, takes_turns: bool) -> 
     if card.measured and not card.up and card.health != "failed":
         return
     share, holders = card.share, card.holders.values()
-    if card.health == "failed" or (allocation and _is_closed(allocation)) or (share and not share.healthy):
+    is_barred = card.health == "failed" or card.compute_mode == PROHIBITED or (share and not share.healthy)
+    if is_barred or (allocation and _is_closed(allocation)):
         card.room_bytes = 0.0
     elif share and allocation and allocation.sharing:
         sharing = allocation.sharing
@@ -146,8 +173,9 @@ def _find_room(card: Card, allocation: Allocation | None, takes_turns: bool) -> 
         rooms = (share.total_bytes - share.allocated_bytes, unpromised_bytes, card.memory_free_bytes)
         card.room_bytes = max(min(room for room in rooms if room is not None), 0)
         card.vacant = not holders and card.room_bytes > 0 and _looks_unused(card)
-    else:
-        taken = {holder.gpu_instance for holder in holders if holder.allocated and not takes_turns}
+    elif card.slices or not card.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
+        is_exclusive = card.compute_mode == EXCLUSIVE_PROCESS
+        taken = {holder.gpu_instance for holder in holders if (holder.allocated or is_exclusive) and not takes_turns}
         devices: dict[int | None, float | None] = {
             number: part.memory_free_bytes for number, part in card.slices.items()
         }

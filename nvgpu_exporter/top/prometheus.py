@@ -1,4 +1,4 @@
-"""A whole fleet's readings, from six instant queries."""
+"""A whole fleet's readings, from a few instant queries."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import partial
 from ..catalogue import PREFIX
 from ..model import Health, Owner
 from ..remote import Address, Client, RemoteError
-from .fleet import DRIVER_DOWN, MIG_ACTIVITY, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
+from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
 from .together import start
 
 PORT = 9090
@@ -39,6 +39,7 @@ QUERIES = {
     "nodes": _select("node_info", "exporter_build_info", "driver_down_info", "driver_released"),
     "cards": _select("up", "info", "health_status", "health_problem", "mig_memory_(total|free)_bytes"),
     "readings": _select(*READINGS),
+    "modes": f"{_select(*MODES)} != 0",
     "activity": f"irate({PREFIX}{MIG_ACTIVITY}[5m]) and {PREFIX}{MIG_ACTIVITY} unless {PREFIX}utilization_ratio",
     "holders": _select("workload_memory_used_bytes", "workload_utilization_ratio", "allocation_info"),
 }
@@ -78,8 +79,8 @@ def nodes_of(answers: Mapping[str, Series]) -> list[Node]:
     targets = _targets(answers["nodes"])
     for target, name, labels, value in _ours(targets, answers["cards"]):
         _describe(_card(target, labels), name, labels, value)
-    for target, name, labels, value in _ours(targets, answers["readings"]):
-        if name in READINGS:
+    for target, name, labels, value in _ours(targets, answers["readings"] + answers["modes"]):
+        if name in READINGS or name in MODES:
             setattr(_card(target, labels), name, value)
     for target, _, labels, value in _ours(targets, answers["activity"]):
         _card(target, labels).utilization_ratio = min(value, 1.0)

@@ -1,7 +1,7 @@
 """A snapshot, this machine's or an exporter's, as a node."""
 
 from ..model import DriverState, Gpu, Owner, Snapshot
-from .fleet import DRIVER_DOWN, MIG_ACTIVITY, READINGS, RELEASED, Card, Node, Slice
+from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, Card, Node, Slice
 
 
 def node_of(snapshot: Snapshot, endpoint: str = "") -> Node:
@@ -18,6 +18,8 @@ def _card(gpu: Gpu) -> Card:
     card = Card(gpu.uuid, gpu.index, gpu.minor_number, gpu.name, up=gpu.up)
     for key in READINGS:
         setattr(card, key, gpu.readings.get(key))
+    for key in MODES:
+        setattr(card, key, gpu.readings.get(key, 0))
     if card.utilization_ratio is None:
         card.utilization_ratio = gpu.rates.get(MIG_ACTIVITY)
     if gpu.verdict:

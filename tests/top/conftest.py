@@ -23,6 +23,7 @@ def exporters():
         {"gpu": 0, "set": {"minor_number": 5}},
         {"gpu": 5, "set": {"minor_number": 0}},
         {"gpu": 1, "error": 15},
+        {"gpu": 3, "set": {"compute_mode": 3}},
         {"gpu": 2, "set": {"processes": [neighbour, _process(2, 2, user="mallory", command=HOSTILE)]}},
     ]
     with (

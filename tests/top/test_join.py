@@ -169,3 +169,37 @@ def test_a_note_numbers_a_gpu_as_the_columns_do():
     sick.health, sick.problems = "failed", [("lost", "reboot_node")]
     fleet = join([measured], allocations([gpushare_node("a", 2, 80)], []))
     assert rows(printed(fleet, "node"))[1][-1] == "GPU 1 failed"
+
+
+def test_a_gpu_whose_mode_turns_new_jobs_away_is_not_free():
+    cards = [gpu(0), gpu(1), gpu(2, runs("", 1)), gpu(3), gpu(4, runs("", 1))]
+    modes = [{"mig_mode_enabled": 1}, {"compute_mode": 2}, {"compute_mode": 3}, {"compute_mode": 3}, {}]
+    for card, mode in zip(cards, modes, strict=True):
+        card.readings.update(mode)
+    assert matching(join([machine(*cards)], None), free_bytes=GIB) == [3, 4]
+    assert matching(join([machine(*cards)], None), free_bytes=0) == [3]
+
+
+def test_parts_of_a_gpu_are_told_from_whole_ones_without_labels():
+    slices = tuple(MigInstance(number, "1g.10gb", 1, memory(0, 10)) for number in range(7))
+    measured = [
+        machine(gpu(0, runs("p", 3), given="p"), name="a"),
+        machine(gpu(0, mig_instances=slices), name="b"),
+        machine(gpu(0), gpu(1), name="c"),
+    ]
+    nodes = [node("a", {GPU: 4}), node("b", {GPU: 7}), node("c", {GPU: 3})]
+    fleet = join(measured, allocations(nodes, [pod("p", "a", {GPU: 1})]))
+    assert [each.allocation.resources[GPU].kind for each in fleet.nodes] == ["shared", "mig", "whole"]
+    assert (fleet.nodes[0].cards[0].allocated_bytes, fleet.nodes[0].cards[0].room_bytes) == (None, 77 * GIB)
+
+
+def test_a_host_name_finds_its_node_in_another_case_or_under_a_domain():
+    measured = [machine(gpu(0), name=name) for name in ("DGX-1", "ip-10-0-0-1", "twin")]
+    nodes = [node(name, {GPU: 1}) for name in ("dgx-1", "ip-10-0-0-1.ec2.internal", "twin.east", "twin.west")]
+    assert [(each.name, each.fault) for each in join(measured, allocations(nodes, [])).nodes] == [
+        ("dgx-1", ""),
+        ("ip-10-0-0-1.ec2.internal", ""),
+        ("twin", ""),
+        ("twin.east", "no exporter"),
+        ("twin.west", "no exporter"),
+    ]

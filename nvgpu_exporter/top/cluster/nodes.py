@@ -12,7 +12,6 @@ from .quantities import parse_quantity
 
 GPUSHARE_MEMORY, GPUSHARE_COUNT = "aliyun.com/gpu-mem", "aliyun.com/gpu-count"
 NVIDIA = "nvidia.com/"
-WHOLE_GPU = f"{NVIDIA}gpu"
 
 # No GPU has 1,000 GiB, and none that CUDA still runs on has under 1,000 MiB.
 _LEAST_MIB = 1000

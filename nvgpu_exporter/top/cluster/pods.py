@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ..fleet import MIB, UNITS, Node, Pod
+from ..fleet import MIB, UNITS, WHOLE_GPU, Node, Pod
 from .annotations import GPUSHARE_INDEX, GPUSHARE_SPREAD, HAMI_POD, gpushare_index, gpushare_spread, hami_containers
-from .nodes import GPUSHARE_MEMORY, NVIDIA, WHOLE_GPU
+from .nodes import GPUSHARE_MEMORY, NVIDIA
 from .quantities import parse_quantity
 
 FINISHED = ("Succeeded", "Failed")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..fleet import Fleet, total
+from ..fleet import WHOLE_GPU, Fleet, total
 from . import cells
 from .by_gpu import by_gpu
 from .by_node import by_node, common_unit, unscheduled_table
@@ -68,7 +68,7 @@ def _allocation_totals(fleet: Fleet) -> Iterator[str]:
     for allocation in allocations:
         for name, each in allocation.resources.items():
             # A turn on a shared GPU and a whole GPU can have one resource name, and do not add up.
-            label = name if each.kind == "whole" or name != "nvidia.com/gpu" else f"{name} ({each.kind})"
+            label = name if each.kind == "whole" or name != WHOLE_GPU else f"{name} ({each.kind})"
             allocated[label] += each.allocated
             offered[label] += each.total
     for label in sorted(offered):
