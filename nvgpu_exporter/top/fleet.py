@@ -190,6 +190,7 @@ class Allocation:
     """What Kubernetes knows of a node."""
 
     address: str
+    """Its InternalIP, if it has one."""
     unschedulable: str = ""
     """Why it takes no new pods."""
     sharing: Sharing | None = None

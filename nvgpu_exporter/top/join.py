@@ -48,7 +48,7 @@ def _pair(measured: list[Node], listed: list[Node]) -> list[Node]:
     """By name. A container may know only its own name, and a dead exporter none: those go by UUID or address."""
     waiting = {node.name: node for node in listed}
     aliases = {card.uuid: node.name for node in listed for card in node.cards if card.uuid}
-    aliases |= {node.allocation.address: node.name for node in listed if node.allocation}
+    aliases |= {node.allocation.address: node.name for node in listed if node.allocation and node.allocation.address}
     hosts = Counter(name.partition(".")[0] for name in waiting)
     aliases |= {host: name for name in waiting if hosts[host := name.partition(".")[0]] == 1}
     measured = sorted(measured, key=lambda node: (node.fault == UNREACHABLE, node.name not in waiting))

@@ -54,6 +54,8 @@ def test_real_use_stands_beside_each_allocation(cluster, prometheus, exporters, 
     (server,) = nodes["whole-1"]["gpus"][4]["holders"]
     assert (server["allocated_bytes"], server["memory_used_bytes"]) == (81559 * 2**20, 66210 * 2**20)
     assert nodes["shared-2"]["fault"] == "no exporter"
+    assert {type(card[key]) for key in card if key.endswith("_bytes")} == {type(notebook["memory_used_bytes"])} == {int}
+    assert (nodes["shared-2"]["kubernetes"]["address"], nodes["shared-2"]["gpus"][0]["uuid"]) == (None, None)
 
 
 def test_every_page_is_read(cluster, monkeypatch):

@@ -28,7 +28,7 @@ def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], N
     """None for a node without GPUs. `unit` is gpushare's, if the user gave it."""
     metadata, status = item["metadata"], item.get("status") or {}
     addresses = (each["address"] for each in status.get("addresses") or () if each["type"] == "InternalIP")
-    allocation = Allocation(next(addresses, "unknown"), _why_unschedulable(item))
+    allocation = Allocation(next(addresses, ""), _why_unschedulable(item))
     node = Node(metadata["name"], allocation=allocation)
     capacity, allocatable = status.get("capacity") or {}, status.get("allocatable") or {}
     counts = {

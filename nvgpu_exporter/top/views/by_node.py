@@ -31,6 +31,10 @@ def common_unit(allocations: Sequence[Allocation]) -> str:
     return "MiB" if any(each.sharing and each.sharing.unit == "MiB" for each in allocations) else "GiB"
 
 
+def _address(allocation: Allocation) -> str:
+    return allocation.address or "unknown"
+
+
 def _note(node: Node, allocation: Allocation) -> Cell:
     notes = [allocation.unschedulable, node.fault]
     # As the columns number them: gpushare's number need not be NVML's index.
@@ -59,7 +63,7 @@ def _sharing_table(listed: list[Listed], has_use: bool, screen: Screen) -> list[
 
     rows = []
     for (node, allocation), cards in zip(listed, shared, strict=True):
-        row = [Cell(node.name), Cell(allocation.address)]
+        row = [Cell(node.name), Cell(_address(allocation))]
         for index in indexes:
             share, card = cards.get(index, (None, None))
             part, whole = (share.allocated_bytes, share.total_bytes) if share else (0, 0)
@@ -90,7 +94,9 @@ def _counting_table(listed: list[Listed], has_use: bool, screen: Screen) -> list
         of_node = [*(_use(node) if has_use else (BLANK, BLANK)), _note(node, allocation)]
         for name, each in allocation.resources.items():
             count = _fullness(each.allocated, each.total, f"{each.allocated}/{each.total}")
-            rows.append(Row([Cell(node.name), Cell(allocation.address), Cell(name), Cell(each.kind), count, *of_node]))
+            rows.append(
+                Row([Cell(node.name), Cell(_address(allocation)), Cell(name), Cell(each.kind), count, *of_node])
+            )
             of_node = [BLANK] * len(of_node)
     return table(columns, rows, screen)
 
@@ -145,7 +151,7 @@ def _pods_table(node: Node, allocation: Allocation, has_use: bool, screen: Scree
         percentage = allocation.allocated_bytes * 100 // sharing.total_bytes if sharing.total_bytes else 0
         totals.append(f"Allocated: {cells.amount(allocation.allocated_bytes, unit)} {unit} ({percentage}%)")
         totals.append(f"Total:     {cells.amount(sharing.total_bytes, unit)} {unit}")
-    head = [Cell(f"NAME:      {node.name}", "bold blue"), Cell(f"IPADDRESS: {allocation.address}")]
+    head = [Cell(f"NAME:      {node.name}", "bold blue"), Cell(f"IPADDRESS: {_address(allocation)}")]
     if node.fault:
         head.append(Cell(cells.fault(node), cells.fault_style(node)))
     return [

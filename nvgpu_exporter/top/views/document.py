@@ -11,7 +11,16 @@ _CARD_FIELDS = ("index", "minor_number", "uuid", "name", "health", *READINGS, "a
 
 
 def _fields(record: object, *names: str) -> Json:
-    return {name: getattr(record, name) for name in names}
+    """Sizes are whole numbers whichever source gave them: a typed reader refuses `1024.0`."""
+    fields = {}
+    for name in names:
+        value = getattr(record, name)
+        if value == "":
+            value = None
+        elif type(value) is float and name.endswith("_bytes"):
+            value = round(value)
+        fields[name] = value
+    return fields
 
 
 def document(fleet: Fleet) -> Json:
@@ -26,8 +35,7 @@ def document(fleet: Fleet) -> Json:
 
 def _node(node: Node) -> Json:
     return {
-        "name": node.name,
-        **{name: text or None for name, text in _fields(node, "endpoint", "source", "fault", "cause").items()},
+        **_fields(node, "name", "endpoint", "source", "fault", "cause"),
         "gpus": [_card(card) for card in node.cards if card.matches],
         "kubernetes": node.allocation and _allocation(node.allocation),
     }
@@ -54,8 +62,7 @@ def _holder(holder: Holder) -> Json:
 def _allocation(allocation: Allocation) -> Json:
     sharing = allocation.sharing
     return {
-        "address": allocation.address,
-        "unschedulable": allocation.unschedulable or None,
+        **_fields(allocation, "address", "unschedulable"),
         "sharing": sharing and sharing._asdict() | _fields(allocation, "allocated_bytes", "pending_bytes"),
         "resources": {name: _fields(each, "kind", "allocated", "total") for name, each in allocation.resources.items()},
         "pods": [_pod(pod) for pod in allocation.pods],
