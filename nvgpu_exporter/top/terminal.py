@@ -6,8 +6,10 @@ import contextlib
 import os
 import re
 import select
+import signal
 import sys
 import termios
+import threading
 import time
 import tty
 from collections.abc import Callable, Iterator
@@ -22,6 +24,8 @@ from .views.layout import Line, Screen
 
 Frame = Callable[[Screen], list[Line]]
 """One reading, which can be laid out for any screen."""
+_Keys = Callable[[], list[str]]
+"""Waits a tick at most, and gives the keys that were pressed."""
 
 _TICK_SECONDS = 0.1
 _KEY = re.compile(r"\x1b[\[O][0-9]*[A-Z~]|.", re.DOTALL)
@@ -57,13 +61,25 @@ class Output:
         else:
             sys.stdout.writelines("".join([text for text, _ in line]) + "\n" for line in lines)
 
+    def _take_over(self, stack: contextlib.ExitStack, suspended: threading.Event) -> tuple[_Keys, Live]:
+        stack.callback(signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, lambda *_: suspended.set()))
+        keys = stack.enter_context(_keyboard())
+        return keys, stack.enter_context(Live(console=self._console, screen=True, auto_refresh=False))
+
     def watch(self, frame: Frame, read: Callable[[], Frame], interval_seconds: float) -> None:
         """Until `q`. Each frame overwrites the last in one write, so nothing flickers; keys work during a read."""
         top, read_at, reading = 0, time.time(), None
         due_seconds = time.monotonic() + interval_seconds
         laid_out = drawn = None
-        with _keyboard() as keys, Live(console=self._console, screen=True, auto_refresh=False) as live:
+        suspended = threading.Event()
+        with contextlib.ExitStack() as taken:
+            keys, live = self._take_over(taken, suspended)
             while True:
+                if suspended.is_set():  # Ctrl-Z: the shell gets the terminal as it left it
+                    taken.close()
+                    suspended.clear()
+                    signal.raise_signal(signal.SIGTSTP)
+                    (keys, live), drawn = self._take_over(taken, suspended), None
                 if reading is None and time.monotonic() >= due_seconds:
                     reading, due_seconds = start(read), time.monotonic() + interval_seconds
                 if reading and reading.done():
@@ -88,8 +104,7 @@ def _status(read_at_seconds: float, top: int, shown: int, count: int) -> Line:
 
 
 @contextlib.contextmanager
-def _keyboard() -> Iterator[Callable[[], list[str]]]:
-    """A call that waits a tick at most, and gives the keys that were pressed."""
+def _keyboard() -> Iterator[_Keys]:
     inputs = [sys.stdin.fileno()] if sys.stdin and sys.stdin.isatty() else []
 
     def keys() -> list[str]:

@@ -27,7 +27,9 @@ class Terminal:
         env = environment(unset | {"TERM": "xterm-256color", "PYTHONIOENCODING": "utf-8"} | env)
         env = {name: value for name, value in env.items() if value is not None}
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.device)
-        self.process = subprocess.Popen([*COMMAND, "top", "--remote.timeout=60s", *flags], env=env, **streams)
+        command = [*COMMAND, "top", "--remote.timeout=60s", *flags]
+        # A group of its own, as under a shell: in an orphaned one, the kernel drops the signal of Ctrl-Z.
+        self.process = subprocess.Popen(command, env=env, preexec_fn=os.setpgrp, **streams)
         self._written = b""
 
     def resize(self, lines, columns):
@@ -112,6 +114,19 @@ def test_a_signal_puts_the_terminal_back(terminal, exporters, number):
     assert _LEAVE in ending and _SHOW_CURSOR in ending and "Traceback" not in ending
     assert watching.process.returncode == 128 + number
     assert termios.tcgetattr(watching.device)[3] & termios.ECHO
+
+
+def test_ctrl_z_gives_the_terminal_to_the_shell_and_fg_takes_it_again(terminal, exporters):
+    watching = terminal("--exporter", exporters.dead, "--watch=1h")
+    watching.shows("unreachable")
+    watching.process.send_signal(signal.SIGTSTP)
+    wait_for(lambda: watching.written and os.waitpid(watching.process.pid, os.WUNTRACED | os.WNOHANG)[0], "top to stop")
+    assert _LEAVE in watching.written and termios.tcgetattr(watching.device)[3] & termios.ECHO
+
+    watching.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: "unreachable" in watching.written.rpartition(_LEAVE)[2], "a new frame")
+    os.write(watching.keyboard, b"q")
+    assert watching.finished().count(_LEAVE) == 2
 
 
 def test_a_failed_read_takes_the_place_of_the_last_frame(terminal, start_prometheus):
