@@ -183,7 +183,8 @@ def _find_room(card: Card, allocation: Allocation | None, takes_turns: bool) -> 
         rooms_bytes = [room for number, room in free.items() if number not in taken]
         card.room_bytes = None if None in rooms_bytes else max(filter(None, rooms_bytes), default=0.0)
         held = {holder.gpu_instance for holder in holders}
-        card.vacant = any(number not in held for number in free) and _looks_unused(card)
+        # A holder on no known instance may be on any.
+        card.vacant = held < free.keys() and _looks_unused(card)
 
 
 def _looks_unused(card: Card) -> bool:

@@ -203,3 +203,24 @@ def test_a_host_name_finds_its_node_in_another_case_or_under_a_domain():
         ("twin.east", "no exporter"),
         ("twin.west", "no exporter"),
     ]
+
+
+def test_each_owner_stays_beside_its_figures_at_80_columns():
+    nameless = Workload(Owner(command="gpu_burn"), 2, 1, 3 * GIB)
+    measured = machine(gpu(0, runs("chat-api-" + "x" * 46, 30)), gpu(1, nameless), name="a-node-with-a-long-name")
+    dead = Node("dark", fault=UNREACHABLE, cause="cannot read http://dark:9445: Connection refused")
+    assert printed(join([measured, dead], None), "node", width=80, details=True).splitlines()[:7] == [
+        "NAME                     HEALTH       GPUS  FREE  IDLE  UTIL    MEM(GiB)  POWER",
+        "a-node-with-a-long-name  ok              2     0     1   25%  33.0/160.0      -",
+        "  GPU  UTIL  MEM(GiB)  OWNER",
+        "    0   50%      30.0  default/",
+        "                       chat-api-" + "x" * 46,
+        "                       (python as root)",
+        "    1    0%       3.0  gpu_burn (MIG instance 2, idle)",
+    ]
+    assert printed(join([dead], None), "node", width=80).splitlines()[2] == f"  {dead.cause}"
+
+
+def test_a_holder_on_no_known_instance_leaves_none_free():
+    slices = (MigInstance(1, "7g.80gb", 7, memory(30)),)
+    assert matching(join([machine(gpu(0, runs("p", 30), mig_instances=slices))], None), free_bytes=0) == []

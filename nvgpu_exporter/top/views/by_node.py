@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from ..fleet import Allocation, Fleet, Node, Pod, is_idle, mean, total
+from ..fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle, mean, total
 from . import cells
 from .cells import BLANK, UNKNOWN
-from .layout import Cell, Column, Line, Row, Screen, paragraph, table
+from .layout import Cell, Column, Line, Row, Screen, indented, paragraph, table
 
 Listed = tuple[Node, Allocation]
 _USE = (Column("UTIL", right=True), Column("MEMORY(GiB)", "MEM(GiB)", right=True))
@@ -108,7 +109,9 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
     for node in nodes:
         if node.fault:
             state = Cell(node.fault, cells.fault_style(node))
-            rows.append(Row([Cell(node.name), state, *[UNKNOWN] * 6, state._replace(text=node.cause)]))
+            cause = state._replace(text=node.cause)
+            below = indented(partial(paragraph, cause), screen) if screen.width and node.cause else []
+            rows.append(Row([Cell(node.name), state, *[UNKNOWN] * 6, BLANK if below else cause], below=below))
             continue
         cards = node.cards
         worst = max((card.health for card in cards), key=list(cells.HEALTH_STYLES).index, default="unknown")
@@ -117,12 +120,17 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
         held = [(card, holder) for card in cards if card.matches for holder in card.holders.values()]
         owners = BLANK if details else cells.owners(holder for _, holder in held)
         figures = [*(Cell(str(tally)) for tally in tallies), *_use(node), power]
-        rows.append(Row([Cell(node.name), cells.health(worst), *figures, owners], brief=True))
-        for card, holder in held if details else ():
-            use = [cells.percent(holder.utilization_ratio, bar=False), Cell(cells.gib(holder.memory_used_bytes))]
-            place = Cell(f"  GPU {card.index}")
-            rows.append(Row([place, *[BLANK] * 4, *use, BLANK, cells.holder_in_full(card, holder)]))
+        below = indented(partial(_holders_table, held), screen) if details and held else []
+        rows.append(Row([Cell(node.name), cells.health(worst), *figures, owners], brief=True, below=below))
     return table(columns, rows, screen)
+
+
+def _holders_table(held: list[tuple[Card, Holder]], screen: Screen) -> list[Line]:
+    rows = []
+    for card, holder in held:
+        use = [cells.percent(holder.utilization_ratio, bar=False), Cell(cells.gib(holder.memory_used_bytes))]
+        rows.append(Row([cells.figure(card.index, ""), *use, cells.holder_in_full(card, holder)]))
+    return table([Column("GPU", right=True), *_USE, Column("OWNER")], rows, screen)
 
 
 def _pods_table(node: Node, allocation: Allocation, has_use: bool, screen: Screen) -> list[Line]:
@@ -148,8 +156,8 @@ def _pods_table(node: Node, allocation: Allocation, has_use: bool, screen: Scree
     totals = [f"Allocated/Total {name}: {cells.share_of(each.allocated, each.total)}"
               for name, each in allocation.resources.items()]  # fmt: skip
     if sharing:
-        percentage = allocation.allocated_bytes * 100 // sharing.total_bytes if sharing.total_bytes else 0
-        totals.append(f"Allocated: {cells.amount(allocation.allocated_bytes, unit)} {unit} ({percentage}%)")
+        percentage = cells.percentage(allocation.allocated_bytes, sharing.total_bytes)
+        totals.append(f"Allocated: {cells.amount(allocation.allocated_bytes, unit)} {unit} ({percentage})")
         totals.append(f"Total:     {cells.amount(sharing.total_bytes, unit)} {unit}")
     head = [Cell(f"NAME:      {node.name}", "bold blue"), Cell(f"IPADDRESS: {_address(allocation)}")]
     if node.fault:

@@ -27,10 +27,14 @@ def amount(size_bytes: float | None, unit: str) -> str:
     return f"{size_bytes / UNITS[unit]:.1f}".removesuffix(".0") if unit == "GiB" else f"{size_bytes / UNITS[unit]:.0f}"
 
 
+def percentage(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means full."""
+    return f"{part * 100 // whole if whole else 0}%"
+
+
 def share_of(part: int, whole: int, unit: str = "") -> str:
-    """The percentage is rounded down, so that 100% means full."""
     figures = f"{amount(part, unit)}/{amount(whole, unit)} {unit}" if unit else f"{part}/{whole}"
-    return f"{figures} ({part * 100 // whole if whole else 0}%)"
+    return f"{figures} ({percentage(part, whole)})"
 
 
 def figure(value: float | None, suffix: str) -> Cell:
@@ -73,11 +77,12 @@ def owners(holders: Iterable[Holder]) -> Cell:
 
 def holder_in_full(card: Card, holder: Holder) -> Cell:
     name = owner(holder)
-    facts = [*holder.names("command"), *(f"as {user}" for user in holder.names("user") if user not in name.split())]
+    facts = [command for command in holder.names("command") if command != name]
+    facts += (f"as {user}" for user in holder.names("user") if user not in name.split())
     notes = [" ".join(facts)] if facts else []
     if holder.gpu_instance is not None:
         part = card.slices.get(holder.gpu_instance)
-        notes.append(f"MIG {part.profile if part and part.profile else holder.gpu_instance}")
+        notes.append(f"MIG {part.profile}" if part and part.profile else f"MIG instance {holder.gpu_instance}")
     if idle := is_idle(holder.utilization_ratio):
         notes.append("idle" if holder.owners or holder.memory_used_bytes is None else "no process")
     return Cell(f"{name} ({', '.join(notes)})" if notes else name, IDLE_STYLE if idle else "")

@@ -5,7 +5,7 @@ rich's own `Table` measures and wraps every cell, which is far too slow for a fl
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -49,6 +49,8 @@ class Row(NamedTuple):
     """On a terminal its last cell is cut short. Otherwise it wraps, and takes over blank columns just before it."""
     heading: Cell | None = None
     """A line of its own, above the row."""
+    below: Sequence[Line] = ()
+    """Lines that are laid out already, to go under the row."""
 
 
 class _Place(NamedTuple):
@@ -69,16 +71,19 @@ def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> lis
     by_column = list(zip(*grid, strict=True))
     used = [index for index, cells in enumerate(by_column) if any(cell.text for cell in cells[1:])]
     widths = {index: max(map(_width, {cell.text for cell in by_column[index]})) for index in used}
+    lines: list[Line] = []
     if screen.width is None:
         padded = [_padded(by_column[index], widths[index], columns[index].right) for index in used]
-        return [[("  ".join(texts).rstrip(), "")] for texts in zip(*padded, strict=True)]
+        for texts, row in zip(zip(*padded, strict=True), [Row(titles), *rows], strict=True):
+            lines.append([("  ".join(texts).rstrip(), "")])
+            lines += row.below
+        return lines
 
     barred = {index for index in used if any(cell.bar_ratio is not None for cell in by_column[index])}
     natural = dict(widths)
     bar_width, bands = _fit(columns, widths, barred, screen.width)
     is_narrowed = widths != natural and len(bands) == 1
 
-    lines: list[Line] = []
     for band in bands:
         if lines:
             lines.append([])
@@ -89,7 +94,14 @@ def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> lis
             if any(cells[index].text for index in (band if band is bands[0] else band[1:])):
                 places = [_Place(cells[at], columns[at].right, widths[at], bars[at]) for at in band]
                 lines += _row(_widened(places) if is_narrowed and not row.brief else places, row.brief, screen)
+            if band is bands[0]:
+                lines += row.below
     return lines
+
+
+def indented(lay_out: Callable[[Screen], list[Line]], screen: Screen) -> list[Line]:
+    narrower = screen._replace(width=screen.width and max(screen.width - _GAP, 1))
+    return [[(" " * _GAP, ""), *line] if line else line for line in lay_out(narrower)]
 
 
 def _safe(cell: Cell) -> Cell:
@@ -179,6 +191,8 @@ def _wrap(text: str, width: int | None) -> list[str]:
     for word in text.split():
         if lines and _width(lines[-1]) + 1 + _width(word) <= width:
             lines[-1] += f" {word}"
-        else:
-            lines += chop_cells(word, width)
+        else:  # after `namespace/` if that leaves a pod's name in one piece
+            head, slash, tail = word.partition("/")
+            halves = [head + slash, tail]
+            lines += halves if max(map(_width, halves)) <= width < _width(word) else chop_cells(word, width)
     return lines or [""]
