@@ -52,3 +52,7 @@ def test_any_table_fits_and_loses_no_letter(texts, width):
     assert max(map(cell_len, lines)) <= width
     assert "".join(lines).isprintable()
     assert "".join(lines).count("训") == sum(text.count("训") for row in texts for text in row[1:])
+
+
+def test_a_table_with_no_text_has_no_lines():
+    assert lay_out([Column("A")], [Row([Cell()])]) == lay_out([Column("A")], [Row([Cell()])], 80) == []

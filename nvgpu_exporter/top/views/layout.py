@@ -74,7 +74,7 @@ def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> lis
     lines: list[Line] = []
     if screen.width is None:
         padded = [_padded(by_column[index], widths[index], columns[index].right) for index in used]
-        for texts, row in zip(zip(*padded, strict=True), [Row(titles), *rows], strict=True):
+        for texts, row in zip(zip(*padded, strict=True), [Row(titles), *rows], strict=False):  # no column, no line
             lines.append([("  ".join(texts).rstrip(), "")])
             lines += row.below
         return lines
