@@ -7,7 +7,7 @@ def children(pid):
     found = []
     for stat in Path("/proc").glob("[0-9]*/stat"):
         try:
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == pid:
                 found.append(int(stat.parent.name))
         except OSError:
             continue
@@ -16,7 +16,7 @@ def children(pid):
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
     except OSError:
         return False
 
