@@ -14,6 +14,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from ..errors import UserError
 
+_PLACES = ("FILE", "FOLDER", "URL", "ADDRESSES")
+
 
 @dataclass(frozen=True)
 class Flag:
@@ -70,6 +72,13 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}; see '{self.prog} --help'")
 
 
+def _not_empty(text: str) -> str:
+    """An unset shell variable must not pass for the default place, such as this machine for a remote one."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("is empty")
+    return text
+
+
 def _parser(settings: type[Settings], program: str, description: str) -> _Parser:
     parser = _Parser(prog=program, usage="%(prog)s [flags]", description=description, allow_abbrev=False)
     parser.formatter_class = _Help
@@ -77,6 +86,8 @@ def _parser(settings: type[Settings], program: str, description: str) -> _Parser
         default = shown_default(field)
         text = f"{flag.help} [{variable(name)}{f', default {default}' if default else ''}]".replace("%", "%%")
         options: dict[str, Any] = {"metavar": flag.metavar, "action": "append" if flag.repeatable else "store"}
+        if flag.metavar in _PLACES:
+            options["type"] = _not_empty
         if flag.bare:
             options |= {"nargs": "?", "const": flag.bare}
         if field.annotation is bool:

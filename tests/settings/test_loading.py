@@ -3,6 +3,7 @@ import pytest
 from nvgpu_exporter.cli.serve import ServeSettings
 from nvgpu_exporter.errors import UserError
 from nvgpu_exporter.settings.base import flags, load, variable
+from tests.support.exporter import run
 
 
 def test_a_flag_wins_over_its_variable_which_wins_over_the_default(monkeypatch):
@@ -58,3 +59,13 @@ def test_a_bad_flag_is_named(arguments, message):
     with pytest.raises(UserError) as error:
         load(ServeSettings, arguments)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [("top", "--prometheus"), ("top", "--exporter"), ("snapshot", "--replay"), ("snapshot", "--path.procfs")],
+)
+def test_an_empty_place_is_not_taken_for_the_default(arguments):
+    result = run(*arguments, "")
+    assert result.returncode != 0
+    assert f"{arguments[1]}: is empty" in result.stderr
