@@ -23,6 +23,7 @@ from ..nvml.gpm import GpmTurn
 from ..nvml.gpu import GpuReader, Shared
 from ..nvml.table import Table
 from ..nvml.xids import XidListener
+from .pace import Pace
 from .wire import GPU_FRAME, XID_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
 
 _FINISH_SECONDS = 0.5  # for calls in flight, before NVML is shut down under them
@@ -48,11 +49,11 @@ class _GpuThread:
         self._reader = GpuReader(position, shared, start_thread)
         self.thread = start_thread(self._serve)
 
-    def read(self, request: Request, wait_seconds: float) -> None:
+    def read(self, request: Request, wait_seconds: float) -> bool:
+        """False if it was waited for in vain."""
         done = threading.Event() if wait_seconds else None
         self._requests.put((request, done))
-        if done:
-            done.wait(wait_seconds)
+        return done is None or done.wait(wait_seconds)
 
     def ask_to_stop(self) -> None:
         self._requests.put(None)
@@ -77,6 +78,7 @@ class Worker:
         self._session = DriverSession()
         self._shared: Shared | None = None
         self._gpus: list[_GpuThread] = []
+        self._pace = Pace()
 
     def run(self) -> None:
         """Until the pipe closes, which it also does when the parent is killed."""
@@ -103,10 +105,18 @@ class Worker:
                 while len(self._gpus) < driver.device_count:
                     self._gpus.append(_GpuThread(len(self._gpus), shared, self._send))
             self._send(DriverAnswer(request.number, driver, tuple(gpu.thread.native_id for gpu in self._gpus)))
-            for position in range(driver.device_count or 0):
-                if position not in request.skip:
-                    self._gpus[position].read(request, self._setup.budget_seconds / 10 * request.one_by_one)
+            self._start_reads(request, driver.device_count or 0)
         self._shut_down()
+
+    def _start_reads(self, request: Request, count: int) -> None:
+        self._pace.begin_read()
+        for position, gpu in enumerate(self._gpus[:count]):
+            if position in request.skip:
+                continue
+            if request.one_by_one:
+                gpu.read(request, self._setup.budget_seconds / 10)
+            elif not gpu.read(request, self._pace.turn_seconds):
+                self._pace.note_slow_turn()
 
     def _share(self) -> Shared:
         groups, budget_seconds, _ = self._setup
