@@ -5,8 +5,9 @@ These cross the pipe from the worker, so they are named tuples: quick to pickle,
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
+from itertools import repeat
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -65,6 +66,11 @@ class Process(NamedTuple):
     gpu_instance: int | None = None
     compute_instance: int | None = None
     owner: Owner = Owner()
+
+
+def processes_of(rows: Iterable[tuple[object, ...]]) -> tuple[Process, ...]:
+    """From plain tuples with every field. Several times quicker than calling `Process`, and there may be hundreds."""
+    return tuple(map(tuple.__new__, repeat(Process), rows))
 
 
 class MigDevice(NamedTuple):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
 from ..model import Gpu, Owner, Process, Workload
+from ..raw import processes_of
 from .exposure import limit
 from .facts import OwnerFacts
 from .shares import Holder, Share, combine, divide
@@ -67,8 +68,8 @@ class Ledger:
             book.shares = {}
             return replace(gpu, workloads=(), allocations=allocations)
 
-        # The owner is a process's last field. `_replace` takes twice as long, and there may be hundreds.
-        processes = tuple([Process(*each[:-1], facts.owners.get(each.pid, _UNKNOWN)) for each in gpu.processes])
+        # The owner is a process's last field.
+        processes = processes_of([(*each[:-1], facts.owners.get(each.pid, _UNKNOWN)) for each in gpu.processes])
         holders: dict[Holder, list[Process]] = {}
         for process in processes:
             holders.setdefault((self._limit(process.owner), process.gpu_instance), []).append(process)

@@ -21,5 +21,6 @@ GROUPS_OFF = {
     "pcie_sampled": "PCIe throughput on GPUs without GPM; the driver sleeps 40 ms per GPU to measure it",
     "nvlink_links": "NVLink state, traffic and errors per link",
     "ecc_locations": "corrected ECC errors per cache and memory",
+    "compat": "display state and the requested power limit, which `--compat` and the Nomad plugin turn on",
 }
 GROUPS = GROUPS_ON | GROUPS_OFF

@@ -5,11 +5,15 @@ from functools import partial
 from ..metrics import Scheme
 from ..metrics.native import native_scheme
 from ..settings.compat import CompatSettings
-from ..settings.workloads import WorkloadSettings
+from .reading import SamplerSettings
 
 
-class SchemeSettings(CompatSettings, WorkloadSettings):
+class SchemeSettings(CompatSettings, SamplerSettings):
     """The flags that choose and shape the schemes."""
+
+    @property
+    def groups(self) -> frozenset[str]:
+        return super().groups | ({"compat"} - set(self.collector_disable) if self.compat else set())
 
 
 def build_schemes(settings: SchemeSettings) -> list[Scheme]:

@@ -22,7 +22,7 @@ from ..settings.service import ServiceSettings
 from ..settings.web import WebSettings
 from . import COMMANDS
 from .exposed import Exposed
-from .reading import SamplerSettings, log_source, open_sampler
+from .reading import log_source, open_sampler
 from .schemes import SchemeSettings, build_schemes
 from .signals import Signals
 from .web import build_web_server
@@ -41,7 +41,7 @@ _DESCRIPTION = "\n".join(
 )
 
 
-class ServeSettings(PublishSettings, ServiceSettings, SchemeSettings, SamplerSettings, WebSettings):
+class ServeSettings(PublishSettings, ServiceSettings, SchemeSettings, WebSettings):
     pass
 
 

@@ -13,12 +13,12 @@ from ..metrics import Exposition
 from ..model import DriverState
 from ..settings.base import Flag, load
 from ..snapshot_json import to_json
-from .reading import RATE_SECONDS, SamplerSettings, log_source, open_sampler
+from .reading import RATE_SECONDS, log_source, open_sampler
 from .schemes import SchemeSettings, build_schemes
 from .workloads import exposure
 
 
-class SnapshotSettings(SchemeSettings, SamplerSettings):
+class SnapshotSettings(SchemeSettings):
     format: Annotated[Literal["metrics", "json"], Flag("--format", "Print metrics or json.", "FORMAT")] = "metrics"
 
 

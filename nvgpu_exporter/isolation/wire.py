@@ -6,7 +6,7 @@ import pickle
 import socket
 from typing import Any, NamedTuple
 
-from ..raw import Driver, Process, RawGpu
+from ..raw import Driver, RawGpu, processes_of
 
 GPU_FRAME = "reading_gpu_"
 """Each GPU's threads run under a function of this name plus its index, so a crash's traceback names the GPU."""
@@ -54,7 +54,7 @@ class GpuAnswer(NamedTuple):
 
 def _gpu_answer(number: int, gpu: RawGpu, side_call_seconds: float) -> GpuAnswer:
     if gpu.processes:
-        gpu = gpu._replace(processes=tuple([tuple.__new__(Process, row) for row in gpu.processes]))
+        gpu = gpu._replace(processes=processes_of(gpu.processes))
     return GpuAnswer(number, gpu, side_call_seconds)
 
 

@@ -18,7 +18,7 @@ from .watch import Reading, Watch
 
 GROUPS_NEEDED = ("modes", "memory", "mig")
 """Without these, a sliced GPU would be offered whole, or with no size."""
-GROUPS_WANTED = ("ecc_locations",)
+GROUPS_WANTED = ("ecc_locations", "compat")
 GROUPS_UNUSED = ("fans", "nvlink", "gpm", "peaks", "workloads")
 """They feed no attribute, no stat and no rule that can fail a GPU."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Set
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pynvml as nvml
 
@@ -114,7 +114,9 @@ class GpuReader:
 
     def _measure(self, handle: object, gpu: RawGpu, groups: Set[str]) -> RawGpu:
         calls = self._calls
-        mig_on = "mig" in groups and self._is_mig_on(handle)
+        answered = {"MigMode": calls.ask("MigMode", nvml.nvmlDeviceGetMigMode, handle)} if "mig" in groups else {}
+        mode = answered.get("MigMode", Missing.ABSENT)
+        mig_on = not isinstance(mode, Missing) and mode[0] == nvml.NVML_DEVICE_MIG_ENABLE
         # What a GPU supports changes with MIG mode, and can with anything else.
         if mig_on != self._mig_on or time.monotonic() - self._probed_at > _UNSUPPORTED_MEMORY_SECONDS:
             self._mig_on, self._probed_at = mig_on, time.monotonic()
@@ -125,7 +127,7 @@ class GpuReader:
         identities = {device.gpu_instance: device for device in slices.devices}
         activity, wants_gpm = None, "gpm" in groups
         # GPUs are read in step, so they would all queue for GPM at once. Each takes the first turn that is free.
-        for step in self._steps(handle, groups, readings):
+        for step in self._steps(handle, groups, answered, readings):
             if wants_gpm and self._shared.gpm_turn.is_free:
                 activity, wants_gpm = self._gpm.read(handle, identities, readings), False
             step()
@@ -140,7 +142,9 @@ class GpuReader:
             activity=self._gpm.read(handle, identities, readings) if wants_gpm else activity,
         )
 
-    def _steps(self, handle: object, groups: Set[str], readings: dict[str, float]) -> list[Callable[[], None]]:
+    def _steps(
+        self, handle: object, groups: Set[str], answered: dict[str, Any], readings: dict[str, float]
+    ) -> list[Callable[[], None]]:
         calls, each_link = self._calls, "nvlink_links" in groups
         steps = (
             ("modes", partial(computed.read_licence, calls, handle, readings)),
@@ -148,16 +152,13 @@ class GpuReader:
             ("nvlink", partial(nvlink.read_links, calls, self._fields, handle, readings, each_link=each_link)),
             ("nvlink", partial(nvlink.read_fabric, calls, handle, readings)),
         )
-        return [*(step for group, step in steps if group in groups), partial(self._read_table, handle, readings)]
+        table = partial(self._read_table, handle, answered, readings)
+        return [*(step for group, step in steps if group in groups), table]
 
-    def _read_table(self, handle: object, readings: dict[str, float]) -> None:
+    def _read_table(self, handle: object, answered: dict[str, Any], readings: dict[str, float]) -> None:
         calls = self._calls
         errors_before, answers_before = len(calls.errors), calls.answers
-        readings |= self._shared.table.read(calls, self._fields, handle)
+        readings |= self._shared.table.read(calls, self._fields, handle, answered)
         if calls.answers == answers_before and len(calls.errors) - errors_before > 2:  # every call fails
             raise GpuDown(Status.ERROR)
         computed.split_clock_events(readings)
-
-    def _is_mig_on(self, handle: object) -> bool:
-        mode = self._calls.ask("MigMode", nvml.nvmlDeviceGetMigMode, handle)
-        return not isinstance(mode, Missing) and bool(mode[0] == nvml.NVML_DEVICE_MIG_ENABLE)

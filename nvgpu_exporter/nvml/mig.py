@@ -51,7 +51,7 @@ class MigReader:
                 described[uuid, instance] = device, slices
             devices[device] = handle
             if instance not in instances:
-                memory = self._memory.read(self._calls, self._fields, handle, of_mig_device=True)
+                memory = self._memory.read(self._calls, self._fields, handle, {}, of_mig_device=True)
                 instances[instance] = MigInstance(instance, re.sub(r"^\d+c\.", "", device.profile), slices, memory, {})
         self._described = described
         notes = (_PRIVILEGE_NOTE,) if self._calls.denied else ()

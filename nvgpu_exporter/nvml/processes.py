@@ -10,12 +10,13 @@ from typing import Any
 import pynvml as nvml
 
 from ..catalogue import units
-from ..raw import Process
+from ..raw import Owner, Process, processes_of
 from .calls import Calls, Missing
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _MEMBERS = attrgetter("pid", "usedGpuMemory", "gpuInstanceId", "computeInstanceId")
 _NO_INSTANCE = 0xFFFFFFFF
+_UNKNOWN = Owner()
 _MAX_PID = 2**22
 # The driver samples about once a second, so a shorter window could miss a busy process and call it idle.
 _SHORTEST_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 2.0, 120.0
@@ -40,10 +41,11 @@ class ProcessReader:
         window_seconds = min(max(now - (last or now), _SHORTEST_WINDOW_SECONDS), _LONGEST_WINDOW_SECONDS)
         is_sampled = listed and not mig_handles
         ratios = self._utilization(handle, kinds_by_pid, window_seconds, gpu_utilization) if is_sampled else {}
-        return tuple(
-            Process(pid, kinds, memory, ratios.get(pid), instance, compute_instance)
+        rows = [
+            (pid, kinds, memory, ratios.get(pid), instance, compute_instance, _UNKNOWN)
             for (pid, instance), (kinds, memory, compute_instance) in listed.items()
-        )
+        ]
+        return processes_of(rows)
 
     def _list(self, handles: Sequence[object], prefix: str) -> dict[tuple[int, int | None], Any] | Missing:
         """Where one list fails there is no answer, since part of one would give its time to the wrong owners."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from typing import Any
 
 import pynvml as nvml
 
@@ -18,9 +19,19 @@ _ONLY_NUMBERS = (
 )
 
 
+class _ProcessRecord:
+    __slots__ = ("computeInstanceId", "gpuInstanceId", "pid", "usedGpuMemory")
+
+    def __init__(self, struct: Any) -> None:
+        self.pid, self.usedGpuMemory = struct.pid, struct.usedGpuMemory
+        self.gpuInstanceId, self.computeInstanceId = struct.gpuInstanceId, struct.computeInstanceId
+
+
 def drop_text_hooks() -> None:
-    """pynvml runs Python code on each access to a member, in case it is text. That took a quarter of a read."""
+    """pynvml runs Python code on each member, in case it is text. That took a quarter of a read."""
     for name in _ONLY_NUMBERS:
         struct_type = getattr(nvml, name)
         struct_type.__getattribute__ = ctypes.Structure.__getattribute__
         struct_type.__setattr__ = ctypes.Structure.__setattr__
+    copy, process_type = nvml.nvmlStructToFriendlyObject, nvml.c_nvmlProcessInfo_v2_t
+    nvml.nvmlStructToFriendlyObject = lambda each: _ProcessRecord(each) if type(each) is process_type else copy(each)

@@ -45,11 +45,16 @@ class Table:
             if sources:
                 self._rows.append((row, sources))
 
-    def read(self, calls: Calls, fields: Fields, handle: object, *, of_mig_device: bool = False) -> dict[str, float]:
-        """A MIG device's handle can die at any moment, so nothing is remembered of its calls."""
+    def read(
+        self, calls: Calls, fields: Fields, handle: object, answered: dict[str, Any], *, of_mig_device: bool = False
+    ) -> dict[str, float]:
+        """`answered` has the calls that this read has already made.
+
+        A MIG device's handle can die at any moment, so nothing is remembered of its calls.
+        """
         readings: dict[str, float] = {}
         field_values = fields.fetch("FieldValues", handle, self._field_ids)
-        results: dict[str, Any] = {}
+        results = dict(answered)
         prefix = "MIG " if of_mig_device else ""
         for row, sources in self._rows:
             for source in sources:

@@ -28,7 +28,7 @@ NOT_COMPARED = {
     "pipe_active_seconds_total": _GPM,
     "dram_active_seconds_total": _GPM,
 }
-FLAGS = ("--collector.processes", "--collector.enable", "nvlink_links,ecc_locations")
+FLAGS = ("--collector.processes", "--collector.enable", "nvlink_links,ecc_locations,compat")
 """For the exporter, so that it reads all that can be compared."""
 _FLOAT_ERROR = 1e-12
 

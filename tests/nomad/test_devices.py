@@ -73,7 +73,7 @@ def open_node(servers, tmp_path):
     def open_it(*changes, flags=DEMO):
         script = tmp_path / "script.json"
         write_script(script, changes)
-        arguments = ["--read-timeout=20s", "--collector.enable=ecc_locations", f"--sim.script={script}", *flags]
+        arguments = ["--read-timeout=20s", "--collector.enable=ecc_locations,compat", f"--sim.script={script}", *flags]
         return Node(servers.enter_context(open_sampler(load(SamplerSettings, arguments))), script).look(*changes)
 
     return open_it

@@ -69,3 +69,11 @@ def test_an_empty_place_is_not_taken_for_the_default(arguments):
     result = run(*arguments, "")
     assert result.returncode != 0
     assert f"{arguments[1]}: is empty" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_read"),
+    [([], False), (["--compat=dcgm"], True), (["--compat=dcgm", "--collector.disable=compat"], False)],
+)
+def test_readings_that_only_other_exporters_names_need_are_read_with_them(arguments, is_read):
+    assert ("compat" in load(ServeSettings, arguments).groups) is is_read
