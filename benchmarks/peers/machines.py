@@ -39,7 +39,7 @@ NODE = Machine()
 MANY_GPUS = Machine(gpus=80)
 MIG = Machine(mig_instances=7)
 FEW_PROCESSES, MANY_PROCESSES = Machine(processes=50), Machine(processes=500)
-GROWING = (NODE, MANY_GPUS, FEW_PROCESSES, MANY_PROCESSES)
+GROWING = (NODE, MANY_GPUS, NODE.slow(), MANY_GPUS.slow(), FEW_PROCESSES, MANY_PROCESSES)
 QUICK = (NODE, NODE.slow())
 FULL = (
     Machine(gpus=1), Machine(gpus=1).slow(), NODE, NODE.slow(), NODE.slow()._replace(serial=True),
