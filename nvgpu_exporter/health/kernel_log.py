@@ -28,8 +28,13 @@ _FILE_POLL_SECONDS = 0.5
 
 # The message must begin the line: others quote text that any user can choose, such as a file name.
 _XID_LINE = re.compile(
-    rb"""(?: \d+,\d+,\d+[^;]{0,100}; | <\d+> | (?:(?:(?!:\ ).){1,160}\ )?kernel:\ )?  # /dev/kmsg, raw or syslog
-         (?: \[[^\]]{0,40}\]\ )?                                                    # dmesg's time
+    rb"""(?: \d+,\d+,\d+[^;]{0,100};                           # /dev/kmsg
+           | <\d+>                                             # dmesg --raw
+           | (?:[\w.:-]+:\ )?kern\ *:\ ?[a-z]+\ *:\            # dmesg --decode, talosctl dmesg
+           | (?:(?:(?!:\ )[^;'"]){1,160}\ )?kernel:\           # syslog, journalctl
+           | <\d+>1\ \S+\ \S+\ kernel\ -\ -\ -\ {1,2}          # syslog by RFC 5424
+         )?
+         (?: \d{4}-\d\d-\d\dT\S{8,24}\  | (?:\[[^\]]{0,40}\]:?\ ?){1,2} )?  # the time, and the caller's id
          NVRM:\ Xid\ \( (?:PCI:)? ([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}) [^)]{0,40} \):\ (\d{1,4})\b""",
     re.VERBOSE,
 )
