@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import json
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from .. import logs
 from ..errors import UserError
@@ -45,8 +47,18 @@ def main(arguments: Sequence[str]) -> int:
     except Exception:
         log.critical("the check itself failed", exc_info=True)
         return UNKNOWN_EXIT_STATUS
-    sys.stdout.buffer.write(report.encode(sys.stdout.encoding, errors="replace"))
+    _print(report)
     return checkup.exit_status
+
+
+def _print(report: str) -> None:
+    """The verdict stands even if nobody can be told: the output may be closed, or a log on a full disk."""
+    if sys.stdout:
+        with suppress(OSError):
+            sys.stdout.buffer.write(report.encode(sys.stdout.encoding, errors="replace"))
+            sys.stdout.flush()
+            return
+    sys.stdout = io.StringIO()  # or the flush at exit would fail, and change the status
 
 
 def _check(settings: CheckSettings) -> Checkup:

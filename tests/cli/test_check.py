@@ -9,7 +9,7 @@ import pytest
 
 from nvgpu_exporter.cli import main
 from tests.support.certificates import Authority
-from tests.support.exporter import environment, run
+from tests.support.exporter import COMMAND, environment, run
 from tests.support.programs import CAPTURES, ROOT, free_port
 
 RECIPES = ROOT / "deploy" / "checks"
@@ -31,6 +31,16 @@ def test_a_sick_gpu_is_named_with_its_reason_and_next_step():
     assert lines[0] == "DEGRADED: GPU 1 too_hot (check_cooling) [demo data]"
     assert lines[3] == "    too_hot: The GPU is at 91 ?C; its slowdown point is 89 ?C."
     assert lines[5] == "    next, check_cooling: Check the fans, the airflow and the inlet temperature."
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("redirection", [">&-", ">/dev/full"])
+def test_the_status_is_the_verdict_though_the_report_cannot_be_written(redirection, unbuffered):
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *COMMAND, "check", PATIENT, "--demo", "--demo.fault=lost"]
+    result = subprocess.run(
+        command, capture_output=True, env=environment({"PYTHONUNBUFFERED": unbuffered}), timeout=120
+    )
+    assert (result.returncode, result.stderr) == (2, b"")
 
 
 def test_json_has_each_problem_and_a_card_that_vanished_before_the_start(check):
