@@ -11,18 +11,20 @@ import re
 from typing import NamedTuple
 
 _ID = r"(?P<container_id>[0-9a-f]{64})"
-_POD = re.compile(r"(?:[a-z-]+-)?pod(?P<uid>[0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice)?")
+_POD = re.compile(r"(?:[\w-]+-)?pod(?P<uid>[0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice)?")
 _CONTAINER = re.compile(
     rf"(?:(?:docker|cri-containerd|crio|libpod|libpod-payload|nerdctl)-)?{_ID}(?:\.scope)?",
 )
-_USERS_CONTAINER = re.compile(rf"(?:docker|libpod|libpod-payload|nerdctl)-{_ID}(?:\.scope)?")
-_SLURM_ROOT = re.compile(r"slurm(?:_.+)?|(?:.+_)?slurmstepd\.scope")
+_USERS_CONTAINER = re.compile(rf"(?:(?:docker|libpod|libpod-payload|nerdctl)-)?{_ID}(?:\.scope)?")
+_SLURM_ROOT = re.compile(r"slurm(?:_.+)?(?<!\.service)(?<!\.scope)|(?:.+_)?slurmstepd\.scope")
 _SLURM_JOB = re.compile(r"job_(?P<number>[0-9]{1,20})|(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13})")
 _USER_SLICE = re.compile(r"user[-@](?P<uid>[0-9]{1,10})\.(?:slice|service)")
 _RUNTIME_SERVICE = re.compile(
     r"(?:containerd|crio|docker|kubelet|k0s\w*|k3s[\w-]*|rke2-\w+|snap\.(?:microk8s|k8s)\..+)\.service"
 )
-_CONTAINERD_TASK = re.compile(r"(?:/\.\.)*/default/(?P<name>[A-Za-z0-9][\w.-]{0,75})", re.ASCII)
+_CONTAINERD_TASK = re.compile(r"(?:/\.\.)*/default/(?P<name>[A-Za-z0-9][\w.-]{0,75})(?:/.*)?", re.ASCII)
+# Besides systemd's units: LXC, LXD and Incus; the tree that pam_cgfs gives each user; HTCondor's jobs.
+_HANDED_OVER = re.compile(r".+\.(?:service|scope)|lxc(?:\.payload(?:\..+)?)?|user|htcondor")
 
 
 class Placement(NamedTuple):
@@ -61,14 +63,16 @@ def _place(path: str) -> Placement:
         if container := _CONTAINER.fullmatch(level):
             inner_id = "" if pod_uid else _pods_container(levels[depth + 1 :])
             return Placement(pod_uid=pod_uid, container_id=container["container_id"], inner_id=inner_id)
+        if pod_uid:
+            continue
         if in_slurm and (job := _SLURM_JOB.fullmatch(level)):
             return _user_made(levels[depth + 1 :])._replace(slurm_job=job["number"] or job["sluid"])
         if user := _USER_SLICE.fullmatch(level):
             return _user_made(levels[depth + 1 :], int(user["uid"]))
-        if level.endswith(".service") and not _RUNTIME_SERVICE.fullmatch(level):
-            return _user_made(levels[depth + 1 :])
         if _SLURM_ROOT.fullmatch(level):
             in_slurm = True
+        elif _HANDED_OVER.fullmatch(level) and not _RUNTIME_SERVICE.fullmatch(level):
+            return _user_made(levels[depth + 1 :])
         elif pod := _POD.fullmatch(level):
             pod_uid = pod["uid"].replace("_", "-")
     return Placement(pod_uid=pod_uid)
@@ -80,7 +84,7 @@ def _pods_container(levels: list[str]) -> str:
 
 
 def _user_made(levels: list[str], slice_uid: int | None = None) -> Placement:
-    """Rootless Docker and Podman, and Podman as a service."""
+    """Rootless Docker and Podman, Podman as a service, and a container in a job. Under v1 the id can stand bare."""
     for level in levels:
         if _POD.fullmatch(level):
             break

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from nvgpu_exporter.attribution.cgroups import Placement, parse
@@ -27,7 +27,15 @@ SHAPES = {
     f"/system.slice/llm.service/libpod-payload-{ID}": Placement(container_id=ID, user_made=True),
     f"{ALICE}/user.slice/libpod-{ID}.scope": ROOTLESS,
     f"{ALICE}/user.slice/docker-{ID}.scope": ROOTLESS,
+    f"{ALICE}/user.slice/podman-4711.scope/{ID}": ROOTLESS,
+    f"{ALICE}/llm.service/{ID}": ROOTLESS,
+    f"/ecs/{STATIC_UID}/{ID}": CONTAINER,
+    f"/lxc.payload.lab{ALICE}/user.slice/libpod-{ID}.scope": Placement(container_id=ID, user_made=True),
+    f"/lxc/101/ns/docker/{ID}": Placement(container_id=ID, user_made=True),
     POD: IN_POD,
+    f"/k8s.slice/k8s-kubepods.slice/k8s-{SLICE}/cri-containerd-{ID}.scope": IN_POD,
+    f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/crio-conmon-{ID}.scope": Placement(pod_uid=POD_UID),
+    f"/system.slice/snap.microk8s.daemon-containerd.service/{SLICE}:cri-containerd:{ID}": IN_POD,
     f"/kubepods/pod{POD_UID}/{ID}": IN_POD,
     f"/kubepods/besteffort/pod{POD_UID}/crio-{ID}": IN_POD,
     f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/cri-containerd-{ID}.scope": IN_POD,
@@ -47,6 +55,7 @@ SHAPES = {
     "/hpc.slice/node7_slurmstepd.scope/job_42/step_interactive/user/task_special": Placement("42"),
     "/system.slice/slurmstepd.scope/s8F3K2M9QX1T00/step_0/user/task_0": Placement("s8F3K2M9QX1T00"),
     f"{JOB}/libpod-{ID}": Placement("42", container_id=ID, user_made=True),
+    f"/slurm/uid_1000/job_42/step_0/{ID}": Placement("42", container_id=ID, user_made=True),
     "/system.slice/slurmstepd.scope/system": Placement(),
     "/system.slice/ollama.service": Placement(),
     "/user.slice/user-1000.slice/session-3.scope": Placement(),
@@ -72,9 +81,16 @@ LEVELS = st.sampled_from(sorted({level for path in SHAPES for level in path.spli
 PATHS = st.sampled_from(sorted(SHAPES)) | st.lists(LEVELS, max_size=8).map("/".join)
 
 
-@pytest.mark.parametrize(
-    "own", [ALICE, f"/../..{ALICE}", "/system.slice/jupyter-alice.service", f"/docker/{OTHER_ID}", JOB, POD]
-)
+OWN = [
+    *(ALICE, f"/../..{ALICE}", "/user/alice/0", f"/docker/{OTHER_ID}", "/default/redis", JOB, POD),
+    *("/lxc.payload.lab", "/lxc.payload/lab", "/lxc/101/ns", "/machine.slice/machine-lab.scope/payload"),
+    *(f"/system.slice/{unit}" for unit in ("jupyter-alice.service", "slurm_web.service", "run-u7.scope", "htcondor")),
+]
+
+
+@pytest.mark.parametrize("own", OWN)
+@example(below=JOB)
+@example(below=POD)
 @given(below=PATHS)
 def test_nothing_that_users_name_below_their_own_cgroup_changes_their_job_or_pod(own, below):
     real, claimed = parse(f"0::{own}"), parse(f"0::{own}/{below}")
