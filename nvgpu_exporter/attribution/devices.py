@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..raw import RawGpu
@@ -32,10 +32,15 @@ def index_devices(gpus: Iterable[RawGpu]) -> dict[str, Device]:
             index.update(dict.fromkeys(ids, Device(gpu.uuid, mig.gpu_instance)))
         for instance in gpu.mig_instances:
             # DRA names the profile and not the instance, which is thus known only if no other has that profile.
-            name = f"gpu-{minor}-mig-{instance.profile.replace('.', '').replace('+', '')}"
+            name = f"gpu-{minor}-mig-{instance.profile.replace('.', '').replace('+', '-')}"
             index[name] = Device(gpu.uuid, None if name in index else instance.gpu_instance)
     index.pop("", None)
     return index
+
+
+def find_device(index: Mapping[str, Device], device_id: str) -> Device | None:
+    """A DRA name whose profile is not known, or is a number as in older drivers, still names its GPU."""
+    return index.get(device_id) or index.get(device_id.partition("-mig-")[0])
 
 
 def plain_id(device_id: str) -> str:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..errors import UserError, import_extra
 from ..model import Allocation
 from ..raw import RawGpu, Status
-from .devices import index_devices, plain_id
+from .devices import find_device, index_devices, plain_id
 from .errands import Errand
 
 log = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Kubelet:
         index = index_devices(sorted([*self._gpus.values(), *down], key=lambda gpu: gpu.uuid in current))
         by_gpu: dict[str, dict[Allocation, None]] = {}
         for device_id, allocation in self._answer.held:
-            if device := index.get(device_id):
+            if device := find_device(index, device_id):
                 by_gpu.setdefault(device.uuid, {})[replace(allocation, gpu_instance=device.gpu_instance)] = None
         return {uuid: tuple(allocations) for uuid, allocations in by_gpu.items()}
 

@@ -12,7 +12,7 @@ from tests.attribution.host_files import lookup
 from tests.attribution.kubelet_server import claim, devices, pod, serve_kubelet
 from tests.support.waiting import wait_for
 
-PROFILES = {1: "3g.40gb", 5: "1g.10gb", 6: "1g.10gb"}
+PROFILES = {1: "3g.40gb", 5: "1g.10gb", 6: "1g.10gb", 7: "1g.10gb+me"}
 GPUS = [
     RawGpu(0, Status.OK, "GPU-a", minor_number=6),
     RawGpu(
@@ -66,6 +66,8 @@ def ask(kubelet):
         (claim("gpu-6"), held("GPU-a")),
         (claim("gpu-0-mig-3g40gb-9-4"), held("GPU-b", 1)),
         (claim("gpu-0-mig-1g10gb-19-0"), held("GPU-b")),
+        (claim("gpu-0-mig-1g10gb-me-20-3"), held("GPU-b", 7)),
+        (claim("gpu-0-mig-19-0-1"), held("GPU-b")),
         (claim("gpu-6", driver="gpu.example.com"), {}),
         (devices("GPU-a-_-3", resource="aliyun.com/gpu-mem"), {}),
         (devices("GPU-a-3"), {}),
