@@ -25,6 +25,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _CONTAINER_LOG = re.compile(r"([a-z0-9.-]+)_([a-z0-9-]+)_([a-z0-9-]+)-([0-9a-f]{12,64})\.log")
 _POD_LOGS = re.compile(r"([a-z0-9-]+)_([a-z0-9.-]+)_([0-9a-f-]{32,36})")
 _SHORT_ID = 12
+_DOCKER_SNAP = "var/snap/docker/common/var-lib-docker"
+_REMAPPED = re.compile(r"[0-9]+\.[0-9]+")  # where Docker keeps its data under userns-remap
 _PODMAN_DRIVERS = ("overlay", "btrfs", "zfs", "vfs")
 
 
@@ -49,7 +51,9 @@ def ids_as_names(placement: Placement) -> Names:
 def find_names(rootfs: Path, wanted: Collection[Wanted]) -> Iterator[tuple[Wanted, Names]]:
     files = _Files(rootfs)
     for one in wanted:
-        if names := files.kubelet_names(one.placement) or files.runtime_names(one):
+        # A container that this host's runtime knows is no kind node of ours: its inner cgroups prove nothing.
+        outer = files.runtime_names(one) if one.placement.inner_id else None
+        if names := outer or files.kubelet_names(one.placement) or files.runtime_names(one):
             yield one, names
         elif one.placement.pod_uid:
             log.warning(
@@ -89,18 +93,27 @@ class _Files:
     def runtime_names(self, wanted: Wanted) -> Names | None:
         if wanted.placement.pod_uid:
             return None
-        container_id = wanted.placement.container_id
-        if wanted.home:
-            data = self._rootfs / wanted.home.lstrip("/") / ".local/share"
-            docker = data / "docker"
+        # Outside a user's slice, the uid may be just the one that a container of the system's runs as.
+        homes = [wanted.home] if wanted.placement.slice_uid else dict.fromkeys(("", wanted.home))
+        names = (name for home in homes for name in self._candidates(home, wanted.placement.container_id))
+        return next((Names(name) for name in names if isinstance(name, str) and _NAME.fullmatch(name)), None)
+
+    def _candidates(self, home: str, container_id: str) -> Iterator[object]:
+        if home:
+            folder = self._rootfs / home.lstrip("/")
+            data, config = folder / ".local/share", folder / ".config"
         else:
-            data = self._rootfs / "var/lib"
-            moved = _get(self._json(self._rootfs / "etc/docker/daemon.json"), "data-root")
-            docker = self._rootfs / moved.lstrip("/") if isinstance(moved, str) else data / "docker"
-        name = (
-            self._docker(docker, container_id) or self._podman(data, container_id) or self._nerdctl(data, container_id)
-        )
-        return Names(name) if isinstance(name, str) and _NAME.fullmatch(name) else None
+            data, config = self._rootfs / "var/lib", self._rootfs / "etc"
+        moved = _get(self._json(config / "docker/daemon.json"), "data-root")
+        docker = self._rootfs / moved.lstrip("/") if moved and isinstance(moved, str) else data / "docker"
+        yield self._docker(docker, container_id)
+        yield self._podman(data, container_id)
+        yield self._nerdctl(data, container_id)
+        if not home:
+            yield self._docker(self._rootfs / _DOCKER_SNAP, container_id)
+            yield from (
+                self._docker(docker / name, container_id) for name in _list(docker) if _REMAPPED.fullmatch(name)
+            )
 
     def _docker(self, root: Path, container_id: str) -> object:
         name = _get(_parse(root / "containers" / container_id / "config.v2.json"), "Name")
@@ -134,7 +147,7 @@ def _get(document: object, key: str) -> object:
 def _list(folder: Path) -> list[str]:
     try:
         return [entry.name for entry in folder.iterdir()]
-    except OSError:
+    except (OSError, ValueError):
         return []
 
 

@@ -84,10 +84,15 @@ def _parse_stat(data: bytes) -> Stat:
 
 
 def _command(folder: int, name: bytes) -> str:
-    if len(name) == _COMM_BYTES:
-        # The kernel cut it. Only then is the command line read, which blocks while the process's memory is locked.
-        program = re.split(rb"[\0\s]", _read_if_there(folder, "cmdline"), maxsplit=1)[0].rpartition(b"/")[2]
-        if program.startswith(name):
+    is_cut = len(name) == _COMM_BYTES
+    if is_cut or b" " in name:
+        # Only then is the command line read, which blocks while the process's memory is locked.
+        line = _read_if_there(folder, "cmdline")
+        program = re.split(rb"[\0\s]", line, maxsplit=1)[0].rpartition(b"/")[2]
+        # The other words of a title may be arguments. A process that is exiting has no line left to tell by.
+        if b" " in name and (line.startswith(name) or not line):
+            name = name.partition(b" ")[0].rpartition(b"/")[2].removesuffix(b":")
+        elif is_cut and program.startswith(name):
             name = program[:64]
     return _ARGUMENTS.sub(b"", name).decode(errors="replace")
 

@@ -58,6 +58,31 @@ LONG_POD = "p" * 200
             {"var/lib/nerdctl/1935db59/names/default/llm": ID},
             {"container": "llm"},
         ),
+        *(
+            (f"/docker/{ID}", {f"{root}/containers/{ID}/config.v2.json": {"Name": "/llm"}}, {"container": "llm"})
+            for root in ("var/snap/docker/common/var-lib-docker", "var/lib/docker/231072.231072")
+        ),
+        (
+            f"{ALICES_SLICE}/user.slice/docker-{ID}.scope",
+            {
+                "home/alice/.config/docker/daemon.json": {"data-root": "/big"},
+                f"big/containers/{ID}/config.v2.json": {"Name": "/llm"},
+            },
+            {"container": "llm"},
+        ),
+        *(
+            (
+                f"/system.slice/llm.service/libpod-payload-{ID}",
+                {f"{data}/{PODMAN}/containers.json": [{"id": ID, "names": ["llm"]}]},
+                {"container": "llm"},
+            )
+            for data in ("var/lib", "home/alice/.local/share")
+        ),
+        (
+            f"/docker/{OTHER_ID}{POD}",
+            {POD_LINK: "", f"var/lib/docker/containers/{OTHER_ID}/config.v2.json": {"Name": "/lab"}},
+            {"container": "lab"},
+        ),
         (f"{ALICES_SLICE}{POD}", {POD_LINK: ""}, {}),
         (f"{ALICES_SLICE}/docker-{ID}.scope", {POD_LINK: ""}, {"container": ID[:12]}),
     ],
@@ -109,8 +134,13 @@ def test_a_user_without_a_name_is_a_number(host):
         ("text-generation", "text-generation-launcher --token=a/secret", "text-generation-launcher"),
         ("train_the_model", "/usr/bin/python3\0train_the_model.py\0", "train_the_model"),
         ("app --key=secre", "app --key=secret", "app"),
-        ("Web Content", "", "Web Content"),
-        ('a) R ("\n\udcff', "", 'a) R ("\n\ufffd'),
+        ("login hunter2", "login hunter2\0\0", "login"),
+        ("login hunter2", "", "login"),
+        ("npm exec s3cret", "npm exec s3cret-token", "npm"),
+        ("gunicorn: worke", "gunicorn: worker [app]", "gunicorn"),
+        ("VLLM::EngineCor", "VLLM::EngineCore\0\0", "VLLM::EngineCore"),
+        ("Web Content", "/usr/lib/firefox/firefox\0-contentproc\0", "Web Content"),
+        ('a) R ("\n\udcff', "python\0", 'a) R ("\n\ufffd'),
     ],
 )
 def test_the_command_is_the_programs_name_without_arguments(host, name, cmdline, command):
