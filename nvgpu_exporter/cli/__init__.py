@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import os
 import signal
@@ -24,8 +25,15 @@ def print_error(error: UserError) -> None:
     print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
 
 
+def _discard_output() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if sys.stdout is None:  # started with it closed
+        _discard_output()
+        sys.stdout = os.fdopen(1, "w", closefd=False)
     if "--version" in arguments or "-version" in arguments:
         print(f"nvgpu-exporter {__version__}")
         return 0
@@ -40,7 +48,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
+            raise
+        _discard_output()  # or Python would complain again when it flushes at exit
+        if error.errno == errno.EPIPE:  # as after `| head`
+            return 128 + signal.SIGPIPE
+        print_error(UserError(f"cannot write the output: {error.strerror}"))
+        return 2
     return status

@@ -7,7 +7,6 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
 from .. import logs
 from ..errors import UserError
@@ -53,12 +52,11 @@ def main(arguments: Sequence[str]) -> int:
 
 def _print(report: str) -> None:
     """The verdict stands even if nobody can be told: the output may be closed, or a log on a full disk."""
-    if sys.stdout:
-        with suppress(OSError):
-            sys.stdout.buffer.write(report.encode(sys.stdout.encoding, errors="replace"))
-            sys.stdout.flush()
-            return
-    sys.stdout = io.StringIO()  # or the flush at exit would fail, and change the status
+    try:
+        sys.stdout.buffer.write(report.encode(sys.stdout.encoding, errors="replace"))
+        sys.stdout.flush()
+    except OSError:
+        sys.stdout = io.StringIO()  # or the flush at exit would fail, and change the status
 
 
 def _check(settings: CheckSettings) -> Checkup:

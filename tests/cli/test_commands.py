@@ -1,10 +1,11 @@
 import json
 import socket
+import subprocess
 
 import pytest
 
 from nvgpu_exporter import __version__
-from tests.support.exporter import Metrics, run
+from tests.support.exporter import COMMAND, Metrics, environment, run
 
 
 def one_line(result):
@@ -66,3 +67,15 @@ def test_without_a_library_snapshot_says_so_and_fakes_nothing(tmp_path):
 def test_the_worker_imports_nothing_from_the_working_folder(tmp_path):
     (tmp_path / "pynvml.py").write_text("raise SystemExit")
     assert run("snapshot", "--demo", "--collector.disable=gpm", "--read-timeout=20s", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("command", ["snapshot", "top"])
+@pytest.mark.parametrize(
+    ("redirection", "status", "said"), [(">/dev/full", 2, "cannot write the output: No space left"), (">&-", 0, "")]
+)
+def test_output_that_cannot_be_written_gives_no_traceback(command, redirection, status, said):
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh", *COMMAND, command, "--demo", "--read-timeout=20s"]
+    result = subprocess.run(shell, capture_output=True, text=True, env=environment(), timeout=120)
+    assert result.returncode == status
+    assert said in result.stderr
+    assert "Traceback" not in result.stderr
