@@ -27,9 +27,10 @@ class Refusal(PublishError):
 
 def parse_endpoint(text: str, credentials: Credentials) -> Address:
     """Without a scheme, it is HTTPS if there is a certificate to use. Raises UserError."""
-    address = Address.parse(text, _PORT)
-    if address.login:
-        raise UserError(f"{address} has a login in it; use --etcd.username and --etcd.password-file")
+    try:
+        address = Address.parse(text, _PORT)
+    except UserError:
+        raise UserError(f"{text[:200]!r} is not an address; write it like etcd-1:2379 or https://etcd-1:2379") from None
     if not credentials.wants_tls or address.scheme == "https":
         return address
     if "://" in text:

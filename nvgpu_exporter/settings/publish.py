@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, SecretStr, field_validator, model_validator
 
 from .base import Flag, Settings
-from .values import Duration, OptionalDuration, Words, duration
+from .values import Duration, OptionalDuration, Words, duration, split_commas
 
 _BROKER = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0-9]{1,5}))?", re.ASCII)
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
@@ -15,6 +15,18 @@ _PASSWORD = "The user's password. Use the variable: other users can see a flag."
 _CA = "CA certificate to trust, in place of the system's. Turns TLS on."
 _CERT = "Client certificate. Turns TLS on."
 _KEY = "The client certificate's key."
+
+
+def _addresses(topic: str) -> BeforeValidator:
+    def check(given: object) -> object:
+        # Looked for first, since a comma or a slash in a password makes a piece of it pass for an address.
+        if "@" in str(given):
+            raise ValueError(f"an address has a login in it; use --{topic}.username and --{topic}.password-file")
+        if given and not split_commas(given):
+            raise ValueError("there is no address in it; write HOST:PORT, with commas between several")
+        return given
+
+    return BeforeValidator(check)
 
 
 def _check_credentials(settings: Settings, topic: str) -> None:
@@ -33,6 +45,7 @@ def _check_credentials(settings: Settings, topic: str) -> None:
 class EtcdSettings(Settings):
     etcd_endpoints: Annotated[
         Words,
+        _addresses("etcd"),
         Flag(
             "--etcd.endpoints",
             "Write nvml-monitor's keys to the etcd cluster with these members: HOST:PORT or URLs.",
@@ -69,6 +82,7 @@ class EtcdSettings(Settings):
 class KafkaSettings(Settings):
     kafka_brokers: Annotated[
         Words,
+        _addresses("kafka"),
         Flag(
             "--kafka.brokers",
             "Send YAO-agent's message to the Kafka cluster with these brokers: HOST:PORT.",
@@ -107,8 +121,7 @@ class KafkaSettings(Settings):
         for broker in brokers:
             parts = _BROKER.fullmatch(broker)
             if not parts or not 0 < int(parts["port"] or 1) < 2**16:
-                shown = broker.rpartition("@")[2][:200]
-                raise ValueError(f"{shown!r} is not a broker; write HOST:PORT alone, like kafka-1:9092")
+                raise ValueError(f"{broker[:200]!r} is not a broker; write HOST:PORT alone, like kafka-1:9092")
         return brokers
 
     @field_validator("kafka_topic")
