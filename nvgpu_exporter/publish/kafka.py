@@ -17,13 +17,32 @@ log = logging.getLogger(__name__)
 _TIMING = re.compile(r" ?\((?:after \d+ms|average rtt).*", re.DOTALL)
 _DELIVERY_GRACE_SECONDS = 1.5
 """librdkafka looks for overdue messages once a second."""
+_HUNG_UP = "the broker closed the connection; if it wants TLS or SASL, set --kafka.tls or --kafka.username"
 
 
-class _AtDebug:
-    """librdkafka logs every attempt to connect as an error. A failed round has one line of ours."""
+class _Complaints:
+    """What librdkafka has said in this round. It reports every attempt to connect; a failed round has one line."""
+
+    def __init__(self, ignored_code: int) -> None:
+        self._ignored_code = ignored_code
+        self.clear()
+
+    def clear(self) -> None:
+        self._causes: set[str] = set()
+        self._hung_up = False
+
+    def hear(self, error: Any) -> None:
+        if error.code() != self._ignored_code:
+            self._causes.add(_TIMING.sub("", error.str()))
 
     def log(self, _level: int, text: str, *arguments: object) -> None:
+        """A listener of another kind only hangs up, and librdkafka tells that to its log alone."""
         log.debug(f"librdkafka: {text}", *arguments)
+        self._hung_up |= ": Disconnected" in str(arguments)
+
+    def summary(self) -> str:
+        """The same in each round of an outage, though the brokers are tried in a random order."""
+        return "; ".join(sorted(self._causes)) or (_HUNG_UP if self._hung_up else "")
 
 
 class KafkaSender:
@@ -43,7 +62,8 @@ class KafkaSender:
         self._topic, self._message, self._timeout_seconds = topic, message, timeout_seconds
         self._credentials = credentials
         self._config = _config(brokers, timeout_seconds, credentials, tls, sasl_mechanism)
-        self._complaint = ""
+        # "All brokers are down" follows each complaint, and names no cause.
+        self._complaints = _Complaints(self._client.KafkaError._ALL_BROKERS_DOWN)
         self._producer: Any = self._new_producer()
         self._connected = False
 
@@ -51,7 +71,7 @@ class KafkaSender:
         if self._producer is None:
             self._producer = self._new_producer()
         self._producer.poll(0)  # its events pile up until they are fetched
-        self._complaint = ""
+        self._complaints.clear()
         try:
             if not self._connected:
                 self._producer.list_topics(self._topic, timeout=self._timeout_seconds)
@@ -74,19 +94,16 @@ class KafkaSender:
 
     def _new_producer(self) -> Any:
         secret = {"sasl.password": self._credentials.password()} if self._credentials.username else {}
+        listeners = {"logger": self._complaints, "error_cb": self._complaints.hear}
         try:
-            return self._client.Producer({**self._config, **secret, "logger": _AtDebug(), "error_cb": self._hear})
+            return self._client.Producer({**self._config, **secret, **listeners})
         except self._client.KafkaException as error:
-            raise PublishError(f"cannot set up the Kafka client: {error.args[0].str()}") from None
-
-    def _hear(self, error: Any) -> None:
-        if error.code() != self._client.KafkaError._ALL_BROKERS_DOWN:  # follows each complaint, and names no cause
-            self._complaint = _TIMING.sub("", error.str())
+            raise PublishError(f"cannot set up the Kafka client: {error.args[0].str().strip()}") from None
 
     def _explain(self, error: Any) -> str:
         kinds = self._client.KafkaError
         if error.code() in (kinds._TRANSPORT, kinds._ALL_BROKERS_DOWN, kinds._TIMED_OUT, kinds._MSG_TIMED_OUT):
-            return self._complaint or f"no broker answered within {self._timeout_seconds:g} s"
+            return self._complaints.summary() or f"no broker answered within {self._timeout_seconds:g} s"
         return f"topic {self._topic}: {error.str()}"
 
 

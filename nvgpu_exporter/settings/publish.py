@@ -11,6 +11,7 @@ from .values import Duration, OptionalDuration, Words, duration, split_commas
 
 _BROKER = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0-9]{1,5}))?", re.ASCII)
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+_LONGEST_KAFKA_TIMEOUT_SECONDS = 24 * 3600  # librdkafka counts milliseconds in 31 bits
 _PASSWORD = "The user's password. Use the variable: other users can see a flag."
 _CA = "CA certificate to trust, in place of the system's. Turns TLS on."
 _CERT = "Client certificate. Turns TLS on."
@@ -134,6 +135,8 @@ class KafkaSettings(Settings):
     @model_validator(mode="after")
     def _usable_for_kafka(self) -> "KafkaSettings":
         _check_credentials(self, "kafka")
+        if self.kafka_timeout > _LONGEST_KAFKA_TIMEOUT_SECONDS:
+            raise ValueError("--kafka.timeout can be at most 24h")
         return self
 
 

@@ -12,6 +12,7 @@ from nvgpu_exporter.publish.kafka import KafkaSender
 from nvgpu_exporter.publish.rounds import PublishError
 from tests.support.certificates import Authority
 from tests.support.kafka import GUEST, PASSWORD, USER
+from tests.support.programs import free_port
 from tests.support.publishing import etcd_values, frozen, schedulers, wait_for_rounds
 from tests.support.waiting import wait_for
 
@@ -123,6 +124,18 @@ def test_tls_with_a_client_certificate(kafka, authority, name):
     refusal(sender(broker, name, timeout=0.5, tls=True), "certificate verify failed")
     refusal(sender(broker, name, timeout=0.5, ca_file=authority.cert_file), "SSL routines")
     assert [record["payload"] for record in kafka.records(name)] == ["hello"]
+
+
+@pytest.mark.parametrize(("listener", "tls"), [("SSL", False), ("SASL_PLAINTEXT", False), ("SASL_SSL", True)])
+def test_a_listener_that_wants_more_than_was_set_is_not_called_silent(kafka, authority, name, listener, tls):
+    send = sender(kafka.addresses[listener], name, timeout=0.5, ca_file=authority.cert_file if tls else None)
+    refusal(send, "if it wants TLS or SASL, set --kafka.tls or --kafka.username")
+
+
+def test_several_brokers_that_are_down_give_one_cause_in_one_order():
+    brokers = sorted(f"127.0.0.1:{free_port()}" for _ in range(3))
+    cause = "; ".join(f"{each}/bootstrap: Connect to ipv4#{each} failed: Connection refused" for each in brokers)
+    assert refusal(sender(",".join(brokers), "yao", timeout=0.5), cause) == cause
 
 
 def test_a_wrong_password_is_named_and_a_corrected_file_is_taken_up(kafka, name, tmp_path):

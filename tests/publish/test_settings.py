@@ -44,7 +44,7 @@ def build(arguments, node="node"):
         (f"{KAFKA} --kafka.username=a", "NVGPU_KAFKA_PASSWORD"),
         (f"{KAFKA} --kafka.sasl-mechanism=GSSAPI", "'SCRAM-SHA-256'"),
         (f"{KAFKA} --kafka.cert-file=absent", "cannot load the client certificate absent"),
-        (f"{KAFKA} --kafka.timeout=1000h", "cannot set up the Kafka client"),
+        (f"{KAFKA} --kafka.timeout=1000h", "--kafka.timeout can be at most 24h"),
     ],
     ids=lambda text: text.replace(CLOSED, "closed"),  # each of pytest's processes has another port
 )
