@@ -18,6 +18,10 @@ Operation = Mapping[str, object]
 
 _TOO_MUCH = ("too many operations", "request is too large", "message larger than max")
 _LEASE_GONE = "requested lease not found"
+_HINTS = {
+    "user name is empty": " (etcd wants a login; set --etcd.username)",
+    "permission denied": " (the user needs to read and write the keys below {prefix})",
+}
 
 
 class _Stored(NamedTuple):
@@ -41,7 +45,7 @@ class EtcdSender:
                 with member.connected():
                     return self._write_with_retry(member, read)
             except UserError as error:
-                reasons.append(f"{member.address}: {error}")
+                reasons.append(f"{member.address}: {error}{_HINTS.get(str(error), '').format(prefix=self._prefix)}")
             self._members.append(self._members.pop(0))  # later rounds start with the member that works
         raise PublishError("; ".join(sorted(reasons)))
 

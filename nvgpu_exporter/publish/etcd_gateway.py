@@ -6,6 +6,7 @@ import contextlib
 import http.client
 import json
 import socket
+import ssl
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from .rounds import PublishError
 _PORT = 2379
 _MAX_ANSWER_BYTES = 4 * 2**20
 _AUTH_IS_OFF = "authentication is not enabled"
+_NOT_TLS = ("UNEXPECTED_EOF_WHILE_READING", "WRONG_VERSION_NUMBER")
 _LOG_IN_AGAIN = ("invalid auth token", "revision of auth store is old", "user name is empty")
 
 
@@ -106,13 +108,20 @@ class Gateway:
                 answer = response.read(_MAX_ANSWER_BYTES + 1)
         except (OSError, ValueError, http.client.HTTPException) as error:
             if not (late.is_set() or isinstance(error, TimeoutError)):
-                raise PublishError(explain(error, "--etcd.ca-file")) from None
+                raise PublishError(explain(error, "--etcd.ca-file") + self._scheme_hint(error)) from None
             late.set()
         if late.is_set():
             raise PublishError(f"no answer within {self._timeout_seconds:g} s")
         if len(answer) > _MAX_ANSWER_BYTES:
             raise PublishError(f"its answer is larger than the limit of {_MAX_ANSWER_BYTES // 2**20} MiB")
         return response.status, answer
+
+    def _scheme_hint(self, error: Exception) -> str:
+        """etcd answers the wrong scheme only by hanging up."""
+        if self.address.scheme == "http":
+            return "; if it serves TLS, write https://" if isinstance(error, ConnectionResetError) else ""
+        is_plain = isinstance(error, ssl.SSLEOFError) or getattr(error, "reason", "") in _NOT_TLS
+        return "; if it does not serve TLS, write http://" if is_plain else ""
 
     def _new_connection(self) -> http.client.HTTPConnection:
         host, port = self.address.host, self.address.port

@@ -200,9 +200,9 @@ def test_a_login_outlasts_its_token_a_new_password_and_auth_being_turned_on(serv
     wait_for(wrote_with_an_expired_token)
     assert free_gib(etcd, prefix, ROOT_LOGIN) == {0: 3}
 
-    with pytest.raises(PublishError, match="permission denied"):
+    with pytest.raises(PublishError, match=r"permission denied .* keys below /elsewhere/"):
         writer("/elsewhere/", etcd.address, username="agent", given_password="pa55word")(snapshot())
-    with pytest.raises(PublishError, match="user name is empty"):
+    with pytest.raises(PublishError, match=r"user name is empty .* set --etcd\.username"):
         writer(prefix, etcd.address)(snapshot())
 
     for command in ("user delete agent", "user add agent:renewed", "user grant-role agent writer"):
@@ -212,6 +212,11 @@ def test_a_login_outlasts_its_token_a_new_password_and_auth_being_turned_on(serv
     password_file.write_text("renewed\n")
     write(snapshot(gpu(0, free_gib=4)))
     assert free_gib(etcd, prefix, ROOT_LOGIN) == {0: 4}
+
+
+def test_https_to_a_plain_member_names_the_other_scheme(etcd, prefix):
+    with pytest.raises(PublishError, match="if it does not serve TLS, write http://"):
+        writer(prefix, f"https://{etcd.address}")(snapshot())
 
 
 def test_tls_with_a_client_certificate(servers, prefix, tmp_path):
@@ -232,6 +237,8 @@ def test_tls_with_a_client_certificate(servers, prefix, tmp_path):
 
     with pytest.raises(PublishError, match=r"not trusted .*--etcd\.ca-file"):
         writer(prefix, etcd.url)(snapshot())
+    with pytest.raises(PublishError, match=r"write https://|HTTP request to an HTTPS server"):
+        writer(prefix, etcd.address)(snapshot())
     with pytest.raises(PublishError, match="Hostname mismatch"):
         writer(prefix, etcd.address.replace("127.0.0.1", "localhost"), **files)(snapshot())
 
