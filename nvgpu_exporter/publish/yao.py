@@ -52,23 +52,25 @@ class YaoReport:
     def message(self, snapshot: Snapshot) -> bytes:
         """Raises PublishError while the list is unknown: an empty one may be shorter than an earlier run's."""
         present = {gpu.uuid: gpu for gpu in snapshot.gpus}
-        for gpu in snapshot.gpus:
-            self._place(gpu, present)
+        self._place(present)
         if not self._places and snapshot.driver.state is not DriverState.UP:
             raise PublishError("the driver has not listed the GPUs yet, and an empty list could crash the scheduler")
         status = [_entry(place, present.get(place.uuid, place).readings) for place in self._places]
         return json.dumps({**self._sender, "status": status, **_host_figures(self._procfs)}).encode()
 
-    def _place(self, gpu: Gpu, present: Mapping[str, Gpu]) -> None:
-        own = [at for at, place in enumerate(self._places) if place.uuid == gpu.uuid]
-        # A stand-in leaves the snapshot when its GPU first gives a UUID.
-        vacated = [at for at, place in enumerate(self._places) if _is_stand_in(place) and place.uuid not in present]
-        if own or vacated:
-            at = (own or vacated)[0]
-            self._places[at] = Gpu(gpu.uuid, gpu.index, name=gpu.name or self._places[at].name)
-        # After a release, a GPU that has a place can come back without its UUID.
-        elif not _is_stand_in(gpu) or len(self._places) < len(present):
-            self._places.append(Gpu(gpu.uuid, gpu.index, name=gpu.name))
+    def _place(self, present: Mapping[str, Gpu]) -> None:
+        placed = {place.uuid for place in self._places}
+        newcomers = [gpu for gpu in present.values() if gpu.uuid not in placed]
+        # A stand-in leaves the snapshot when its GPU first gives a UUID, so a GPU with one has the first claim.
+        heirs = iter(sorted(newcomers, key=_is_stand_in))
+        for at, place in enumerate(self._places):
+            if gpu := present.get(place.uuid) or (next(heirs, None) if _is_stand_in(place) else None):
+                self._places[at] = Gpu(gpu.uuid, gpu.index, name=gpu.name or place.name)
+        unplaced = {gpu.uuid for gpu in heirs}
+        for gpu in newcomers:
+            # After a release, a GPU that has a place can come back without its UUID.
+            if gpu.uuid in unplaced and (not _is_stand_in(gpu) or len(self._places) < len(present)):
+                self._places.append(Gpu(gpu.uuid, gpu.index, name=gpu.name))
 
 
 def _is_stand_in(gpu: Gpu) -> bool:

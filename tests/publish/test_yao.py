@@ -72,6 +72,12 @@ def test_a_gpu_that_first_answers_late_takes_its_stand_ins_place(report):
     assert places(report, down(0, "unknown-0"), gpu(1), gpu(2)) == [("unknown-0", None), ("GPU-1", 10), ("GPU-2", 10)]
 
 
+def test_a_reset_that_cures_one_gpu_while_another_is_slow_adds_no_third(report):
+    places(report, gpu(0), down(1, "unknown-1"))
+    assert places(report, down(0, "unknown-0"), gpu(1)) == [("GPU-0", None), ("GPU-1", 10)]
+    assert places(report, gpu(0), gpu(1)) == [("GPU-0", 10), ("GPU-1", 10)]
+
+
 def test_a_new_gpu_goes_last(report):
     places(report, gpu(0))
     assert places(report, gpu(0, "GPU-new", 3), gpu(1, "GPU-0")) == [("GPU-0", 10), ("GPU-new", 3)]
