@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,8 @@ Send = Callable[[Read], None]
 """One round. It reads only once its server has answered, so that what it sends after an outage is new."""
 
 _MAX_AGE_SECONDS = 1.0
+_ONE_OUTAGE_SECONDS = 60.0
+"""For the log, failures this soon after an outage began belong to it, so a server that flaps cannot fill the log."""
 
 
 class PublishError(UserError):
@@ -44,7 +47,9 @@ class Publisher:
         self.tally = Tally()
         self._send, self._interval_seconds, self._source = send, interval_seconds, source
         self._stopping = threading.Event()
-        self._failing = False
+        self._cause: str | None = None
+        """Why the last round failed, if it did."""
+        self._outage_began, self._has_recovered = -math.inf, True
 
     def start(self) -> None:
         log.info("publishing to %s every %g s: %s", self.name, self._interval_seconds, self._target)
@@ -67,12 +72,22 @@ class Publisher:
         except _Stopped:
             return
         except Exception as error:  # a bug must fail this round, not end every later one
-            log.warning("cannot publish to %s: %s", self.name, error, exc_info=not isinstance(error, UserError))
-            self._failing, self.tally = True, self.tally._replace(failures=self.tally.failures + 1)
+            self._log_failure(error)
+            self.tally = self.tally._replace(failures=self.tally.failures + 1)
             return
-        if self._failing:
-            log.info("publishing to %s works again", self.name, extra={"once": (self.name, "works")})
-        self._failing, self.tally = False, Tally(self.tally.successes + 1, self.tally.failures, time.time())
+        if self._cause is not None:
+            once = (self.name, self._outage_began, self._cause, "works")
+            log.info("publishing to %s works again", self.name, extra={"once": once})
+            self._cause, self._has_recovered = None, True
+        self.tally = Tally(self.tally.successes + 1, self.tally.failures, time.time())
+
+    def _log_failure(self, error: Exception) -> None:
+        """Once for each cause in each outage. Else "works again" could stay the last word on a server that is down."""
+        if self._has_recovered and time.monotonic() - self._outage_began >= _ONE_OUTAGE_SECONDS:
+            self._outage_began, self._has_recovered = time.monotonic(), False
+        self._cause = str(error)
+        once, is_bug = (self.name, self._outage_began, self._cause), not isinstance(error, UserError)
+        log.warning("cannot publish to %s: %s", self.name, error, exc_info=is_bug, extra={"once": once})
 
     def _read(self) -> Snapshot:
         snapshot = self._source.snapshot(min(_MAX_AGE_SECONDS, self._interval_seconds / 2))

@@ -1,6 +1,11 @@
+import logging
 import threading
 
-from nvgpu_exporter.publish.rounds import Publisher, Publishers
+import pytest
+
+from nvgpu_exporter.logs import SayOnce
+from nvgpu_exporter.publish import rounds
+from nvgpu_exporter.publish.rounds import Publisher, PublishError, Publishers
 from tests.publish.snapshots import snapshot
 from tests.support.waiting import wait_for
 
@@ -34,3 +39,27 @@ def test_a_read_that_ends_after_the_stop_is_not_sent():
     source.thread.join()
     assert (sent, publisher.tally) == ([], (0, 0, None))
     assert source.max_age_seconds == 1
+
+
+@pytest.mark.parametrize(
+    ("one_outage_seconds", "said"),
+    [
+        (0, ["refused", "works again", "refused", "works again", "silent", "works again"]),
+        (3600, ["refused", "works again", "silent", "works again"]),
+    ],
+    ids=["far apart", "flapping"],
+)
+def test_each_outage_is_logged_once(caplog, monkeypatch, one_outage_seconds, said):
+    monkeypatch.setattr(rounds, "_ONE_OUTAGE_SECONDS", one_outage_seconds)
+    monkeypatch.setattr(rounds.log, "filters", [SayOnce()])
+    caplog.set_level(logging.INFO, rounds.log.name)
+    causes = iter(["refused", "refused", "", "refused", "refused", "", "silent"])
+
+    def send(_):
+        if cause := next(causes, ""):
+            raise PublishError(cause)
+
+    publisher = Publisher("etcd", "", send, 0.001, Source())
+    with Publishers([publisher]):
+        wait_for(lambda: publisher.tally.successes >= 3)
+    assert [line.partition("etcd")[2].strip(": ") for line in caplog.messages[1:]] == said
