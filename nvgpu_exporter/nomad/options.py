@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from typing import Any, NamedTuple
 
 import msgpack
@@ -10,6 +11,8 @@ import msgpack
 from ..durations import parse_duration
 from ..errors import UserError
 from .messages import messages
+
+log = logging.getLogger(__name__)
 
 
 class _Option(NamedTuple):
@@ -63,4 +66,9 @@ def read_options(packed: bytes) -> Options:
         raise UserError(f"fingerprint_period: {error}") from None
     if not period_seconds:
         raise UserError("fingerprint_period must be more than zero")
-    return Options(values["enabled"], frozenset(each.strip() for each in values["ignored_gpu_ids"]), period_seconds)
+    ignored_ids = frozenset(each.strip() for each in values["ignored_gpu_ids"])
+    # Not an error, since HashiCorp's plugin takes these. Nor is an unknown UUID: one list may serve many nodes.
+    for each in sorted(ignored_ids):
+        if not each.startswith(("GPU-", "MIG-")):
+            log.warning("ignored_gpu_ids: %r is not a UUID; write it as `nvidia-smi -L` does, like GPU-8f75...", each)
+    return Options(values["enabled"], ignored_ids, period_seconds)

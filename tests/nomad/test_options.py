@@ -19,6 +19,11 @@ def test_options_are_read():
     assert read_options(packed) == Options(False, frozenset({"GPU-a", "MIG-b"}), 90)
 
 
+def test_an_index_in_place_of_a_uuid_is_pointed_out(caplog):
+    read_options(msgpack.packb({"ignored_gpu_ids": ["0", "GPU-a", "MIG-b"]}))
+    assert [line.partition(";")[0] for line in caplog.messages] == ["ignored_gpu_ids: '0' is not a UUID"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
