@@ -108,7 +108,7 @@ class Gateway:
                 answer = response.read(_MAX_ANSWER_BYTES + 1)
         except (OSError, ValueError, http.client.HTTPException) as error:
             if not (late.is_set() or isinstance(error, TimeoutError)):
-                raise PublishError(explain(error, "--etcd.ca-file") + self._scheme_hint(error)) from None
+                raise PublishError(self._explain(error)) from None
             late.set()
         if late.is_set():
             raise PublishError(f"no answer within {self._timeout_seconds:g} s")
@@ -116,12 +116,12 @@ class Gateway:
             raise PublishError(f"its answer is larger than the limit of {_MAX_ANSWER_BYTES // 2**20} MiB")
         return response.status, answer
 
-    def _scheme_hint(self, error: Exception) -> str:
-        """etcd answers the wrong scheme only by hanging up."""
-        if self.address.scheme == "http":
-            return "; if it serves TLS, write https://" if isinstance(error, ConnectionResetError) else ""
+    def _explain(self, error: Exception) -> str:
+        """etcd answers the wrong scheme only by hanging up, which shows as one of several errors."""
+        if self.address.scheme == "http" and isinstance(error, ConnectionResetError):
+            return "it closed the connection (if it serves TLS, write https://)"
         is_plain = isinstance(error, ssl.SSLEOFError) or getattr(error, "reason", "") in _NOT_TLS
-        return "; if it does not serve TLS, write http://" if is_plain else ""
+        return explain(error, "--etcd.ca-file") + (" (if it does not serve TLS, write http://)" if is_plain else "")
 
     def _new_connection(self) -> http.client.HTTPConnection:
         host, port = self.address.host, self.address.port

@@ -41,7 +41,7 @@ def failure(answer, timeout_seconds=30):
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [
-        (b"", "closed connection"),
+        (b"", "it closed the connection (if it serves TLS, write https://)"),
         (b"SSH-2.0\r\n", "SSH-2.0"),
         (b"HTTP/1.1 404 Not Found\r\n\r\n404 page not found", "HTTP 404 is no answer of etcd's JSON gateway"),
         (OK + b"{}", "not a list of etcd's keys"),
