@@ -15,6 +15,7 @@ from .rounds import PublishError, Read
 log = logging.getLogger(__name__)
 
 _TIMING = re.compile(r" ?\((?:after \d+ms|average rtt).*", re.DOTALL)
+_NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 _DELIVERY_GRACE_SECONDS = 1.5
 """librdkafka looks for overdue messages once a second."""
 _HUNG_UP = "the broker closed the connection; if it wants TLS or SASL, set --kafka.tls or --kafka.username"
@@ -94,9 +95,13 @@ class KafkaSender:
 
     def _new_producer(self) -> Any:
         secret = {"sasl.password": self._credentials.password()} if self._credentials.username else {}
+        config = {**self._config, **secret}
+        for name, value in config.items():
+            if _NOT_UTF8.search(str(value)):  # the client would drop it without a word, or fail inside
+                raise PublishError(f"cannot set up the Kafka client: its {name} is not valid UTF-8")
         listeners = {"logger": self._complaints, "error_cb": self._complaints.hear}
         try:
-            return self._client.Producer({**self._config, **secret, **listeners})
+            return self._client.Producer(config | listeners)
         except self._client.KafkaException as error:
             raise PublishError(f"cannot set up the Kafka client: {error.args[0].str().strip()}") from None
 

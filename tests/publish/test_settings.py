@@ -59,6 +59,14 @@ def test_certificates_are_never_silently_unused(tmp_path):
         build([f"--endpoints=http://{CLOSED}", f"--etcd.ca-file={Authority(tmp_path).cert_file}"])
 
 
+def test_bytes_that_the_kafka_client_cannot_take_are_named_and_not_shown(tmp_path):
+    ca_file = Authority(tmp_path).cert_file.rename(tmp_path / "caf\udce9.crt")
+    with pytest.raises(UserError, match=r"its ssl\.ca\.location is not valid UTF-8$"):
+        build([KAFKA, f"--kafka.ca-file={ca_file}"])
+    with pytest.raises(UserError, match=r"its sasl\.password is not valid UTF-8$"):
+        build([KAFKA, "--kafka.username=a", "--kafka.password=caf\udce9"])
+
+
 @pytest.mark.parametrize("node", ["..", "rack/7"])
 def test_a_node_name_cannot_reach_other_keys(node):
     with pytest.raises(UserError, match="--node-name"):
