@@ -48,6 +48,8 @@ class Child:
         self.ended = self.reaped = self.survived_kill = self.died_listening = False
         self.culprit: int | None = None
         """The GPU on whose thread it crashed."""
+        self.skipped: frozenset[int] = frozenset()
+        """What the latest request left out."""
         self._thread_ids: tuple[int | None, ...] = ()
         self._side_call_seconds: dict[int, float] = {}
         self._number = 0
@@ -86,7 +88,7 @@ class Child:
         one_by_one: bool = False,
     ) -> None:
         self._number += 1
-        self.answers = {}
+        self.answers, self.skipped = {}, skip
         request = Request(self._number, skip, spared, identity_only, one_by_one)
         self._driver_calls.append(_Asked(request, deadline))
         with suppress(OSError):  # it has ended, which its watcher will say
@@ -189,6 +191,8 @@ class Child:
                 for position in range(message.driver.device_count or 0):
                     if position not in asked.request.skip:
                         self._gpu_calls[position] = asked
+                if asked.request.skip:  # with another count, the wrong GPUs may have been left out
+                    self._changed.notify_all()
             elif isinstance(message, GpuAnswer):
                 position = message.gpu.position
                 self._side_call_seconds[position] = message.side_call_seconds

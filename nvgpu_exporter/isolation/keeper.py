@@ -88,15 +88,21 @@ class Keeper:
             one_by_one=self._unexplained_deaths > 0,
         )
 
-    def renumbered(self, gpu_count: int) -> bool:
-        """When the count changes, an index in quarantine may have become another GPU's. True if one was skipped."""
-        before, self._gpu_count = self._gpu_count, gpu_count
-        self._most_gpus = max(self._most_gpus, gpu_count)
-        if before in (None, gpu_count):
-            return False
-        skipped = bool(self.quarantine.barred)
-        self._forget_cases()
-        return skipped
+    def skipped_wrongly(self, worker: Child) -> bool:
+        """When the count changes, an index that the latest request left out may have become another GPU's."""
+        count = worker.driver.device_count if worker.driver_answered and worker.driver else None
+        return bool(worker.skipped) and None not in (count, self._gpu_count) and count != self._gpu_count
+
+    def take_count(self, worker: Child, gpu_count: int, now: float) -> bool:
+        """True if the GPUs must be asked again."""
+        ask_again = self.skipped_wrongly(worker)
+        # A thread that is stuck holds on to its index, whichever GPU has that now.
+        if ask_again and worker.skipped & worker.gpu_deadlines.keys() and worker is self.worker and self._can_replace():
+            self._retire(now)
+        if self._gpu_count not in (None, gpu_count):
+            self._forget_cases()
+        self._gpu_count, self._most_gpus = gpu_count, max(self._most_gpus, gpu_count)
+        return ask_again
 
     def judge(self, worker: Child, now: float) -> bool:
         """Take in a whole answer. True if the worker was replaced, since only a fresh library sees a GPU's return."""
@@ -186,7 +192,8 @@ class Keeper:
 
     def _note_down(self, failure: Driver, now: float) -> None:
         self.down_since = self.down_since or now
-        log.error("the driver is down: %s; %s", failure.cause, failure.cure)
+        once = (failure.reason, self.down_since)  # in each outage, or the log could end on the driver answering
+        log.error("the driver is down: %s; %s", failure.cause, failure.cure, extra={"once": once})
 
     def _start(self, now: float, *, on_demand: bool) -> None:
         pause_seconds = min(float(1 << min(self._failed_starts, 16)), _LONGEST_RESTART_SECONDS)

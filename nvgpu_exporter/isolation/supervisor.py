@@ -81,12 +81,14 @@ class Supervisor:
                 driver = worker.driver
                 if driver.device_count is None:
                     return driver, ()
-                if keeper.renumbered(driver.device_count):
+                if keeper.take_count(worker, driver.device_count, time.monotonic()):
                     answers = {}
                     continue
                 answers |= worker.answers
             if worker.answered and not keeper.judge(worker, time.monotonic()):
                 break
+        if self._closed:  # the GPUs that had not answered yet are not at fault
+            return Driver(DriverState.RELEASED), ()
         self._tend(time.monotonic())
         if driver is None:
             return keeper.silence(), ()
@@ -95,8 +97,10 @@ class Supervisor:
         return driver, tuple(answers.get(each) or RawGpu(each, barred.get(each, Status.STUCK)) for each in positions)
 
     def _wait_for(self, worker: Child, deadline: float) -> None:
+        keeper = self._keeper
         self._changed.wait_for(
-            lambda: worker.answered or worker.ended or worker is not self._keeper.worker, deadline - time.monotonic()
+            lambda: worker.answered or worker.ended or worker is not keeper.worker or keeper.skipped_wrongly(worker),
+            deadline - time.monotonic(),
         )
 
     def _keep(self) -> None:

@@ -149,6 +149,20 @@ def test_a_gpu_that_never_answered_is_unknown_until_it_does(start_exporter):
     exporter.scrape_until(all_up(3))
 
 
+@pytest.mark.parametrize("barred", [False, True], ids=["its thread is stuck", "it is barred"])
+def test_a_healthy_gpu_that_takes_the_index_of_a_hung_one_is_served_at_once(start_exporter, barred):
+    exporter = start_exporter(*DEMO, "--read-timeout=5s", script={"order": THREE})
+    exporter.scrape_until(all_up(3))
+    if barred:
+        exporter.play({"gpu": 1, **FAULTS["crash"]}, order=THREE)
+        exporter.scrape_until(all_up(3, but=[1]))
+    hang = {"gpu": 1, **FAULTS["hang"]}
+    exporter.play(hang, order=THREE)
+    assert up(exporter.scrape()) == {0: 1, 1: 0, 2: 1}
+    exporter.play(hang, order=[1, 2])
+    assert up(exporter.scrape()) == {0: 0, 1: 0, 2: 1}
+
+
 def test_gpus_vanish_appear_and_are_renumbered_and_nothing_is_mislabelled(exporter):
     marks = [{"gpu": gpu, "set": {"temperature": 40 + gpu}} for gpu in range(8)]
     for order, gone in (([0, 2], {1}), ([3, 2, 0], {1}), ([1, 0, 2, 3], set())):
