@@ -12,6 +12,8 @@ from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, St
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
+STAND_IN_PREFIX = "unknown-"
+
 __all__ = [
     "POD_LABELS",
     "Allocation",
@@ -122,6 +124,11 @@ class Gpu:
     @property
     def up(self) -> bool:
         return self.status is Status.OK
+
+    @property
+    def is_stand_in(self) -> bool:
+        """It has never given a UUID of its own."""
+        return self.uuid.startswith(STAND_IN_PREFIX)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import http.client
 import json
+import re
 import socket
 import ssl
 import threading
@@ -52,6 +53,8 @@ class Address:
         """A URL, or `host[:port]`, which means HTTP on `default_port`. Raises UserError."""
         url = url.strip()
         has_scheme = "://" in url
+        if re.search(r"[/?#].*@", url.split("://", 1)[-1]):  # the rest of a password would pass for the path
+            raise UserError("a URL has an @ after its host; percent-encode each / ? # of a password, and @ of a path")
         try:
             parts = urlsplit(url if has_scheme else f"http://{url}")
             port = parts.port or ({"http": 80, "https": 443}.get(parts.scheme) if has_scheme else default_port)

@@ -153,3 +153,10 @@ def test_a_server_that_drips_for_ever_is_cut_off(serve):
 def test_nobody_listens():
     with pytest.raises(RemoteError, match="Connection refused"):
         PATIENT.snapshot(Address.parse(f"127.0.0.1:{free_port()}"))
+
+
+@pytest.mark.parametrize("url", ["http://u:12/cret@a", "u:12?cret@a", "http://u:#cret@a"])
+def test_no_piece_of_a_password_passes_for_the_address(url):
+    with pytest.raises(UserError, match="percent-encode") as error:
+        Address.parse(url)
+    assert "cret" not in str(error.value)

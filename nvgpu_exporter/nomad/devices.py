@@ -15,7 +15,6 @@ MIB = 2**20
 
 _OWN_TO_A_SLICE = ("memory_", "bar1_memory_")
 _MEMORY_SIZES = ("memory_total_bytes", "bar1_memory_total_bytes")
-_PLACEHOLDER = "unknown-"
 # A problem's own sentence has figures that move, and Nomad would show them long after they were true.
 _MEANINGS = {rule.reason: rule.when.replace("`", "") for rule in RULES} | {
     f"xid_{code}": xid.meaning for code, xid in XIDS.items()
@@ -82,7 +81,7 @@ def _trouble(gpu: Gpu) -> str:
         return "no_permission: the GPU is hidden from the plugin; check the permissions of /dev/nvidia*"
     if not gpu.up:
         return f"{gpu.status.value}: the GPU cannot be read"
-    if gpu.uuid.startswith(_PLACEHOLDER):
+    if gpu.is_stand_in:
         return "no_uuid: the driver gives no UUID, so no task could be pointed to this GPU"
     return ""
 

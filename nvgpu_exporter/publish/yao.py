@@ -62,19 +62,15 @@ class YaoReport:
         placed = {place.uuid for place in self._places}
         newcomers = [gpu for gpu in present.values() if gpu.uuid not in placed]
         # A stand-in leaves the snapshot when its GPU first gives a UUID, so a GPU with one has the first claim.
-        heirs = iter(sorted(newcomers, key=_is_stand_in))
+        heirs = iter(sorted(newcomers, key=lambda gpu: gpu.is_stand_in))
         for at, place in enumerate(self._places):
-            if gpu := present.get(place.uuid) or (next(heirs, None) if _is_stand_in(place) else None):
+            if gpu := present.get(place.uuid) or (next(heirs, None) if place.is_stand_in else None):
                 self._places[at] = Gpu(gpu.uuid, gpu.index, name=gpu.name or place.name)
         unplaced = {gpu.uuid for gpu in heirs}
         for gpu in newcomers:
             # After a release, a GPU that has a place can come back without its UUID.
-            if gpu.uuid in unplaced and (not _is_stand_in(gpu) or len(self._places) < len(present)):
+            if gpu.uuid in unplaced and (not gpu.is_stand_in or len(self._places) < len(present)):
                 self._places.append(Gpu(gpu.uuid, gpu.index, name=gpu.name))
-
-
-def _is_stand_in(gpu: Gpu) -> bool:
-    return gpu.uuid.startswith("unknown-")
 
 
 def _entry(place: Gpu, readings: Mapping[str, float]) -> dict[str, object]:

@@ -42,7 +42,7 @@ class ReadingSettings(Settings):
     @field_validator("node_name")
     @classmethod
     def _name_the_node(cls, name: str) -> str:
-        return (name or socket.gethostname()).encode(errors="replace").decode()
+        return (name.strip() or socket.gethostname()).encode(errors="replace").decode()
 
     @field_validator("collector_disable", "collector_enable")
     @classmethod

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, model_validator
 
 from .base import Flag, Settings
-from .values import OptionalDuration, Words
+from .values import OptionalDuration, Words, split_commas
 
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(?:([mgt])i?b?)?", re.IGNORECASE)
 _FACTORS = {"m": 2**20, "g": 2**30, "t": 2**40}
@@ -22,9 +22,20 @@ def _size_bytes(value: object) -> float | None:
     return float(parts[1]) * _FACTORS[(parts[2] or "g").lower()]
 
 
+def _exporters(given: object) -> object:
+    for text in given if isinstance(given, list | tuple) else [str(given)]:
+        if "@" in text and "," in text:  # a piece of the password could pass for an address, and be shown
+            raise ValueError("a URL with a login must stand alone; write a comma in a password as %2C")
+    if given and not split_commas(given):
+        raise ValueError("there is no address in it")
+    return given
+
+
 class TopSourceSettings(Settings):
     exporter: Annotated[
-        Words, Flag("--exporter", "Read this exporter: a URL, or HOST[:PORT].", "URL", repeatable=True)
+        Words,
+        BeforeValidator(_exporters),
+        Flag("--exporter", "Read this exporter: a URL, or HOST[:PORT].", "URL", repeatable=True),
     ] = ()
     exporter_file: Annotated[
         Path | None, Flag("--exporter.file", "Read the exporters that this file lists, one on each line.", "FILE")

@@ -6,10 +6,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
-from ..model import Gpu
+from ..model import STAND_IN_PREFIX, Gpu
 from ..raw import DriverState, RawGpu, RawRead, Status
-
-_UNKNOWN = "unknown-"
 
 
 class Inventory:
@@ -42,7 +40,7 @@ class Inventory:
 
     def _drop_placeholder(self, newcomer: RawGpu, found: dict[str, RawGpu]) -> None:
         """A UUID that is new to us belongs to a GPU that had not given one, if there is any."""
-        unnamed = [gpu for uuid, gpu in self._known.items() if uuid.startswith(_UNKNOWN) and uuid not in found]
+        unnamed = [gpu for uuid, gpu in self._known.items() if gpu.is_stand_in and uuid not in found]
         if unnamed:
             del self._known[min(unnamed, key=lambda gpu: abs(gpu.index - newcomer.position)).uuid]
 
@@ -53,7 +51,7 @@ class Inventory:
         for raw in sorted(nameless, key=lambda raw: raw.position not in last_indexes):
             gpu = min(silent.values(), key=partial(self._misfit, raw), default=None)
             if gpu is None:
-                uuid = next(name for n in count(raw.position) if (name := f"{_UNKNOWN}{n}") not in self._known)
+                uuid = next(name for n in count(raw.position) if (name := f"{STAND_IN_PREFIX}{n}") not in self._known)
                 gpu = self._known[uuid] = Gpu(uuid, raw.position)
             silent.pop(gpu.uuid, None)
             matched.append((replace(gpu, status=raw.status), raw))
@@ -81,7 +79,7 @@ class Inventory:
 
 
 def _placeholder(raw: RawGpu) -> str:
-    return f"{_UNKNOWN}{raw.position}"
+    return f"{STAND_IN_PREFIX}{raw.position}"
 
 
 def _identity(uuid: str, raw: RawGpu, before: Gpu | None) -> Gpu:

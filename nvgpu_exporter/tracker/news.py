@@ -13,7 +13,8 @@ log = logging.getLogger(__name__)
 def log_news(before: Snapshot | None, now: Snapshot, read: RawRead) -> None:
     driver = now.driver
     if driver.state is DriverState.UP and (before is None or before.driver != driver):
-        log.info("driver %s answers, with %s GPUs", driver.version or "of unknown version", driver.device_count)
+        gpus = f"{driver.device_count} GPU{'s' * (driver.device_count != 1)}"
+        log.info("driver %s answers, with %s", driver.version or "of unknown version", gpus)
     statuses = {gpu.uuid: gpu.status for gpu in before.gpus} if before else {}
     for gpu in now.gpus:
         if gpu.status is Status.NO_PERMISSION:

@@ -60,6 +60,17 @@ def test_a_driver_that_will_not_start_is_explained_and_picked_up_later(start_exp
     exporter.scrape_until(all_up())
 
 
+def test_each_outage_of_the_driver_is_logged_once(start_exporter):
+    exporter = start_exporter(*DEMO, "--read-timeout=20s", script={"order": TWO})
+    for outages in (1, 2):
+        exporter.scrape_until(all_up(2))
+        exporter.play({"error": nvml.NVML_ERROR_DRIVER_NOT_LOADED}, order=TWO)
+        exporter.scrape_until(driver_down)
+        exporter.scrape()
+        assert exporter.log.count("the driver is down") == outages
+        exporter.play(order=TWO)
+
+
 def test_a_driver_that_is_slow_to_open_is_called_starting(start_exporter):
     exporter = start_exporter(*DEMO, "--read-timeout=1s", script={"changes": [{"call": "nvmlInit*", "hang": True}]})
     assert exporter.scrape().value("driver_down_info", reason="starting") == 1

@@ -23,6 +23,8 @@ def test_sizes(flags, gib):
     ("line", "said"),
     [
         ("--free lots", "--free: 'lots' is not a size"),
+        ("--exporter ,", "--exporter: there is no address"),
+        ("--exporter http://u:se,cret@a", "--exporter: a URL with a login must stand alone"),
         ("--by pod", "--by: .*'gpu' or 'node'"),
         ("--prometheus a --exporter b", "cannot be used together"),
         ("--demo --exporter b", "--demo cannot be used with"),
