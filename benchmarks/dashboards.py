@@ -2,10 +2,9 @@
 
 import contextlib
 import io
-import os
 import statistics
-from pathlib import Path
 
+from benchmarks.peers.accounting import cpu_seconds
 from tests.grafana.history import START, demo_samples, node_history, prometheus_with
 from tests.grafana.viewer import View
 
@@ -13,18 +12,13 @@ NODES, RANGE_SECONDS, SCRAPE_SECONDS, STEP_SECONDS, RUNS = 125, 3600, 60, 15, 5
 DASHBOARDS = ("fleet", "workloads")
 
 
-def cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def refresh(prometheus, name):
     """CPU seconds and samples read."""
-    before = cpu_seconds(prometheus.process.pid)
+    before = cpu_seconds([prometheus.process.pid])
     view = View(prometheus, name, START + RANGE_SECONDS, range_seconds=RANGE_SECONDS, step_seconds=STEP_SECONDS)
     answers = [answer for title in view.panels for answer in view.answers(title)]
     samples = sum(answer["stats"]["samples"]["totalQueryableSamples"] for answer in answers)
-    return cpu_seconds(prometheus.process.pid) - before, samples
+    return cpu_seconds([prometheus.process.pid]) - before, samples
 
 
 def main():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
@@ -32,10 +32,16 @@ __all__ = [
     "Verdict",
     "Workload",
     "XidCount",
+    "sum_if_known",
 ]
 
 POD_LABELS = ("namespace", "pod", "container")
 """The fields that an `Owner` and an `Allocation` have in common."""
+
+
+def sum_if_known(values: Sequence[float | None]) -> float | None:
+    """A sum with a part missing would pass for the whole."""
+    return None if None in values else sum(values)  # type: ignore[arg-type]
 
 
 class Health(IntEnum):

@@ -9,10 +9,8 @@ import json
 import re
 import socket
 import ssl
-import threading
 import zlib
 from collections.abc import Mapping
-from concurrent.futures import Future
 from concurrent.futures import TimeoutError as Late
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +22,7 @@ from .errors import UserError
 from .logs import printable
 from .model import Snapshot
 from .snapshot_json import from_json
+from .together import start
 
 EXPORTER_PORT = 9445
 MAX_BYTES = 64 * 2**20
@@ -134,22 +133,17 @@ class Client:
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": f"nvgpu/{__version__}"}
         if authorization := basic_authorization(address.login) if address.login else self.authorization:
             headers["Authorization"] = authorization
-        answer: Future[tuple[int, bytes]] = Future()
         connected: list[socket.socket] = []
 
-        def exchange() -> None:
-            try:
-                with contextlib.closing(connection):
-                    connection.request("GET", target, headers=headers)
-                    connected.append(connection.sock)
-                    with connection.getresponse() as response:
-                        answer.set_result((response.status, _body(response)))
-            except Exception as error:
-                answer.set_exception(error)
+        def exchange() -> tuple[int, bytes]:
+            with contextlib.closing(connection):
+                connection.request("GET", target, headers=headers)
+                connected.append(connection.sock)
+                with connection.getresponse() as response:
+                    return response.status, _body(response)
 
-        threading.Thread(target=exchange, name="remote", daemon=True).start()
         try:
-            return answer.result(self.timeout_seconds)
+            return start(exchange).result(self.timeout_seconds)
         except (Late, TimeoutError):
             for sock in connected:
                 with contextlib.suppress(OSError):

@@ -62,6 +62,8 @@ class Sampler:
 
     def release_driver(self, seconds: float) -> None:
         """Let go of the driver for this long; 0 takes it back."""
+        if seconds:
+            log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
         self._supervisor.release(seconds)
         if seconds:
             self._tracker.forgive()

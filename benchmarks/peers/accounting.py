@@ -2,20 +2,17 @@
 
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
+
+from tests.support.processes import children
 
 _CPUCLOCK_SCHED = 2
 
 
 def family_of(pid):
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
     family = [pid]
     for member in family:
-        family += sorted(child for child, parent in parents.items() if parent == member)
+        family += sorted(children(member))
     return family
 
 

@@ -1,13 +1,13 @@
 """The tables of docs/metrics.md."""
 
-from nvgpu_exporter.catalogue import GROUPS, GROUPS_ON, INFO, READINGS, Call, Field, Gpm
+from nvgpu_exporter.catalogue import GROUPS, GROUPS_ON, INFO, READINGS, Call, Field, Gpm, kind_of
 from nvgpu_exporter.metrics import names
 
 
 def _named(group):
     def markdown(table):
         rows = [
-            (f"`{name}`", names.kind_of(name), ", ".join(f"`{label}`" for label in labels), text)
+            (f"`{name}`", kind_of(name), ", ".join(f"`{label}`" for label in labels), text)
             for name, (labels, text) in group.items()
         ]
         return table(("metric", "type", "labels", "meaning"), rows)

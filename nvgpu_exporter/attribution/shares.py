@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..model import Gpu, MigInstance, Owner, Process
+from ..model import Gpu, MigInstance, Owner, Process, sum_if_known
 
 Holder = tuple[Owner, int | None]
 """An owner, and the GPU instance that it is on."""
@@ -58,11 +58,6 @@ def combine(shares: Sequence[Share]) -> Share:
     return Share(
         sum(processes), sum_if_known(memory), used and min(used, 1.0), sum(held), sum_if_known(busy), sum(energy)
     )
-
-
-def sum_if_known(values: Sequence[float | None]) -> float | None:
-    """A sum with a part missing would pass for the whole."""
-    return None if None in values else sum(values)  # type: ignore[arg-type]
 
 
 def _utilization(gpu: Gpu, gpu_instance: int | None) -> float | None:

@@ -2,7 +2,7 @@
 
 from .groups import GROUPS, GROUPS_OFF, GROUPS_ON
 from .readings import CLOCK_EVENT_BITS, READINGS
-from .rows import Call, Computed, Field, Gpm, Reading, Source, Unit
+from .rows import Call, Computed, Field, Gpm, Reading, Source, Unit, kind_of
 
 __all__ = [
     "BY_KEY",
@@ -20,6 +20,7 @@ __all__ = [
     "Reading",
     "Source",
     "Unit",
+    "kind_of",
     "row_and_labels",
 ]
 

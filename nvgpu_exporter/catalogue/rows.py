@@ -50,6 +50,10 @@ class Unit(NamedTuple):
     per: float = 1
 
 
+def kind_of(metric: str) -> str:
+    return "counter" if metric.endswith("_total") else "gauge"
+
+
 class Reading(NamedTuple):
     key: str
     """The metric's name without its prefix, then a dot and a value for each of `labels`.
@@ -73,4 +77,4 @@ class Reading(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "counter" if self.metric.endswith("_total") else "gauge"
+        return kind_of(self.metric)

@@ -21,7 +21,7 @@ COMMANDS = {
 """Each is a module here with `main(arguments) -> int`, imported only when it runs."""
 
 
-def print_error(error: UserError) -> None:
+def print_error(error: UserError | str) -> None:
     print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
 
 
@@ -54,6 +54,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _discard_output()  # or Python would complain again when it flushes at exit
         if error.errno == errno.EPIPE:  # as after `| head`
             return 128 + signal.SIGPIPE
-        print_error(UserError(f"cannot write the output: {error.strerror}"))
+        print_error(f"cannot write the output: {error.strerror}")
         return 2
     return status

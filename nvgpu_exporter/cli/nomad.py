@@ -19,8 +19,6 @@ from ..settings.service import ReleaseSettings
 from .reading import SamplerSettings, log_source, open_sampler
 from .signals import Signals
 
-log = logging.getLogger(__name__)
-
 _PROGRAM = "nvgpu-nomad-plugin"
 _DESCRIPTION = "A Nomad device plugin for NVIDIA GPUs. Nomad starts it; flags go in the plugin block's `args`."
 _BY_HAND = (
@@ -102,8 +100,5 @@ def _run(settings: NomadSettings) -> None:
         host.call_when_gone(stop)
         while (caught := signals.get()) != signal.SIGTERM:
             if sampler.opened and caught != signal.SIGINT:
-                seconds = settings.release_duration if caught == signal.SIGUSR1 else 0
-                if seconds:
-                    log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
-                sampler.opened.release_driver(seconds)
+                sampler.opened.release_driver(settings.release_duration if caught == signal.SIGUSR1 else 0)
                 threading.Thread(target=plugin.watch.read, name="refresh", daemon=True).start()

@@ -98,7 +98,6 @@ def _wait(settings: ServeSettings, sampler: Sampler, signals: Signals) -> int:
             return 1
         caught = signals.get(limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
         if caught == signal.SIGUSR1:
-            log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", settings.release_duration)
             sampler.release_driver(settings.release_duration)
         elif caught == signal.SIGUSR2:
             sampler.release_driver(0)

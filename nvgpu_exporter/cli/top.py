@@ -23,6 +23,7 @@ from ..sampler import Sampler
 from ..settings.base import load
 from ..settings.remote import RemoteSettings
 from ..settings.top import TopSourceSettings, TopViewSettings
+from ..together import start
 from ..top import prometheus
 from ..top.cluster.api import Cluster
 from ..top.exporters import Exporters, read_addresses
@@ -31,10 +32,10 @@ from ..top.fleet import Fleet, Node
 from ..top.join import join
 from ..top.snapshots import node_of
 from ..top.terminal import Frame, Output
-from ..top.together import start
 from ..top.views.document import document
 from ..top.views.layout import Cell, Line, Screen, paragraph
 from ..top.views.page import View, page
+from . import print_error
 from .reading import RATE_SECONDS, SamplerSettings, open_sampler
 
 _YOUNG_OBJECTS = 200_000
@@ -119,13 +120,9 @@ def _when_empty(settings: TopSettings) -> str:
     return "This Prometheus has no nvidia_gpu_node_info series; check that it scrapes nvgpu-exporter."
 
 
-def _complain(text: str) -> None:
-    print(f"nvgpu-exporter: {logs.printable(text)}", file=sys.stderr)
-
-
 def _print(settings: TopSettings, output: Output, view: View, fleet: Fleet) -> None:
     for warning in fleet.warnings:
-        _complain(f"warning: {warning}")
+        print_error(f"warning: {warning}")
     if settings.format == "json":
         print(json.dumps(document(fleet)))
     else:
@@ -143,7 +140,7 @@ def _repeat(
         try:
             show(read())
         except UserError as error:
-            _complain(str(error))
+            print_error(error)
 
 
 def _framed(fleet: Fleet, view: View, screen: Screen) -> list[Line]:

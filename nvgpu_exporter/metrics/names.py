@@ -65,7 +65,3 @@ WORKLOADS = {
 }
 # fmt: on
 NAMES = NODE | GPU | HEALTH | MIG | WORKLOADS
-
-
-def kind_of(name: str) -> str:
-    return "counter" if name.endswith("_total") else "gauge"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import lru_cache
 
 from .. import __version__
-from ..catalogue import INFO, PREFIX, row_and_labels
+from ..catalogue import INFO, PREFIX, kind_of, row_and_labels
 from ..model import DriverState, Gpu, Owner, Snapshot
 from .families import Families, Labels, number_label
-from .names import MIG_READINGS, NAMES, kind_of
+from .names import MIG_READINGS, NAMES
 
 _DESCRIBED = {name: (PREFIX + name, kind_of(name), described.help) for name, described in NAMES.items()}
 _INHERITED = (

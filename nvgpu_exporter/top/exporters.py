@@ -12,9 +12,9 @@ from pathlib import Path
 from ..errors import UserError
 from ..remote import Address, Client, RemoteError, tls_context
 from ..text_files import read_text
+from ..together import start
 from .fleet import UNREACHABLE, Node
 from .snapshots import node_of
-from .together import start
 
 MAX_EXPORTERS = 2000
 _MAX_FILE_BYTES = 2**20

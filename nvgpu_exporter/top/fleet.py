@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..model import Owner
+from ..model import Owner, sum_if_known
 
 MIB, GIB = 2**20, 2**30
 UNITS = {"MiB": MIB, "GiB": GIB}
@@ -31,18 +30,8 @@ MIG_ACTIVITY = "graphics_active_seconds_total"
 UNREACHABLE, DRIVER_DOWN, RELEASED, NO_EXPORTER = "unreachable", "driver down", "released", "no exporter"
 
 
-def total(values: Iterable[float | None]) -> float | None:
-    """A sum with a part missing would pass for the whole."""
-    result = 0.0
-    for value in values:
-        if value is None:
-            return None
-        result += value
-    return result
-
-
 def mean(values: list[float | None]) -> float | None:
-    whole = total(values)
+    whole = sum_if_known(values)
     return whole / len(values) if values and whole is not None else None
 
 
@@ -138,7 +127,8 @@ class Card:
     def add_use(self, owner: Owner, gpu_instance: int | None, used_bytes: float | None, ratio: float | None) -> None:
         holder = self.holder(owner, gpu_instance)
         if holder.owners:
-            used_bytes, ratio = total((holder.memory_used_bytes, used_bytes)), total((holder.utilization_ratio, ratio))
+            used_bytes = sum_if_known((holder.memory_used_bytes, used_bytes))
+            ratio = sum_if_known((holder.utilization_ratio, ratio))
         holder.owners.append(owner)
         holder.memory_used_bytes, holder.utilization_ratio = used_bytes, ratio and min(ratio, 1.0)
 

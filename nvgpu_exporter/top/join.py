@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from ..model import Owner
+from ..model import Owner, sum_if_known
 from .fleet import (
     EXCLUSIVE_PROCESS,
     MIB,
@@ -20,7 +20,6 @@ from .fleet import (
     Node,
     is_idle,
     mean,
-    total,
 )
 
 _OVERHEAD_BYTES = 512 * MIB
@@ -132,7 +131,7 @@ def _correct_kind(node: Node, allocation: Allocation) -> None:
 def _all_use_is_named(card: Card) -> bool:
     """Only then does a pod's absence from the workloads show that it uses nothing."""
     running = [holder for holder in card.holders.values() if holder.owners]
-    named_bytes = total(holder.memory_used_bytes for holder in running)
+    named_bytes = sum_if_known([holder.memory_used_bytes for holder in running])
     if card.memory_used_bytes is None or named_bytes is None:
         return False
     return all(holder.is_pod for holder in running) and card.memory_used_bytes - named_bytes < _OVERHEAD_BYTES
@@ -157,7 +156,7 @@ def _size_allocations(card: Card, takes_turns: bool) -> None:
         device = card if holder.gpu_instance is None else card.slices.get(holder.gpu_instance)
         if device and crowds[holder.gpu_instance] == 1 and not takes_turns:
             holder.allocated_bytes = device.memory_total_bytes
-    card.allocated_bytes = total(holder.allocated_bytes for holder in given) if given else None
+    card.allocated_bytes = sum_if_known([holder.allocated_bytes for holder in given]) if given else None
 
 
 def _find_room(card: Card, allocation: Allocation | None, takes_turns: bool) -> None:
@@ -203,7 +202,7 @@ def _sum_pods(node: Node, allocation: Allocation) -> None:
     all_named = bool(node.cards) and all(map(_all_use_is_named, node.cards))
     for pod in allocation.pods:
         if pod.places:
-            pod.memory_used_bytes = total(holder.memory_used_bytes for _, holder in pod.places)
+            pod.memory_used_bytes = sum_if_known([holder.memory_used_bytes for _, holder in pod.places])
             pod.utilization_ratio = mean([holder.utilization_ratio for _, holder in pod.places])
         elif all_named and not pod.pending:
             pod.memory_used_bytes = pod.utilization_ratio = 0.0

@@ -10,8 +10,8 @@ from functools import partial
 from ..catalogue import PREFIX
 from ..model import Health, Owner
 from ..remote import Address, Client, RemoteError
+from ..together import start
 from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
-from .together import start
 
 PORT = 9090
 Labels = Mapping[str, str]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...health.xids import UNKNOWN_XID, XIDS
-from ...model import POD_LABELS, Gpu, MigInstance, Snapshot
+from ...model import POD_LABELS, Gpu, MigInstance, Snapshot, sum_if_known
 from ..families import Families, Labels
 from .dcgm_names import BOARD, COMPUTED, OWN, PER_POD
 from .rows import Row
@@ -73,7 +73,8 @@ def _pod_value(row: Row, gpu: Gpu, instance: MigInstance | None, pod: Labels) ->
         for workload in gpu.workloads
         if workload.processes and workload.gpu_instance == wanted and _pod_labels(workload.owner) == pod
     ]
-    return row.scale.convert(sum(filter(None, parts))) if parts and None not in parts else None
+    value = sum_if_known(parts) if parts else None
+    return None if value is None else row.scale.convert(value)
 
 
 def _used_share(source: Gpu | MigInstance) -> float | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...model import Driver, DriverState, Gpu, MigInstance, Process, Snapshot
+from ...model import Driver, DriverState, Gpu, MigInstance, Process, Snapshot, sum_if_known
 from ..families import Families, Labels, number_label
 from .nvidia_smi_names import COMPUTED, GPU, MIG, OLD_DRIVER, PREFIX, RENAMED_IN_DRIVER
 from .rows import Row
@@ -104,4 +104,4 @@ def _compute_apps(out: _Out, processes: Iterable[Process], labels: Labels) -> No
         own = labels | {"pid": str(pid), "process_name": entries[0].owner.command}
         sizes = [entry.memory_used_bytes for entry in entries]
         out.put("compute_app_info", own)
-        out.put("compute_app_used_memory_bytes", own, None if None in sizes else sum(filter(None, sizes)))
+        out.put("compute_app_used_memory_bytes", own, sum_if_known(sizes))

@@ -19,8 +19,8 @@ from urllib.parse import urlencode
 
 from ... import __version__
 from ...errors import UserError, import_extra
+from ...together import start
 from ..fleet import Fleet
-from ..together import start
 from .allocations import allocations
 from .pods import FINISHED, Item
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ..fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle, mean, total
+from ...model import sum_if_known
+from ..fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle, mean
 from . import cells
 from .cells import BLANK, UNKNOWN
 from .layout import Cell, Column, Line, Row, Screen, indented, paragraph, table
@@ -82,8 +83,8 @@ def _use(node: Node) -> list[Cell]:
     cards = [card for card in node.cards if card.up]
     if not cards:
         return [UNKNOWN, UNKNOWN]
-    used_bytes = total(card.memory_used_bytes for card in cards)
-    total_bytes = total(card.memory_total_bytes for card in cards)
+    used_bytes = sum_if_known([card.memory_used_bytes for card in cards])
+    total_bytes = sum_if_known([card.memory_total_bytes for card in cards])
     return [cells.percent(mean([card.utilization_ratio for card in cards])), cells.memory(used_bytes, total_bytes)]
 
 
@@ -116,7 +117,7 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
         cards = node.cards
         worst = max((card.health for card in cards), key=list(cells.HEALTH_STYLES).index, default="unknown")
         tallies = (len(cards), sum(card.vacant for card in cards), sum(card.idle for card in cards))
-        power = cells.figure(total([card.power_watts for card in cards if card.up] or [None]), "W")
+        power = cells.figure(sum_if_known([card.power_watts for card in cards if card.up] or [None]), "W")
         held = [(card, holder) for card in cards if card.matches for holder in card.holders.values()]
         owners = BLANK if details else cells.owners(holder for _, holder in held)
         figures = [*(Cell(str(tally)) for tally in tallies), *_use(node), power]

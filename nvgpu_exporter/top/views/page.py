@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..fleet import WHOLE_GPU, Fleet, total
+from ...model import sum_if_known
+from ..fleet import WHOLE_GPU, Fleet
 from . import cells
 from .by_gpu import by_gpu
 from .by_node import by_node, common_unit, unscheduled_table
@@ -49,8 +50,9 @@ def _use_totals(fleet: Fleet) -> Iterator[str]:
     faults = Counter(node.fault for node in fleet.nodes if node.fault)
     parts = [_tallied(len(fleet.nodes), "node", faults), _tallied(len(cards), "GPU", tallies)]
     if read := [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]:
-        used_bytes = total(card.memory_used_bytes for card in read)
-        parts.append(f"{cells.memory(used_bytes, total(card.memory_total_bytes for card in read)).text} GiB used")
+        used_bytes = sum_if_known([card.memory_used_bytes for card in read])
+        total_bytes = sum_if_known([card.memory_total_bytes for card in read])
+        parts.append(f"{cells.memory(used_bytes, total_bytes).text} GiB used")
     yield ", ".join(parts)
 
 

@@ -18,5 +18,5 @@ def start(call: Callable[[], T]) -> Future[T]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="top", daemon=True).start()
+    threading.Thread(target=run, name="together", daemon=True).start()
     return future
