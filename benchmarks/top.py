@@ -28,7 +28,7 @@ import urllib3
 from nvgpu_exporter.metrics import Exposition
 from nvgpu_exporter.metrics.native import native_scheme
 from nvgpu_exporter.model import Owner
-from nvgpu_exporter.snapshot_json import from_json, to_json
+from nvgpu_exporter.model.json import from_json, to_json
 from nvgpu_exporter.top.prometheus import QUERIES
 from tests.support.exporter import COMMAND, environment, run
 from tests.support.kubernetes import Kubernetes

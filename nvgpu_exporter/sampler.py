@@ -108,6 +108,8 @@ class Sampler:
             gpus,
             sources,
             read.worker_restarts,
+            read.worker_errors,
+            read.stalled_seconds,
         )
         log_news(self._previous, snapshot, read)
         self._previous = snapshot

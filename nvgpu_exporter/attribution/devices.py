@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ..raw import RawGpu
+from ..model.raw import RawGpu
 
 _REPLICA = re.compile(r"(?:::|/vgpu)[0-9]+$")  # time-slicing and MPS: NVIDIA's plugin, and GKE's
 _DRA_MIG = re.compile(r"(gpu-[0-9]+-mig-.+)-[0-9]+-[0-9]+")

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from ..model import Allocation
-from ..raw import Owner, RawGpu
+from ..model.raw import Owner, RawGpu
 
 
 class OwnerFacts(NamedTuple):

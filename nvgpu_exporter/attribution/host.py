@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from ..raw import Owner, RawGpu
+from ..model.raw import Owner, RawGpu
 from .containers import Wanted, find_names, ids_as_names
 from .facts import OwnerFacts
 from .kubelet import USUAL_SOCKET, Kubelet

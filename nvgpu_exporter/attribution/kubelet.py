@@ -11,9 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import UserError, import_extra
 from ..model import Allocation
-from ..raw import RawGpu, Status
+from ..model.raw import RawGpu, Status
+from ..runtime.errors import UserError, import_extra
 from .devices import find_device, index_devices, plain_id
 from .errands import Errand
 

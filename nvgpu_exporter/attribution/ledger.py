@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 
 from ..model import Gpu, Owner, Process, Workload
-from ..raw import processes_of
+from ..model.raw import processes_of
 from .exposure import limit
 from .facts import OwnerFacts
 from .shares import Holder, Share, combine, divide

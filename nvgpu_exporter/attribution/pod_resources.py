@@ -8,8 +8,8 @@ from urllib.parse import quote
 import grpc
 from google.protobuf.message import DecodeError
 
+from ..clients.protobuf import declare
 from ..model import Allocation
-from ..protobuf_messages import declare
 
 _TIMEOUT_SECONDS = 5.0
 _MAX_REPLY_BYTES = 64 * 2**20  # a busy node's passes gRPC's default of 4 MiB

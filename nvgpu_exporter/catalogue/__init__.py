@@ -2,7 +2,7 @@
 
 from .groups import GROUPS, GROUPS_OFF, GROUPS_ON
 from .readings import CLOCK_EVENT_BITS, READINGS
-from .rows import Call, Computed, Field, Gpm, Reading, Source, Unit, kind_of
+from .rows import Call, Computed, Field, Gpm, Priority, Reading, Source, Unit, kind_of
 
 __all__ = [
     "BY_KEY",
@@ -17,6 +17,7 @@ __all__ = [
     "Computed",
     "Field",
     "Gpm",
+    "Priority",
     "Reading",
     "Source",
     "Unit",

@@ -1,7 +1,7 @@
 """The table of readings. A plain metric is one row here; the reader, the Collector and the docs follow."""
 
 from . import units as u
-from .rows import Call, Computed, Field, Gpm, Reading, Source, Unit
+from .rows import Call, Computed, Field, Gpm, Priority, Reading, Source, Unit
 
 CLOCK_EVENT_BITS = {
     "gpu_idle": 0x1,
@@ -17,6 +17,7 @@ CLOCK_EVENT_BITS = {
     "reliability": 0x400,
 }
 
+VITAL, CORE, EXTRA = Priority
 _ALL_LINKS = 0xFFFFFFFF
 _CLOCKS = {"graphics": "NVML_CLOCK_GRAPHICS", "sm": "NVML_CLOCK_SM", "memory": "NVML_CLOCK_MEM", "video": "NVML_CLOCK_VIDEO"}  # fmt: skip
 _THRESHOLDS = {"shutdown": "SHUTDOWN", "slowdown": "SLOWDOWN", "gpu_max": "GPU_MAX", "memory_max": "MEM_MAX"}
@@ -27,9 +28,10 @@ _PIPES = {"tensor": "ANY_TENSOR_UTIL", "fp64": "FP64_UTIL", "fp32": "FP32_UTIL",
 
 
 def _row(
-    group: str, key: str, unit: Unit, text: str, *sources: Source, by: str = "", static: bool = False, exported: bool = True
+    group: str, key: str, unit: Unit, text: str, *sources: Source, by: str = "", static: bool = False, exported: bool = True,
+    priority: Priority = Priority.EXTRA,
 ) -> Reading:  # fmt: skip
-    return Reading(key, unit, text, group, sources, tuple(by.split()), static, exported)
+    return Reading(key, unit, text, group, sources, tuple(by.split()), static, exported, priority)
 
 
 def _memory(part: str) -> tuple[Source, ...]:
@@ -51,7 +53,7 @@ def _time_held(reason: str, *sources: Source, exported: bool = True) -> Reading:
 READINGS: tuple[Reading, ...] = (
     _row("modes", "compute_mode", u.CODE, "Compute mode: 0 default, 1 exclusive thread, 2 prohibited, 3 exclusive process.", Call("ComputeMode")),
     _row("modes", "persistence_mode_enabled", u.FLAG, "Whether persistence mode is on.", Call("PersistenceMode")),
-    _row("modes", "mig_mode_enabled", u.FLAG, "Whether MIG mode is on.", Call("MigMode", (), 0)),
+    _row("modes", "mig_mode_enabled", u.FLAG, "Whether MIG mode is on.", Call("MigMode", (), 0), priority=CORE),
     _row("modes", "mig_mode_pending", u.FLAG, "Whether MIG mode will be on after the next reset.", Call("MigMode", (), 1), exported=False),
     _row("modes", "ecc_mode_enabled", u.FLAG, "Whether ECC is on.", Call("EccMode", (), 0)),
     _row("modes", "ecc_mode_pending", u.FLAG, "Whether ECC will be on after the next reset.", Call("EccMode", (), 1), exported=False),
@@ -59,14 +61,14 @@ READINGS: tuple[Reading, ...] = (
     _row("compat", "display_active", u.FLAG, "Whether a display is initialized on the GPU.", Call("DisplayActive"), exported=False),
     _row("modes", "vgpu_licensed", u.FLAG, "Whether the vGPU software has a licence. Absent where none is needed.", Computed("GridLicensableFeatures")),
 
-    _row("memory", "memory_total_bytes", u.CAPACITY_BYTES, "Total memory.", *_memory("total")),
-    _row("memory", "memory_used_bytes", u.BYTES, "Memory in use, without the driver's reserve.", *_memory("used")),
+    _row("memory", "memory_total_bytes", u.CAPACITY_BYTES, "Total memory.", *_memory("total"), priority=CORE),
+    _row("memory", "memory_used_bytes", u.BYTES, "Memory in use, without the driver's reserve.", *_memory("used"), priority=CORE),
     _row("memory", "memory_free_bytes", u.BYTES, "Memory that can still be allocated.", *_memory("free")),
     _row("memory", "memory_reserved_bytes", u.BYTES, "Memory that the driver keeps for itself.", Call("MemoryInfo", ("nvmlMemory_v2",), "reserved")),
     _row("memory", "bar1_memory_total_bytes", u.CAPACITY_BYTES, "Size of the BAR1 window, through which the host maps GPU memory.", Call("BAR1MemoryInfo", (), "bar1Total")),
     _row("memory", "bar1_memory_used_bytes", u.BYTES, "Part of the BAR1 window that is mapped.", Call("BAR1MemoryInfo", (), "bar1Used")),
 
-    _row("utilization", "utilization_ratio", u.PERCENT, "Share of the driver's last sample period in which a kernel ran.", Call("UtilizationRates", (), "gpu")),
+    _row("utilization", "utilization_ratio", u.PERCENT, "Share of the driver's last sample period in which a kernel ran.", Call("UtilizationRates", (), "gpu"), priority=CORE),
     _row("utilization", "memory_utilization_ratio", u.PERCENT, "Share of the driver's last sample period in which memory was read or written.", Call("UtilizationRates", (), "memory")),
     _row("utilization", "encoder_utilization_ratio", u.PERCENT, "How busy the video encoder is.", Call("EncoderUtilization", (), 0)),
     _row("utilization", "decoder_utilization_ratio", u.PERCENT, "How busy the video decoder is.", Call("DecoderUtilization", (), 0)),
@@ -75,32 +77,32 @@ READINGS: tuple[Reading, ...] = (
     _row("utilization", "encoder_sessions", u.SMALL_COUNT, "Active video encoder sessions.", Call("EncoderStats", (), 0)),
     _row("peaks", "utilization_peak_ratio", u.PERCENT, "Highest utilization in the driver's samples over the peak window.", Computed("Samples")),
 
-    _row("power", "power_watts", u.MILLIWATTS, "Power draw: the one-second average where the GPU has one, else the instant value.", Call("PowerUsage"), Field("POWER_AVERAGE"), Field("POWER_INSTANT")),
+    _row("power", "power_watts", u.MILLIWATTS, "Power draw: the one-second average where the GPU has one, else the instant value.", Call("PowerUsage"), Field("POWER_AVERAGE"), Field("POWER_INSTANT"), priority=CORE),
     _row("power", "power_average_watts", u.MILLIWATTS, "Power draw, averaged over one second.", Field("POWER_AVERAGE")),
     _row("power", "power_instant_watts", u.MILLIWATTS, "Power draw at this instant.", Field("POWER_INSTANT")),
     _row("peaks", "power_peak_watts", u.MILLIWATTS, "Highest power draw in the driver's samples over the peak window.", Computed("Samples")),
-    _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Call("EnforcedPowerLimit"), Call("PowerManagementLimit")),
+    _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Call("EnforcedPowerLimit"), Call("PowerManagementLimit"), priority=CORE),
     _row("compat", "power_requested_limit_watts", u.MILLIWATTS, "The power limit that software has asked for.", Call("PowerManagementLimit"), exported=False),
     _row("power", "power_default_limit_watts", u.MILLIWATTS, "The power limit that the card starts with.", Call("PowerManagementDefaultLimit"), static=True),
     _row("power", "power_min_limit_watts", u.MILLIWATTS, "The lowest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 0), static=True, exported=False),
     _row("power", "power_max_limit_watts", u.MILLIWATTS, "The highest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 1), static=True),
-    _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Call("TotalEnergyConsumption")),
+    _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Call("TotalEnergyConsumption"), priority=CORE),
     _row("power", "performance_state", u.PSTATE, "P-state, from 0 (fastest) to 15.", Call("PerformanceState")),
 
-    _row("temperature", "temperature_celsius", u.CELSIUS, "Temperature of the GPU die.", Call("TemperatureV", ("NVML_TEMPERATURE_GPU",)), Call("Temperature", ("NVML_TEMPERATURE_GPU",))),
+    _row("temperature", "temperature_celsius", u.CELSIUS, "Temperature of the GPU die.", Call("TemperatureV", ("NVML_TEMPERATURE_GPU",)), Call("Temperature", ("NVML_TEMPERATURE_GPU",)), priority=VITAL),
     _row("temperature", "memory_temperature_celsius", u.NONZERO_CELSIUS, "Temperature of the memory.", Field("MEMORY_TEMP")),
-    _row("temperature", "temperature_margin_celsius", u.MARGIN_CELSIUS, "Degrees left below the maximum operating temperature (T.Limit). Falls as the GPU heats.", Call("MarginTemperature")),
-    *(_row("temperature", f"temperature_threshold_celsius.{name}", u.NONZERO_CELSIUS, "Temperature at which the card reaches this threshold.", Call("TemperatureThreshold", (f"NVML_TEMPERATURE_THRESHOLD_{nvml}",)), by="threshold", static=True)
+    _row("temperature", "temperature_margin_celsius", u.MARGIN_CELSIUS, "Degrees left below the maximum operating temperature (T.Limit). Falls as the GPU heats.", Call("MarginTemperature"), priority=VITAL),
+    *(_row("temperature", f"temperature_threshold_celsius.{name}", u.NONZERO_CELSIUS, "Temperature at which the card reaches this threshold.", Call("TemperatureThreshold", (f"NVML_TEMPERATURE_THRESHOLD_{nvml}",)), by="threshold", static=True, priority=VITAL)
       for name, nvml in _THRESHOLDS.items()),
-    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the card reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", exported=name != "memory_max")
+    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the card reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", exported=name != "memory_max", priority=VITAL)
       for name, nvml in _THRESHOLDS.items()),
-    _row("fans", "fan_speed_ratio", u.FAN_PERCENT, "Speed that the driver asks of the fan; a blocked fan does not show. Can exceed 1.", Computed("NumFans, FanSpeed_v2, else FanSpeed"), by="fan"),
+    _row("fans", "fan_speed_ratio", u.FAN_PERCENT, "Speed that the driver asks of the fan; a blocked fan does not show. Can exceed 1.", Computed("NumFans, FanSpeed_v2, else FanSpeed"), by="fan", priority=CORE),
 
     *(_row("clocks", f"clock_hertz.{name}", u.MEGAHERTZ, "Current clock.", Call("ClockInfo", (nvml,)), by="clock")
       for name, nvml in _CLOCKS.items()),
     *(_row("clocks", f"clock_max_hertz.{name}", u.MEGAHERTZ, "Maximum clock.", Call("MaxClockInfo", (nvml,)), by="clock", static=True)
       for name, nvml in _CLOCKS.items()),
-    _row("clocks", "clock_events_mask", u.BITS, "The active clock event reasons, as NVML's bits.", Call("CurrentClocksEventReasons"), Call("CurrentClocksThrottleReasons"), exported=False),
+    _row("clocks", "clock_events_mask", u.BITS, "The active clock event reasons, as NVML's bits.", Call("CurrentClocksEventReasons"), Call("CurrentClocksThrottleReasons"), exported=False, priority=VITAL),
     _row("clocks", "clock_events_supported_mask", u.BITS, "The clock event reasons that the GPU can report, as NVML's bits.", Call("SupportedClocksEventReasons"), Call("SupportedClocksThrottleReasons"), static=True, exported=False),
     *(_row("clocks", f"clock_event_active.{reason}", u.FLAG, "Whether this reason holds the clocks down now.", Computed("CurrentClocksEventReasons"), by="reason")
       for reason in CLOCK_EVENT_BITS),
@@ -124,18 +126,18 @@ READINGS: tuple[Reading, ...] = (
     *(_row("pcie_sampled", f"pcie_throughput_bytes_per_second.{way}", u.KIB_PER_SECOND, "PCIe traffic during a sample of 20 ms, seen from the GPU.", Call("PcieThroughput", (f"NVML_PCIE_UTIL_{way.upper()}_BYTES",)), by="direction")
       for way in ("tx", "rx")),
 
-    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the card's life (aggregate).", Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span")
+    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the card's life (aggregate).", Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span", priority=VITAL if (kind, span) == ("uncorrected", "volatile") else EXTRA)
       for kind, nvml_kind in _ECC_TYPES.items() for span, nvml_span in _ECC_SPANS.items()),
     *(_row("ecc_locations", f"ecc_corrected_errors_total.{name}", u.COUNT, "Corrected ECC errors in this location since the driver loaded.", Call("MemoryErrorCounter", (_ECC_TYPES["corrected"], _ECC_SPANS["volatile"], f"NVML_MEMORY_LOCATION_{nvml}")), by="location")
       for name, nvml in _ECC_LOCATIONS.items()),
     *(_row("ecc", f"remapped_rows_total.{cause}", u.SMALL_COUNT, "Memory rows replaced by spares.", Call("RemappedRows", (), position), by="cause")
       for position, cause in enumerate(("correctable", "uncorrectable"))),
     _row("ecc", "row_remap_pending", u.FLAG, "Whether a row remap waits for a GPU reset.", Call("RemappedRows", (), 2)),
-    _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Call("RemappedRows", (), 3)),
+    _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Call("RemappedRows", (), 3), priority=VITAL),
     *(_row("ecc", f"retired_pages_total.{cause}", u.SMALL_COUNT, "Memory pages taken out of use.", Field(field), by="cause")
       for cause, field in (("single_bit", "RETIRED_SBE"), ("double_bit", "RETIRED_DBE"))),
     _row("ecc", "page_retirement_pending", u.FLAG, "Whether a page retirement waits for a reboot.", Call("RetiredPagesPendingStatus")),
-    _row("ecc", "recovery_action", u.CODE, "What the driver asks for: 0 nothing, 1 GPU reset, 2 node reboot, 3 drain P2P, 4 drain and reset, 5 recover the IMEX domain, 6 bus reset, 7 system reboot.", Field("GET_GPU_RECOVERY_ACTION")),
+    _row("ecc", "recovery_action", u.CODE, "What the driver asks for: 0 nothing, 1 GPU reset, 2 node reboot, 3 drain P2P, 4 drain and reset, 5 recover the IMEX domain, 6 bus reset, 7 system reboot.", Field("GET_GPU_RECOVERY_ACTION"), priority=VITAL),
 
     _row("nvlink", "nvlink_links", u.SMALL_COUNT, "NVLinks that the GPU has, connected or not.", Computed("field NVLINK_LINK_COUNT")),
     _row("nvlink", "nvlink_links_up", u.SMALL_COUNT, "NVLinks that are up, or asleep to save power.", Computed("field NVLINK_GET_STATE, else NvLinkState")),
@@ -151,7 +153,7 @@ READINGS: tuple[Reading, ...] = (
     _row("nvlink", "fabric_state", u.CODE, "Registration with the NVLink fabric: 1 not started, 2 in progress, 3 complete.", Computed("GpuFabricInfoV")),
     _row("nvlink", "fabric_ready", u.FLAG, "Whether registration with the NVLink fabric is complete and succeeded.", Computed("GpuFabricInfoV")),
 
-    _row("mig", "mig_slots", u.SMALL_COUNT, "How many of the smallest MIG instances fit on the GPU.", Computed("MaxMigDeviceCount"), exported=False),
+    _row("mig", "mig_slots", u.SMALL_COUNT, "How many of the smallest MIG instances fit on the GPU.", Computed("MaxMigDeviceCount"), exported=False, priority=CORE),
 
     _row("gpm", "gpm_supported", u.FLAG, "Whether the GPU has GPM, the source of the activity counters.", Computed("GpmQueryDeviceSupport"), exported=False),
     _row("gpm", "graphics_active_seconds_total", u.GPM_PERCENT, "Time in which the graphics or compute engine was active.", Gpm("GRAPHICS_UTIL")),

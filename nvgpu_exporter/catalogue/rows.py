@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import NamedTuple
 
 
@@ -54,6 +55,14 @@ def kind_of(metric: str) -> str:
     return "counter" if metric.endswith("_total") else "gauge"
 
 
+class Priority(IntEnum):
+    """The order of a read. When the driver is slow, every GPU gets its readings of one priority before the next."""
+
+    VITAL = 0  # what the rules that fail a GPU need
+    CORE = 1  # the gauges of mindprince's exporter, and what billing needs
+    EXTRA = 2
+
+
 class Reading(NamedTuple):
     key: str
     """The metric's name without its prefix, then a dot and a value for each of `labels`.
@@ -70,6 +79,7 @@ class Reading(NamedTuple):
     """Fixed in the hardware, so not asked on every read."""
     exported: bool = True
     """False for what is only in the JSON snapshot and the other naming schemes."""
+    priority: Priority = Priority.EXTRA
 
     @property
     def metric(self) -> str:

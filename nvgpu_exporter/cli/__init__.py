@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from ..errors import UserError
-from ..logs import printable
+from ..runtime.errors import UserError
+from ..runtime.logs import printable
 
 COMMANDS = {
     "snapshot": "print one reading and exit",

@@ -8,12 +8,12 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from .. import logs
-from ..errors import UserError
+from ..clients.http import Address, RemoteError
 from ..health.checkup import UNKNOWN_EXIT_STATUS, Checkup, check_node
 from ..health.report import as_json, as_text
 from ..model import Snapshot
-from ..remote import Address, RemoteError
+from ..runtime import logs
+from ..runtime.errors import UserError
 from ..settings.base import load
 from ..settings.check import VerdictSettings
 from ..settings.remote import RemoteSettings

@@ -10,9 +10,10 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from .. import __version__, logs
-from ..errors import UserError, import_extra
+from .. import __version__
 from ..nomad import host
+from ..runtime import logs
+from ..runtime.errors import UserError, import_extra
 from ..sampler import Sampler
 from ..settings.base import load
 from ..settings.service import ReleaseSettings

@@ -12,7 +12,7 @@ from ..attribution import OwnerFacts, OwnerSource
 from ..health import Examiner
 from ..isolation.supervisor import Supervisor
 from ..isolation.wire import Setup
-from ..raw import RawGpu
+from ..model.raw import RawGpu
 from ..sampler import Sampler, driver_budget_seconds
 from ..settings.demo import DemoSettings
 from ..settings.health import HealthSettings

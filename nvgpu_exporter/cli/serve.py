@@ -13,8 +13,9 @@ from contextlib import ExitStack
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
-from .. import __version__, logs
+from .. import __version__
 from ..metrics import Exposition
+from ..runtime import logs
 from ..sampler import Sampler
 from ..settings.base import load
 from ..settings.publish import PublishSettings

@@ -8,11 +8,11 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from .. import logs
 from ..metrics import Exposition
 from ..model import DriverState
+from ..model.json import to_json
+from ..runtime import logs
 from ..settings.base import Flag, load
-from ..snapshot_json import to_json
 from .reading import RATE_SECONDS, log_source, open_sampler
 from .schemes import SchemeSettings, build_schemes
 from .workloads import exposure

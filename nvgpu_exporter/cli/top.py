@@ -16,14 +16,14 @@ from typing import NoReturn
 
 from pydantic import model_validator
 
-from .. import logs
-from ..errors import UserError
-from ..remote import Address
+from ..clients.http import Address
+from ..runtime import logs
+from ..runtime.errors import UserError
+from ..runtime.threads import start
 from ..sampler import Sampler
 from ..settings.base import load
 from ..settings.remote import RemoteSettings
 from ..settings.top import TopSourceSettings, TopViewSettings
-from ..together import start
 from ..top import prometheus
 from ..top.cluster.api import Cluster
 from ..top.exporters import Exporters, read_addresses

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..model import Gpu, Health, Problem, Status, Verdict, XidCount
-from ..raw import XidEvent
+from ..model.raw import XidEvent
 from .history import History, Limits
 from .ledger import XidLedger
 from .rules import RULES, Case

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from ..raw import XidEvent
+from ..model.raw import XidEvent
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..model import Gpu, Status, XidCount
-from ..raw import XidEvent
+from ..model.raw import XidEvent
 from .xids import XIDS
 
 BURST_GAP_SECONDS = 10.0

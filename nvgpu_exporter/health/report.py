@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..logs import printable
 from ..model import Gpu, Health, Problem
+from ..runtime.logs import printable
 from .actions import ACTIONS
 from .checkup import Checkup
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from ..raw import XidEvent
+from ..model.raw import XidEvent
 from .child import Child
 from .wire import Setup
 

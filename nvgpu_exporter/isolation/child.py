@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..raw import Driver, DriverState, RawGpu, XidEvent
+from ..model.raw import Driver, DriverState, RawGpu, XidEvent
 from .wire import GPU_FRAME, XID_FRAME, DriverAnswer, GpuAnswer, Inbox, Request, Setup, encode
 
 log = logging.getLogger(__name__)
@@ -194,7 +194,7 @@ class Child:
                 if asked.request.skip:  # with another count, the wrong GPUs may have been left out
                     self._changed.notify_all()
             elif isinstance(message, GpuAnswer):
-                position = message.gpu.position
+                position = message.gpu.index
                 self._side_call_seconds[position] = message.side_call_seconds
                 if self._gpu_calls[position].request.number == message.number:
                     del self._gpu_calls[position]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 
-from ..raw import Driver, DriverState, Status
+from ..model.raw import Driver, DriverState, Status
 from .brood import Brood
 from .child import Child
 from .quarantine import Quarantine

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..raw import Status
+from ..model.raw import Status
 
 SPARED_IN_TURN = ("gpm", "xids")
 """The groups that a scout leaves out. If a GPU fails only in the serving worker, it is read without them in turn."""

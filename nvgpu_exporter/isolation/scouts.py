@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..raw import DriverState, Status
+from ..model.raw import DriverState, Status
 from .brood import Brood
 from .child import Child
 from .quarantine import SPARED_IN_TURN, Quarantine

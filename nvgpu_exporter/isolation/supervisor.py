@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from ..raw import Driver, DriverState, RawGpu, RawRead, Status, XidEvent
+from ..model.raw import Driver, DriverState, RawGpu, RawRead, Status, XidEvent
 from .brood import Brood
 from .child import EXIT_SECONDS, Child
 from .keeper import Keeper

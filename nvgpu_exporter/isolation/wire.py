@@ -6,7 +6,7 @@ import pickle
 import socket
 from typing import Any, NamedTuple
 
-from ..raw import Driver, RawGpu, processes_of
+from ..model.raw import Driver, RawGpu, processes_of
 
 GPU_FRAME = "reading_gpu_"
 """Each GPU's threads run under a function of this name plus its index, so a crash's traceback names the GPU."""

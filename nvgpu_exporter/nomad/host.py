@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from datetime import datetime, timezone
 
-from ..logs import printable
+from ..runtime.logs import printable
 
 _COOKIE = "e4327c2e01eabfd75a8a67adb114fb34a757d57eee7728d857a8cec6e91a7255"  # public, and the same in every Nomad
 _LEVELS = {logging.DEBUG: "debug", logging.INFO: "info", logging.WARNING: "warn"}

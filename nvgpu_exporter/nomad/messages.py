@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from ..protobuf_messages import declare
+from ..clients.protobuf import declare
 
 _TABLE = {
     "Empty": {},

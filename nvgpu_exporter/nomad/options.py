@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from ..durations import parse_duration
-from ..errors import UserError
+from ..runtime.errors import UserError
+from ..text.durations import parse_duration
 from .messages import messages
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import __version__
-from ..errors import UserError
 from ..model import SnapshotSource
+from ..runtime.errors import UserError
 from .devices import Device, unreadable
 from .fingerprint import fingerprint
 from .messages import messages

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import grpc
 
-from ..errors import UserError
+from ..runtime.errors import UserError
 from .messages import messages
 from .plugin import Plugin
 

@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..errors import UserError
 from ..model import DriverState, SnapshotSource
+from ..runtime.errors import UserError
 from .devices import Device, list_devices, unreadable
 
 log = logging.getLogger(__name__)

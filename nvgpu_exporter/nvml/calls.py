@@ -10,7 +10,7 @@ from typing import Any
 import pynvml as nvml
 
 from ..catalogue import Unit
-from ..raw import Status
+from ..model.raw import Status
 from .backoff import Backoff, StartThread, Timed
 
 _UNSUPPORTED_CODES = frozenset(

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pynvml as nvml
 
-from ..raw import Driver, DriverState
+from ..model.raw import Driver, DriverState
 from .calls import code_name, text_of
 from .structs import drop_text_hooks
 

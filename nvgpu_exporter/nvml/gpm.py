@@ -10,7 +10,7 @@ from typing import Any
 import pynvml as nvml
 
 from ..catalogue import READINGS, Gpm
-from ..raw import Activity
+from ..model.raw import Activity
 from .calls import Calls, Missing
 
 _MIN_INTERVAL_SECONDS = 0.11  # the driver needs more than 100 ms between samples

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pynvml as nvml
 
-from ..raw import RawGpu, Status
+from ..model.raw import RawGpu, Status
 from . import computed, nvlink
 from .backoff import StartThread
 from .calls import Calls, GpuDown, Missing, text_of

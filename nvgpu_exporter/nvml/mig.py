@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pynvml as nvml
 
 from ..catalogue import READINGS
-from ..raw import MigDevice, MigInstance
+from ..model.raw import MigDevice, MigInstance
 from .calls import Calls, Missing, text_of
 from .fields import Fields
 from .table import Table

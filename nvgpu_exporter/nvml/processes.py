@@ -10,7 +10,7 @@ from typing import Any
 import pynvml as nvml
 
 from ..catalogue import units
-from ..raw import Owner, Process, processes_of
+from ..model.raw import Owner, Process, processes_of
 from .calls import Calls, Missing
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}

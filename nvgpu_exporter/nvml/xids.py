@@ -11,7 +11,7 @@ from typing import Any
 
 import pynvml as nvml
 
-from ..raw import XidEvent
+from ..model.raw import XidEvent
 from .calls import Missing
 
 _WAIT_MILLISECONDS = 500  # also the longest that listening delays a shutdown

@@ -6,8 +6,8 @@ import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..remote import tls_context
-from ..text_files import read_secret
+from ..clients.http import tls_context
+from ..text.files import read_secret
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from ..errors import UserError
 from ..model import Snapshot
+from ..runtime.errors import UserError
 from .etcd_gateway import Gateway, Refusal
 from .etcd_keys import GPU_KEY, TIMESTAMP, gpu_values
 from .rounds import PublishError, Read

@@ -11,8 +11,8 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..errors import UserError
-from ..remote import Address, explain
+from ..clients.http import Address, explain
+from ..runtime.errors import UserError
 from .credentials import Credentials
 from .rounds import PublishError
 

@@ -6,8 +6,8 @@ import json
 import posixpath
 import re
 
-from ..errors import UserError
 from ..model import Gpu, Snapshot
+from ..runtime.errors import UserError
 
 TIMESTAMP = "timestamp"
 GPU_KEY = re.compile(r"[0-9]+/(?:proc|mem/(?:free|used|total))")

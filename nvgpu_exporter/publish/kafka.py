@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import import_extra
 from ..model import Snapshot
+from ..runtime.errors import import_extra
 from .credentials import Credentials
 from .rounds import PublishError, Read
 

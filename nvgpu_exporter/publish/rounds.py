@@ -12,9 +12,9 @@ from typing import NamedTuple
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from ..errors import UserError
 from ..metrics import Families
 from ..model import Snapshot, SnapshotSource
+from ..runtime.errors import UserError
 
 log = logging.getLogger(__name__)
 

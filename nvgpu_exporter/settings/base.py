@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from ..errors import UserError
+from ..runtime.errors import UserError
 
 _PLACES = ("FILE", "FOLDER", "URL", "ADDRESSES")
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import SecretStr, model_validator
 
-from ..remote import Client, basic_authorization, tls_context
-from ..text_files import read_secret
+from ..clients.http import Client, basic_authorization, tls_context
+from ..text.files import read_secret
 from .base import Flag, Settings
 from .values import Duration, duration
 

@@ -4,7 +4,7 @@ from typing import Annotated, cast
 
 from pydantic import BeforeValidator
 
-from ..durations import parse_duration
+from ..text.durations import parse_duration
 
 
 def duration(text: str) -> float:

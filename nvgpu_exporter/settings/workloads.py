@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from ..raw import Owner
+from ..model.raw import Owner
 from .base import Flag, Settings
 from .values import Duration, Words, duration
 

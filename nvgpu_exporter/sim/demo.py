@@ -7,7 +7,7 @@ import math
 import uuid
 
 from ..catalogue import CLOCK_EVENT_BITS
-from ..raw import XidEvent
+from ..model.raw import XidEvent
 from .machine import Machine, SimGpu, SimLoad, SimMigDevice, SimProcess
 
 MIB = 2**20

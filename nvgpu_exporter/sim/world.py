@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from ..errors import UserError
+from ..runtime.errors import UserError
 from .machine import Change, Machine, Script, SimGpu
 from .motion import moved
 from .script_file import read_script

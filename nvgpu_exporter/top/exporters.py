@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..errors import UserError
-from ..remote import Address, Client, RemoteError, tls_context
-from ..text_files import read_text
-from ..together import start
+from ..clients.http import Address, Client, RemoteError, tls_context
+from ..runtime.errors import UserError
+from ..runtime.threads import start
+from ..text.files import read_text
 from .fleet import UNREACHABLE, Node
 from .snapshots import node_of
 

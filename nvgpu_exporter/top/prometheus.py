@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ..catalogue import PREFIX
+from ..clients.http import Address, Client, RemoteError
 from ..model import Health, Owner
-from ..remote import Address, Client, RemoteError
-from ..together import start
+from ..runtime.threads import start
 from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
 
 PORT = 9090

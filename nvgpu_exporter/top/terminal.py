@@ -19,7 +19,7 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from ..together import start
+from ..runtime.threads import start
 from .views.layout import Line, Screen
 
 Frame = Callable[[Screen], list[Line]]

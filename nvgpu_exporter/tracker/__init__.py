@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..attribution import Ledger, OwnerFacts
 from ..health import Examiner
 from ..model import Gpu
-from ..raw import DriverState, RawGpu, RawRead
+from ..model.raw import DriverState, RawGpu, RawRead
 from .activity import ActivityCounters, RateWindow
 from .inventory import Inventory
 from .peaks import Peaks
@@ -51,7 +51,9 @@ class Tracker:
                 gpus.append(_with_readings(gpu, raw, history, now_seconds))
             else:
                 history.nvlink = RateWindow()
-                gpus.append(replace(gpu, read_errors=history.read_errors))
+                gpus.append(
+                    replace(gpu, read_errors=history.read_errors, stuck_seconds=raw.stuck_seconds if raw else 0.0)
+                )
         return self._ledger.settle(self._examiner.examine(gpus, now_seconds), facts, now_seconds)
 
 
@@ -80,4 +82,6 @@ def _with_readings(gpu: Gpu, raw: RawGpu, history: _History, now_seconds: float)
         processes=raw.processes,
         read_errors=history.read_errors,
         xids_watched=raw.xids_watched,
+        failed_readings=raw.failed_readings,
+        skipped_readings=raw.skipped_readings,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping
 
-from ..raw import Activity
+from ..model.raw import Activity
 
 _SHORTEST_RATE_SECONDS = 1.0
 _MARK_SPACING_SECONDS = 0.1

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 
 from ..model import STAND_IN_PREFIX, Gpu
-from ..raw import DriverState, RawGpu, RawRead, Status
+from ..model.raw import DriverState, RawGpu, RawRead, Status
 
 
 class Inventory:
@@ -42,17 +42,17 @@ class Inventory:
         """A UUID that is new to us belongs to a GPU that had not given one, if there is any."""
         unnamed = [gpu for uuid, gpu in self._known.items() if gpu.is_stand_in and uuid not in found]
         if unnamed:
-            del self._known[min(unnamed, key=lambda gpu: abs(gpu.index - newcomer.position)).uuid]
+            del self._known[min(unnamed, key=lambda gpu: abs(gpu.index - newcomer.index)).uuid]
 
     def _match(self, nameless: list[RawGpu], silent: dict[str, Gpu]) -> list[tuple[Gpu, RawGpu | None]]:
         """An index that gave no UUID is taken for the silent GPU that fits it best. Matches leave `silent`."""
         matched: list[tuple[Gpu, RawGpu | None]] = []
         last_indexes = {gpu.index for gpu in silent.values()}
-        for raw in sorted(nameless, key=lambda raw: raw.position not in last_indexes):
+        for raw in sorted(nameless, key=lambda raw: raw.index not in last_indexes):
             gpu = min(silent.values(), key=partial(self._misfit, raw), default=None)
             if gpu is None:
-                uuid = next(name for n in count(raw.position) if (name := f"{STAND_IN_PREFIX}{n}") not in self._known)
-                gpu = self._known[uuid] = Gpu(uuid, raw.position)
+                uuid = next(name for n in count(raw.index) if (name := f"{STAND_IN_PREFIX}{n}") not in self._known)
+                gpu = self._known[uuid] = Gpu(uuid, raw.index)
             silent.pop(gpu.uuid, None)
             matched.append((replace(gpu, status=raw.status), raw))
         return matched
@@ -61,7 +61,7 @@ class Inventory:
         """Indexes may have shifted, so what a GPU last was counts for more than where."""
         was = self._down_since.get(gpu.uuid, (Status.OK,))[0]
         is_hidden, was_hidden = raw.status is Status.NO_PERMISSION, was is Status.NO_PERMISSION
-        return is_hidden != was_hidden, was is Status.GONE, abs(gpu.index - raw.position)
+        return is_hidden != was_hidden, was is Status.GONE, abs(gpu.index - raw.index)
 
     def _timed(self, gpus: list[tuple[Gpu, RawGpu | None]], now_seconds: float) -> list[tuple[Gpu, RawGpu | None]]:
         """Time in which the driver was down counts apart from time in which the GPU was."""
@@ -79,15 +79,15 @@ class Inventory:
 
 
 def _placeholder(raw: RawGpu) -> str:
-    return f"{STAND_IN_PREFIX}{raw.position}"
+    return f"{STAND_IN_PREFIX}{raw.index}"
 
 
 def _identity(uuid: str, raw: RawGpu, before: Gpu | None) -> Gpu:
     """A call that fails for a moment must not change the labels of every series."""
-    before = before or Gpu(uuid, raw.position)
+    before = before or Gpu(uuid, raw.index)
     return Gpu(
         uuid,
-        raw.position,
+        raw.index,
         before.minor_number if raw.minor_number is None else raw.minor_number,
         raw.name or before.name,
         raw.status,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 
 from ..model import Snapshot
-from ..raw import DriverState, RawRead, Status
+from ..model.raw import DriverState, RawRead, Status
 
 log = logging.getLogger(__name__)
 
@@ -23,4 +23,4 @@ def log_news(before: Snapshot | None, now: Snapshot, read: RawRead) -> None:
             log.info("GPU %d (%s) is back", gpu.index, gpu.uuid)
     for raw in read.gpus:
         for line in (*raw.errors, *raw.notes) if raw.status is Status.OK else ():
-            log.warning("GPU %d: %s", raw.position, line, extra={"once": line})
+            log.warning("GPU %d: %s", raw.index, line, extra={"once": line})

@@ -7,7 +7,7 @@ import re
 import socket
 from typing import NamedTuple
 
-from ..errors import UserError
+from ..runtime.errors import UserError
 
 _FORM = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|(?P<name>[\w.-]*)):(?P<port>[0-9]{1,5})", re.ASCII)
 _BACKLOG = 1024

@@ -7,7 +7,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from ..model import DriverState, Snapshot, SnapshotSource
-from ..snapshot_json import to_json
+from ..model.json import to_json
 from .messages import Handler, Request, Response
 from .rendering import Render, Renderer
 from .status_page import StatusPage

@@ -6,7 +6,7 @@ import shutil
 import time
 
 from nvgpu_exporter.attribution import HostOwners
-from nvgpu_exporter.raw import Process, RawGpu, Status
+from nvgpu_exporter.model.raw import Process, RawGpu, Status
 
 ID = "0123456789abcdef" * 4
 OTHER_ID = "fedcba9876543210" * 4

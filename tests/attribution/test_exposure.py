@@ -1,8 +1,8 @@
 import pytest
 
 from nvgpu_exporter.cli.workloads import describe_exposure, exposure
-from nvgpu_exporter.errors import UserError
 from nvgpu_exporter.model import Allocation, Driver, DriverState, Gpu, Owner, Process, Snapshot
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.workloads import WorkloadSettings
 

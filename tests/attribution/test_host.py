@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nvgpu_exporter.attribution import HostOwners, errands, processes, procfs, remembered
-from nvgpu_exporter.raw import Owner
+from nvgpu_exporter.model.raw import Owner
 from tests.attribution.host_files import ID, OTHER_ID, POD, POD_UID, lookup
 from tests.support.waiting import wait_for
 

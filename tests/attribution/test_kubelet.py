@@ -7,7 +7,7 @@ import pytest
 from nvgpu_exporter.attribution import HostOwners, errands
 from nvgpu_exporter.attribution import kubelet as kubelet_module
 from nvgpu_exporter.model import Allocation
-from nvgpu_exporter.raw import MigDevice, MigInstance, RawGpu, Status
+from nvgpu_exporter.model.raw import MigDevice, MigInstance, RawGpu, Status
 from tests.attribution.host_files import lookup
 from tests.attribution.kubelet_server import claim, devices, pod, serve_kubelet
 from tests.support.waiting import wait_for

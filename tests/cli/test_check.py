@@ -19,7 +19,7 @@ PATIENT = "--read-timeout=60s"
 @pytest.fixture
 def check(capfd, monkeypatch):
     """The command in this process, which saves its start-up. Returns the status, the output and the errors."""
-    monkeypatch.setattr("nvgpu_exporter.logs.configure", lambda *_: None)
+    monkeypatch.setattr("nvgpu_exporter.runtime.logs.configure", lambda *_: None)
     yield lambda *flags: (main(["check", PATIENT, *map(str, flags)]), *capfd.readouterr())
     logging.disable(logging.NOTSET)
 

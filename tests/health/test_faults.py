@@ -1,6 +1,6 @@
 import pytest
 
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.demo import DemoSettings
 from nvgpu_exporter.settings.reading import ReadingSettings

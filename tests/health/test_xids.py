@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter.cli.health import build_examiner
-from nvgpu_exporter.errors import UserError
 from nvgpu_exporter.health import Examiner
 from nvgpu_exporter.health.ledger import MAX_UNKNOWN_CODES
 from nvgpu_exporter.model import Gpu, Health, Status, XidCount
-from nvgpu_exporter.raw import XidEvent
+from nvgpu_exporter.model.raw import XidEvent
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.health import HealthSettings
 

@@ -8,7 +8,7 @@ import time
 from nvgpu_exporter.isolation.brood import MAX_CHILDREN
 from nvgpu_exporter.isolation.supervisor import Supervisor
 from nvgpu_exporter.isolation.wire import Setup
-from nvgpu_exporter.raw import DriverState
+from nvgpu_exporter.model.raw import DriverState
 from nvgpu_exporter.sim.simulation import Simulation
 from tests.support.processes import children
 from tests.support.simulator import GPUS

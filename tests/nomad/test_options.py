@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.errors import UserError
 from nvgpu_exporter.nomad.options import Options, read_options
+from nvgpu_exporter.runtime.errors import UserError
 
 
 @pytest.mark.parametrize("packed", [b"", msgpack.packb({}), msgpack.packb({"enabled": None, "ignored_gpu_ids": None})])

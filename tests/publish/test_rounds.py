@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from nvgpu_exporter.logs import SayOnce
 from nvgpu_exporter.publish import rounds
 from nvgpu_exporter.publish.rounds import Publisher, PublishError, Publishers
+from nvgpu_exporter.runtime.logs import SayOnce
 from tests.publish.snapshots import snapshot
 from tests.support.waiting import wait_for
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from nvgpu_exporter.cli.publishers import build_publishers
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.publish import PublishSettings
 from tests.support.certificates import Authority

@@ -1,7 +1,7 @@
 import pytest
 
 from nvgpu_exporter.cli.serve import ServeSettings
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import flags, load, variable
 from tests.support.exporter import run
 

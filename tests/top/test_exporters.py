@@ -7,8 +7,8 @@ import threading
 import bcrypt
 import pytest
 
-from nvgpu_exporter.errors import UserError
-from nvgpu_exporter.remote import Address, Client
+from nvgpu_exporter.clients.http import Address, Client
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.top.exporters import MAX_EXPORTERS, Exporters, read_addresses
 from tests.support.certificates import Authority
 from tests.support.exporter import run

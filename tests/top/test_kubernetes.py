@@ -6,7 +6,7 @@ import socket
 import pytest
 from kubernetes.config import incluster_config
 
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.top.cluster import api
 from nvgpu_exporter.top.join import join
 from nvgpu_exporter.top.views.document import document

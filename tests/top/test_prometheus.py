@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from nvgpu_exporter.remote import Address, Client, RemoteError
+from nvgpu_exporter.clients.http import Address, Client, RemoteError
 from nvgpu_exporter.top.exporters import Exporters
 from nvgpu_exporter.top.join import join
 from nvgpu_exporter.top.prometheus import Prometheus

@@ -1,7 +1,7 @@
 import pytest
 
 from nvgpu_exporter.cli.top import TopSettings
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.raw import Activity
+from nvgpu_exporter.model.raw import Activity
 from nvgpu_exporter.tracker.activity import ActivityCounters, RateWindow
 
 

@@ -1,4 +1,4 @@
-from nvgpu_exporter.raw import Driver, DriverState, RawGpu, RawRead, Status
+from nvgpu_exporter.model.raw import Driver, DriverState, RawGpu, RawRead, Status
 from nvgpu_exporter.tracker.inventory import Inventory
 
 

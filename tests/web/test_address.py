@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.web import WebSettings
 from nvgpu_exporter.web.address import Address

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Status
-from nvgpu_exporter.snapshot_json import from_json
+from nvgpu_exporter.model.json import from_json
 from nvgpu_exporter.web.rendering import MAX_FORMATS
 from nvgpu_exporter.web.routes import LIVENESS_PATHS
 from tests.support.waiting import wait_for

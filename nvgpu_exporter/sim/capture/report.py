@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from ...errors import UserError
-from ...logs import printable
-from ...text_files import read_text
+from ...runtime.errors import UserError
+from ...runtime.logs import printable
+from ...text.files import read_text
 from ..machine import Machine, SimGpu
 from . import values as v
 from .gpu import GPU_ERRORS, UNKNOWN_ERROR, read_gpu

@@ -18,8 +18,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ... import __version__
-from ...errors import UserError, import_extra
-from ...together import start
+from ...runtime.errors import UserError, import_extra
+from ...runtime.threads import start
 from ..fleet import Fleet
 from .allocations import allocations
 from .pods import FINISHED, Item

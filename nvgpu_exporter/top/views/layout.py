@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from ...logs import printable
+from ...runtime.logs import printable
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with its rich style."""

@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import UserError
-from ...logs import printable
-from ...text_files import read_text
+from ...runtime.errors import UserError
+from ...runtime.logs import printable
+from ...text.files import read_text
 from .background import in_background
 from .config import WebConfig, parse
 from .tls import server_context

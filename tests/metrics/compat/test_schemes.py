@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from nvgpu_exporter.cli.schemes import SchemeSettings, build_schemes
-from nvgpu_exporter.errors import UserError
 from nvgpu_exporter.metrics import Exposition
 from nvgpu_exporter.model import (
     Allocation,
@@ -21,6 +20,7 @@ from nvgpu_exporter.model import (
     Workload,
     XidCount,
 )
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from tests.support.exporter import Metrics
 

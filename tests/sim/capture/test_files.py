@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.sim.capture import load_capture
 from nvgpu_exporter.sim.capture.report import MAX_BYTES, parse_capture
 from nvgpu_exporter.sim.capture.tree import BadReport

@@ -7,7 +7,7 @@ import struct
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.web.connections import Limits
 from tests.support.certificates import Authority
 from tests.support.waiting import wait_for

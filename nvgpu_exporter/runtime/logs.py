@@ -60,4 +60,4 @@ def configure(level: str, style: str) -> None:
     handler.addFilter(SayOnce())
     # Libraries stay at warnings: at debug they log request headers, and with them passwords.
     logging.basicConfig(level=logging.ERROR if level == "error" else logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger(__package__).setLevel("WARNING" if level == "warn" else level.upper())
+    logging.getLogger("nvgpu_exporter").setLevel("WARNING" if level == "warn" else level.upper())

@@ -7,33 +7,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Protocol
 
-from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
+from .raw import Driver, MigDevice, MigInstance, Owner, Process, Status
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 STAND_IN_PREFIX = "unknown-"
 
-__all__ = [
-    "POD_LABELS",
-    "Allocation",
-    "Driver",
-    "DriverState",
-    "Gpu",
-    "Health",
-    "MigDevice",
-    "MigInstance",
-    "Owner",
-    "Problem",
-    "Process",
-    "Snapshot",
-    "SnapshotSource",
-    "Status",
-    "Verdict",
-    "Workload",
-    "XidCount",
-    "sum_if_known",
-]
 
 POD_LABELS = ("namespace", "pod", "container")
 """The fields that an `Owner` and an `Allocation` have in common."""
@@ -57,6 +37,8 @@ class Problem:
     health: Health
     detail: str
     """One sentence for a person, with the figures that tripped the rule."""
+    victims: tuple[Owner, ...] = ()
+    """Who was on the GPU when the problem began."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +108,14 @@ class Gpu:
     verdict: Verdict | None = None
     workloads: tuple[Workload, ...] = ()
     allocations: tuple[Allocation, ...] = ()
+    failed_readings: tuple[str, ...] = ()
+    """Keys of the readings that the GPU supports, and that gave an error or an impossible value in this read."""
+    skipped_readings: tuple[str, ...] = ()
+    """Keys of the readings that were not asked for in this read, because the driver was too slow."""
+    stuck_seconds: float = 0.0
+    """While STUCK: how long one call has been unanswered while the driver answered for other GPUs."""
+    owners_known: bool = True
+    """False where the GPU's processes cannot be listed or seen. No workload then does not mean no user."""
 
     @property
     def up(self) -> bool:
@@ -151,6 +141,12 @@ class Snapshot:
     sources: Mapping[str, bool] = field(default_factory=dict)
     """Whether each side source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`."""
     worker_restarts: int = 0
+    worker_errors: int = 0
+    """Errors in our own code in the worker, and deaths of the worker that no GPU caused."""
+    stalled_seconds: float | None = None
+    """How long the driver has answered for no GPU. None while it answers."""
+    verdict: Verdict | None = None
+    """The node's own: problems that belong to no listed GPU. None where nothing can be said."""
 
 
 class SnapshotSource(Protocol):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.durations import parse_duration
+from nvgpu_exporter.text.durations import parse_duration
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from . import __version__
-from .errors import UserError
-from .logs import printable
-from .model import Snapshot
-from .snapshot_json import from_json
-from .together import start
+from .. import __version__
+from ..model import Snapshot
+from ..model.json import from_json
+from ..runtime.errors import UserError
+from ..runtime.logs import printable
+from ..runtime.threads import start
 
 EXPORTER_PORT = 9445
 MAX_BYTES = 64 * 2**20

@@ -1,6 +1,6 @@
 import logging
 
-from nvgpu_exporter import logs
+from nvgpu_exporter.runtime import logs
 
 
 def record(message, level=logging.WARNING):

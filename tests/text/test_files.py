@@ -1,7 +1,7 @@
 import pytest
 
-from nvgpu_exporter.errors import UserError
-from nvgpu_exporter.text_files import read_text
+from nvgpu_exporter.runtime.errors import UserError
+from nvgpu_exporter.text.files import read_text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])

@@ -16,14 +16,14 @@ class Status(str, Enum):
     """Why a GPU has no readings, or OK."""
 
     OK = "ok"
-    STUCK = "stuck"  # a call on it has not returned
+    STUCK = "stuck"  # a call on it has not returned, while the driver answers for other GPUs
     LOST = "lost"  # the driver says that it fell off the bus
     RESET_REQUIRED = "reset_required"
     CRASHED = "crashed"  # reading it crashes the library
     GONE = "gone"  # it was here, and the driver no longer lists it
     ERROR = "error"  # the driver lists it, but cannot open or read it
     NO_PERMISSION = "no_permission"  # hidden from this process; says nothing of the hardware
-    UNREAD = "unread"  # the driver is down or released
+    UNREAD = "unread"  # the driver is down, released, stalled or too slow; says nothing of the hardware
 
 
 class DriverState(str, Enum):
@@ -104,8 +104,7 @@ class Activity(NamedTuple):
 
 
 class RawGpu(NamedTuple):
-    position: int
-    """NVML's index."""
+    index: int  # type: ignore[assignment]  # hides tuple.index, which nobody needs here
     status: Status
     uuid: str = ""
     minor_number: int | None = None
@@ -124,6 +123,10 @@ class RawGpu(NamedTuple):
     mig_instances: tuple[MigInstance, ...] = ()
     processes: tuple[Process, ...] | None = None
     xids_watched: bool = False
+    failed_readings: tuple[str, ...] = ()
+    """As in `Gpu`. Beside the catalogue's keys, this and the next can hold `processes` and `mig_devices`."""
+    skipped_readings: tuple[str, ...] = ()
+    stuck_seconds: float = 0.0
 
 
 class RawRead(NamedTuple):
@@ -132,6 +135,9 @@ class RawRead(NamedTuple):
     releases: int = 0
     """How often the driver has been released. After each time, what was known of the GPUs no longer holds."""
     worker_restarts: int = 0
+    worker_errors: int = 0
+    stalled_seconds: float | None = None
+    """As in `Snapshot`."""
 
 
 class XidEvent(NamedTuple):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter import model as m
-from nvgpu_exporter.snapshot_json import from_json, to_json
+from nvgpu_exporter.model.json import from_json, to_json
 from tests.support.programs import ROOT
 
 OWNER = m.Owner("ada", "python", "trainer", "ml", "llm-0", "42")

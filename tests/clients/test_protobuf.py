@@ -1,7 +1,7 @@
 import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from nvgpu_exporter.protobuf_messages import declare
+from nvgpu_exporter.clients.protobuf import declare
 
 MESSAGES = declare(
     {

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from .errors import UserError
+from ..runtime.errors import UserError
 
 _MAX_SECRET_BYTES = 2**20
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.

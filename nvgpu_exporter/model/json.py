@@ -10,7 +10,7 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, cast, get_args, get_origin, get_type_hints
 
-from .model import Gpu, Snapshot
+from .snapshot import Gpu, Snapshot
 
 _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 _LARGEST = 2**64

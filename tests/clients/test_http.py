@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.errors import UserError
+from nvgpu_exporter.clients.http import MAX_BYTES, Address, Client, RemoteError
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Snapshot
-from nvgpu_exporter.remote import MAX_BYTES, Address, Client, RemoteError
+from nvgpu_exporter.model.json import to_json
+from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.remote import RemoteSettings
-from nvgpu_exporter.snapshot_json import to_json
 from tests.support.programs import free_port
 
 SNAPSHOT = Snapshot("node-7", "nvml", 1.0, 0.1, Driver(DriverState.UP, 1), (Gpu("GPU-a", 0),))

@@ -1,0 +1,1 @@
+"""Clients of other servers: HTTP, Prometheus, Kubernetes, and the protobuf messages of gRPC services."""

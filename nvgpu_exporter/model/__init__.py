@@ -1,0 +1,39 @@
+"""The data that the parts exchange: `snapshot` is what the outputs get, and `raw` is what a worker sends."""
+
+from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
+from .snapshot import (
+    POD_LABELS,
+    STAND_IN_PREFIX,
+    Allocation,
+    Gpu,
+    Health,
+    Problem,
+    Snapshot,
+    SnapshotSource,
+    Verdict,
+    Workload,
+    XidCount,
+    sum_if_known,
+)
+
+__all__ = [
+    "POD_LABELS",
+    "STAND_IN_PREFIX",
+    "Allocation",
+    "Driver",
+    "DriverState",
+    "Gpu",
+    "Health",
+    "MigDevice",
+    "MigInstance",
+    "Owner",
+    "Problem",
+    "Process",
+    "Snapshot",
+    "SnapshotSource",
+    "Status",
+    "Verdict",
+    "Workload",
+    "XidCount",
+    "sum_if_known",
+]
