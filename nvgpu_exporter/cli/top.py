@@ -24,6 +24,7 @@ from ..sampler import Sampler
 from ..settings.base import load
 from ..settings.remote import RemoteSettings
 from ..settings.top import TopSourceSettings, TopViewSettings
+from ..text.table import Cell, Line, Screen, paragraph
 from ..top import prometheus
 from ..top.cluster.api import Cluster
 from ..top.exporters import Exporters, read_addresses
@@ -33,7 +34,6 @@ from ..top.join import join
 from ..top.snapshots import node_of
 from ..top.terminal import Frame, Output
 from ..top.views.document import document
-from ..top.views.layout import Cell, Line, Screen, paragraph
 from ..top.views.page import View, page
 from . import print_error
 from .reading import RATE_SECONDS, SamplerSettings, open_sampler

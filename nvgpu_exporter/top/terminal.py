@@ -20,7 +20,7 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from ..runtime.threads import start
-from .views.layout import Line, Screen
+from ..text.table import Line, Screen, plain_text
 
 Frame = Callable[[Screen], list[Line]]
 """One reading, which can be laid out for any screen."""
@@ -59,7 +59,7 @@ class Output:
         if self._console.color_system:
             self._console.print(self._segments(lines), crop=False)
         else:
-            sys.stdout.writelines("".join([text for text, _ in line]) + "\n" for line in lines)
+            sys.stdout.write(plain_text(lines))
 
     def _take_over(self, stack: contextlib.ExitStack, suspended: threading.Event) -> tuple[_Keys, Live]:
         stack.callback(signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, lambda *_: suspended.set()))

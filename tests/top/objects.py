@@ -2,7 +2,7 @@
 
 import re
 
-from nvgpu_exporter.top.views.layout import Screen
+from nvgpu_exporter.text.table import Screen
 from nvgpu_exporter.top.views.page import View, page
 
 GPU_MEM, IDX = "aliyun.com/gpu-mem", "ALIYUN_COM_GPU_MEM_IDX"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from ...text.table import Cell, Column, Line, Row, Screen, table
 from ..fleet import Card, Fleet, Holder, Node
 from . import cells
 from .cells import BLANK, UNKNOWN
-from .layout import Cell, Column, Line, Row, Screen, table
 
 _COLUMNS = {
     "node": Column("NODE"),

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ...model import sum_if_known
+from ...text.table import Cell, Column, Line, Row, Screen, indented, paragraph, table
 from ..fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle, mean
 from . import cells
 from .cells import BLANK, UNKNOWN
-from .layout import Cell, Column, Line, Row, Screen, indented, paragraph, table
 
 Listed = tuple[Node, Allocation]
 _USE = (Column("UTIL", right=True), Column("MEMORY(GiB)", "MEM(GiB)", right=True))

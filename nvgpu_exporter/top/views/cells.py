@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ...text.table import Cell
 from ..fleet import GIB, NO_EXPORTER, UNITS, Card, Holder, Node, Pod, is_idle
-from .layout import Cell
 
 BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
 HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}

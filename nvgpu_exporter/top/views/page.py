@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...model import sum_if_known
+from ...text.table import Cell, Line, Screen, paragraph
 from ..fleet import WHOLE_GPU, Fleet
 from . import cells
 from .by_gpu import by_gpu
 from .by_node import by_node, common_unit, unscheduled_table
-from .layout import Cell, Line, Screen, paragraph
 
 _NOT_REAL = {"demo": "are simulated (--demo)", "replay": "come from a saved file (--replay)"}
 

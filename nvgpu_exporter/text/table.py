@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from ...runtime.logs import printable
+from ..runtime.logs import printable
 
 Line = list[tuple[str, str]]
 """Pieces of text, each with its rich style."""
@@ -19,31 +19,39 @@ _GAP = 2
 _LEAST_LAST_WIDTH = 16
 _BAR_WIDTHS = (10, 5, 0)
 _ROOMY_LAST_WIDTH = 36
-_MOST_TAKEN_OVER = 2
+_MOST_BLANK_COLUMNS_USED = 2
 
 
 class Screen(NamedTuple):
+    """What the text is laid out for: a terminal of some width, or a pipe."""
+
     width: int | None = None
     """None for a pipe, which gets no bars, colours or headings, and is never wrapped."""
     unicode: bool = True
 
 
 class Cell(NamedTuple):
+    """One piece of text in a table, with its rich style. A terminal also draws `bar_ratio` as a bar."""
+
     text: str = ""
     style: str = ""
     bar_ratio: float | None = None
 
 
 class Column(NamedTuple):
+    """A column's title and alignment."""
+
     title: str
     short_title: str = ""
     """For a terminal."""
     right: bool = False
     follows: bool = False
-    """It is never parted from the column before it."""
+    """When a wide table is split, this column stays beside the one before it."""
 
 
 class Row(NamedTuple):
+    """One cell for each column, and the lines that go above and below them."""
+
     cells: Sequence[Cell]
     brief: bool = False
     """On a terminal its last cell is cut short. Otherwise it wraps, and takes over blank columns just before it."""
@@ -61,11 +69,15 @@ class _Place(NamedTuple):
 
 
 def paragraph(cell: Cell, screen: Screen) -> list[Line]:
+    """Text that wraps at the width of the screen."""
     return [[(text, cell.style)] for text in _wrap(printable(cell.text), screen.width)]
 
 
 def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> list[Line]:
-    """A column with no text is left out. Columns that do not fit go on below, beside the first column again."""
+    """The lines of a table. A column with no text is left out.
+
+    Columns that do not fit the screen go on below, in a further band that repeats the first column.
+    """
     titles = [Cell((screen.width and column.short_title) or column.title, "bold") for column in columns]
     grid = [titles, *([cell if cell.text.isprintable() else _safe(cell) for cell in row.cells] for row in rows)]
     by_column = list(zip(*grid, strict=True))
@@ -97,6 +109,11 @@ def table(columns: Sequence[Column], rows: Sequence[Row], screen: Screen) -> lis
             if band is bands[0]:
                 lines += row.below
     return lines
+
+
+def plain_text(lines: Sequence[Line]) -> str:
+    """The lines without their styles, each ended by a newline."""
+    return "".join("".join([text for text, _ in line]) + "\n" for line in lines)
 
 
 def indented(lay_out: Callable[[Screen], list[Line]], screen: Screen) -> list[Line]:
@@ -148,7 +165,7 @@ def _fit(columns: Sequence[Column], widths: dict[int, int], barred: set[int], ro
 
 def _widened(places: list[_Place]) -> list[_Place]:
     *before, last = places
-    for _ in range(_MOST_TAKEN_OVER):
+    for _ in range(_MOST_BLANK_COLUMNS_USED):
         if before and not (before[-1].cell.text or before[-1].bar_width or last.right):
             last = last._replace(width=last.width + _GAP + before.pop().width)
     return [*before, last]
@@ -157,12 +174,12 @@ def _widened(places: list[_Place]) -> list[_Place]:
 def _row(places: list[_Place], brief: bool, screen: Screen) -> Iterator[Line]:
     line: Line = []
     rest: dict[int, list[str]] = {}
-    for position, (cell, right, width, bar_width) in enumerate(places):
+    for index, (cell, right, width, bar_width) in enumerate(places):
         text = cell.text
-        if _width(text) > width and brief and position == len(places) - 1:
+        if _width(text) > width and brief and index == len(places) - 1:
             text = set_cell_size(text, width - 1) + ("…" if screen.unicode else "~")
         elif _width(text) > width:
-            text, *rest[position] = _wrap(text, width)
+            text, *rest[index] = _wrap(text, width)
         if bar_width:
             line += _bar(cell, bar_width, screen.unicode)
         padding = " " * (width - _width(text))
@@ -171,7 +188,7 @@ def _row(places: list[_Place], brief: bool, screen: Screen) -> Iterator[Line]:
         line.pop()
     yield [*line[:-1], *((text.rstrip(), style) for text, style in line[-1:])]
     for depth in range(max(map(len, rest.values()), default=0)):
-        texts = {position: more[depth] for position, more in rest.items() if depth < len(more)}
+        texts = {index: more[depth] for index, more in rest.items() if depth < len(more)}
         below = [place._replace(cell=Cell(texts.get(at, ""), place.cell.style)) for at, place in enumerate(places)]
         yield from _row(below, False, screen)
 
