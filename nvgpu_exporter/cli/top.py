@@ -17,6 +17,7 @@ from typing import NoReturn
 from pydantic import model_validator
 
 from ..clients.http import Address
+from ..clients.prometheus import PROMETHEUS_PORT, Prometheus
 from ..runtime import logs
 from ..runtime.errors import UserError
 from ..runtime.threads import start
@@ -25,12 +26,12 @@ from ..settings.base import load
 from ..settings.remote import RemoteSettings
 from ..settings.top import TopSourceSettings, TopViewSettings
 from ..text.table import Cell, Line, Screen, paragraph
-from ..top import prometheus
 from ..top.cluster.api import Cluster
 from ..top.exporters import Exporters, read_addresses
 from ..top.filters import Filters
 from ..top.fleet import Fleet, Node
 from ..top.join import join
+from ..top.prometheus import read_nodes
 from ..top.snapshots import node_of
 from ..top.terminal import Frame, Output
 from ..top.views.document import document
@@ -86,7 +87,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node]] | None:
     if settings.prometheus:
-        return prometheus.Prometheus(settings.client(), Address.parse(settings.prometheus, prometheus.PORT)).read
+        return partial(read_nodes, Prometheus(settings.client(), Address.parse(settings.prometheus, PROMETHEUS_PORT)))
     if settings.reads_exporters:
         listed = read_addresses(settings.exporter_file) if settings.exporter_file else []
         return Exporters(settings.client(), [*map(Address.parse, settings.exporter), *listed]).read

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from ..catalogue import PREFIX
-from ..clients.http import Address, Client, RemoteError
+from ..clients.prometheus import Labels, Prometheus, Vector, exported_label
 from ..model import Health, Owner
 from ..runtime.threads import start
 from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
 
-PORT = 9090
-Labels = Mapping[str, str]
-Series = list[tuple[Labels, float]]
 _Key = tuple[str | None, ...]
 
 _NODE_INFO = f"{PREFIX}node_info"
@@ -53,29 +49,12 @@ class _Target:
     cards: dict[str, Card] = field(default_factory=dict)
 
 
-class Prometheus:
-    def __init__(self, client: Client, address: Address) -> None:
-        self._client, self._address = client, address
-
-    def read(self) -> list[Node]:
-        asked = {name: start(partial(self._query, query)) for name, query in QUERIES.items()}
-        return nodes_of({name: answer.result() for name, answer in asked.items()})
-
-    def _query(self, query: str) -> Series:
-        try:
-            answer = self._client.get_json(self._address, "/api/v1/query", {"query": query})
-        except RemoteError as error:
-            raise RemoteError(f"cannot query Prometheus: {error}") from None
-        try:
-            series = [(each["metric"], float(each["value"][1])) for each in answer["data"]["result"]]
-            if all(isinstance(labels, dict) for labels, _ in series):
-                return [(labels, value) for labels, value in series if math.isfinite(value)]
-        except (LookupError, TypeError, ValueError):
-            pass
-        raise RemoteError(f"{self._address} does not answer as Prometheus does; check the URL")
+def read_nodes(prometheus: Prometheus) -> list[Node]:
+    asked = {name: start(partial(prometheus.query, query)) for name, query in QUERIES.items()}
+    return nodes_of({name: answer.result() for name, answer in asked.items()})
 
 
-def nodes_of(answers: Mapping[str, Series]) -> list[Node]:
+def nodes_of(answers: Mapping[str, Vector]) -> list[Node]:
     targets = _targets(answers["nodes"])
     for target, name, labels, value in _ours(targets, answers["cards"]):
         _describe(_card(target, labels), name, labels, value)
@@ -91,7 +70,9 @@ def nodes_of(answers: Mapping[str, Series]) -> list[Node]:
     for labels, _ in answers["down"]:
         instance = labels.get("instance", "")
         cause = f"Prometheus cannot scrape {instance}"
-        nodes[_key(labels)[1:]] = Node(_own(labels, "node") or instance, instance, fault=UNREACHABLE, cause=cause)
+        nodes[_key(labels)[1:]] = Node(
+            exported_label(labels, "node") or instance, instance, fault=UNREACHABLE, cause=cause
+        )
     for key, target in targets.items():
         target.node.cards = list(target.cards.values())
         nodes[key[1:]] = target.node
@@ -107,33 +88,28 @@ def _name(labels: Labels) -> str:
     return labels.get("__name__", "").removeprefix(PREFIX)
 
 
-def _own(labels: Labels, label: str) -> str:
-    """Without `honor_labels`, Prometheus renames our label when the target has one of that name."""
-    return labels.get(f"exported_{label}") or labels.get(label, "")
-
-
 def _number(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) < 10 else None
 
 
-def _ours(targets: Mapping[_Key, _Target], series: Series) -> Iterator[tuple[_Target, str, Labels, float]]:
+def _ours(targets: Mapping[_Key, _Target], series: Vector) -> Iterator[tuple[_Target, str, Labels, float]]:
     """Other exporters use some of our metric names, but have no `node_info`."""
     for labels, value in series:
         if target := targets.get(_key(labels)):
             yield target, _name(labels), labels, value
 
 
-def _targets(series: Series) -> dict[_Key, _Target]:
+def _targets(series: Vector) -> dict[_Key, _Target]:
     targets = {
-        _key(labels): _Target(Node(_own(labels, "node"), labels.get("instance", "")), labels)
+        _key(labels): _Target(Node(exported_label(labels, "node"), labels.get("instance", "")), labels)
         for labels, _ in series
         if _name(labels) == "node_info"
     }
     for target, name, labels, value in _ours(targets, series):
         if name == "exporter_build_info":
-            target.node.source = _own(labels, "source")
+            target.node.source = exported_label(labels, "source")
         elif name == "driver_down_info":
-            target.node.fault, target.node.cause = DRIVER_DOWN, _own(labels, "reason")
+            target.node.fault, target.node.cause = DRIVER_DOWN, exported_label(labels, "reason")
         elif name == "driver_released" and value:
             target.node.fault = RELEASED
     return targets
@@ -142,7 +118,9 @@ def _targets(series: Series) -> dict[_Key, _Target]:
 def _card(target: _Target, labels: Labels) -> Card:
     uuid = labels.get("uuid", "")
     if uuid not in target.cards:
-        target.cards[uuid] = Card(uuid, minor_number=_number(labels.get("minor_number")), name=_own(labels, "name"))
+        target.cards[uuid] = Card(
+            uuid, minor_number=_number(labels.get("minor_number")), name=exported_label(labels, "name")
+        )
     return target.cards[uuid]
 
 
@@ -154,16 +132,16 @@ def _describe(card: Card, name: str, labels: Labels, value: float) -> None:
     elif name == "health_status":
         card.health = _HEALTH.get(value, card.health)
     elif name == "health_problem":
-        card.problems = sorted({*card.problems, (_own(labels, "reason"), _own(labels, "action"))})
+        card.problems = sorted({*card.problems, (exported_label(labels, "reason"), exported_label(labels, "action"))})
     elif (instance := _number(labels.get("gpu_instance"))) is not None:
-        part = card.slices.setdefault(instance, Slice(_own(labels, "profile")))
+        part = card.slices.setdefault(instance, Slice(exported_label(labels, "profile")))
         if name == "mig_memory_total_bytes":
             part.memory_total_bytes = value
         else:
             part.memory_free_bytes = value
 
 
-def _add_holders(targets: Mapping[_Key, _Target], series: Series) -> None:
+def _add_holders(targets: Mapping[_Key, _Target], series: Vector) -> None:
     workloads: dict[tuple[int, Owner, int | None], tuple[Card, dict[str, float]]] = {}
     for target, name, labels, value in _ours(targets, series):
         card, owner = _card(target, labels), _owner(labels, target.labels)

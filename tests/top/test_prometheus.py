@@ -5,9 +5,10 @@ import json
 import pytest
 
 from nvgpu_exporter.clients.http import Address, Client, RemoteError
+from nvgpu_exporter.clients.prometheus import Prometheus
 from nvgpu_exporter.top.exporters import Exporters
 from nvgpu_exporter.top.join import join
-from nvgpu_exporter.top.prometheus import Prometheus
+from nvgpu_exporter.top.prometheus import read_nodes
 from nvgpu_exporter.top.views.document import document
 from tests.support import prometheus as real
 from tests.support.exporter import Exporter, run
@@ -20,7 +21,8 @@ MOVING = ("utilization_ratio", "power_watts", "temperature_celsius")
 
 
 def read(url):
-    return {each["name"]: each for each in document(join(Prometheus(CLIENT, Address.parse(url)).read(), None))["nodes"]}
+    nodes = read_nodes(Prometheus(CLIENT, Address.parse(url)))
+    return {each["name"]: each for each in document(join(nodes, None))["nodes"]}
 
 
 def still(value):
