@@ -5,6 +5,8 @@ from .snapshot import (
     POD_LABELS,
     STAND_IN_PREFIX,
     Allocation,
+    Event,
+    EventKind,
     Gpu,
     Health,
     Problem,
@@ -15,6 +17,7 @@ from .snapshot import (
     XidCount,
     sum_if_known,
 )
+from .victims import describe_victims
 
 __all__ = [
     "POD_LABELS",
@@ -22,6 +25,8 @@ __all__ = [
     "Allocation",
     "Driver",
     "DriverState",
+    "Event",
+    "EventKind",
     "Gpu",
     "Health",
     "MigDevice",
@@ -35,5 +40,6 @@ __all__ = [
     "Verdict",
     "Workload",
     "XidCount",
+    "describe_victims",
     "sum_if_known",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Protocol
 
 from .raw import Driver, MigDevice, MigInstance, Owner, Process, Status
@@ -46,6 +46,43 @@ class Verdict:
     health: Health
     problems: tuple[Problem, ...] = ()
     """Worst first."""
+
+
+class EventKind(str, Enum):
+    """What an `Event` records."""
+
+    PROBLEM = "problem"  # a degraded or failed problem began, or got worse
+    RESOLVED = "resolved"  # it ended
+    XID = "xid"
+    BOOT = "boot"
+    RELEASE = "release"  # the exporter let go of the driver
+    DRIVER = "driver"  # the driver's version changed
+    CLEAR = "clear"  # somebody ran `nvgpu-exporter clear`
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One entry in the node's history."""
+
+    id: int
+    """Greater than that of every earlier event of this node, also after a restart. Not consecutive."""
+    timestamp_seconds: float
+    kind: EventKind
+    detail: str
+    """One sentence for a person. It never names an owner."""
+    uuid: str = ""
+    """The GPU's. Empty for an event of the node."""
+    index: int | None = None
+    reason: str = ""
+    """As in `Problem`; an Xid's is such as `xid_79`."""
+    action: str = ""
+    health: Health | None = None
+    """How bad the problem or the Xid is, or was. None for the other kinds."""
+    victims: tuple[Owner, ...] = ()
+    """Who was on the GPU at that moment."""
+    kernel_line: str = ""
+    """What the kernel logged. It can name a pid and a command, so it is redacted like an owner."""
+    boot_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +184,8 @@ class Snapshot:
     """How long the driver has answered for no GPU. None while it answers."""
     verdict: Verdict | None = None
     """The node's own: problems that belong to no listed GPU. None where nothing can be said."""
+    events: tuple[Event, ...] = ()
+    """The latest of the node's history, oldest first. `/api/v1/events` has all of it."""
 
 
 class SnapshotSource(Protocol):

@@ -27,6 +27,7 @@ GPU = m.Gpu(
 SNAPSHOT = m.Snapshot(
     "node-1", "nvml", 1700000000.5, 0.01, m.Driver(m.DriverState.UP, 2, "580.65.06", "13.0"),
     (GPU, m.Gpu("GPU-1", 1, status=m.Status.LOST)), {"kubelet": False},
+    events=(m.Event(7, 1700000000.0, m.EventKind.XID, "Xid 31.", "GPU-0", 0, health=m.Health.OK, victims=(OWNER,)),),
 )  # fmt: skip
 
 
