@@ -32,6 +32,8 @@ def _exporters(given: object) -> object:
 
 
 class TopSourceSettings(Settings):
+    """Where `top` reads from."""
+
     exporter: Annotated[
         Words,
         BeforeValidator(_exporters),
@@ -66,6 +68,8 @@ class TopSourceSettings(Settings):
 
 
 class TopViewSettings(Settings):
+    """What `top` shows, and how."""
+
     by: Annotated[
         Literal["gpu", "node"] | None,
         Flag("--by", "A row per gpu or per node. Without it: node for --kubernetes alone, else gpu.", "ROW"),

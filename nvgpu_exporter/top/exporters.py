@@ -37,6 +37,8 @@ def read_addresses(path: Path) -> list[Address]:
 
 
 class Exporters:
+    """A list of exporters, read through their JSON API."""
+
     def __init__(self, client: Client, addresses: Sequence[Address]) -> None:
         self._addresses = list(
             dict.fromkeys(replace(each, path=each.path.removesuffix("/metrics")) for each in addresses)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from .fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle
+from .fleet import Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle
 
 
 @dataclass(frozen=True)
 class Filters:
+    """The filter flags of `top`. They combine."""
+
     nodes: tuple[str, ...] = ()
     """Shell patterns."""
     namespaces: tuple[str, ...] = ()
@@ -32,19 +34,19 @@ class Filters:
     def _narrow(self, node: Node, warnings: list[str]) -> bool:
         allocation = node.allocation
         by_holder = bool(self.namespaces or self.users or self.idle)
-        for card in node.cards:
-            card.holders = {key: holder for key, holder in card.holders.items() if self._picks_holder(holder)}
-            card.matches = self._has_room(card) and (bool(card.holders) or not by_holder)
+        for gpu in node.gpus:
+            gpu.holders = {key: holder for key, holder in gpu.holders.items() if self._picks_holder(holder)}
+            gpu.matches = self._has_room(gpu) and (bool(gpu.holders) or not by_holder)
         if allocation:
             allocation.pods = [pod for pod in allocation.pods if self._picks_pod(pod)]
         # A node that could not be read may hold what is looked for, so it is never hidden.
-        if node.is_unread or any(card.matches for card in node.cards):
+        if node.is_unread or any(gpu.matches for gpu in node.gpus):
             return True
         if by_holder and not (allocation and allocation.pods):
             return False
         if self.free_bytes is None:
             return True
-        return bool(allocation and not node.cards and self._counts_room(node.name, allocation, warnings))
+        return bool(allocation and not node.gpus and self._counts_room(node.name, allocation, warnings))
 
     def _picks(self, namespace: str, users: list[str], utilization_ratio: float | None) -> bool:
         return (
@@ -61,12 +63,12 @@ class Filters:
             return any(self._picks_holder(holder) for _, holder in pod.places)
         return self._picks(pod.namespace, [], pod.utilization_ratio)
 
-    def _has_room(self, card: Card) -> bool:
+    def _has_room(self, gpu: FleetGpu) -> bool:
         if self.free_bytes is None:
             return True
-        return (card.room_bytes or 0) >= self.free_bytes if self.free_bytes else card.vacant
+        return (gpu.room_bytes or 0) >= self.free_bytes if self.free_bytes else gpu.free
 
-    def _counts_room(self, name: str, allocation: Allocation, warnings: list[str]) -> bool:
+    def _counts_room(self, name: str, allocation: NodeAllocation, warnings: list[str]) -> bool:
         """For a node of which only Kubernetes' counts are known. A turn on a shared GPU promises no memory."""
         spare = [each for each in allocation.resources.values() if each.allocated < each.total]
         spare = [each for each in spare if each.kind != "shared" or not each.allocated]

@@ -20,7 +20,7 @@ READINGS = (
     "power_watts",
     "temperature_celsius",
 )
-"""The catalogue keys that are fields of `Card`."""
+"""The catalogue keys that are fields of `FleetGpu`."""
 MODES = ("compute_mode", "mig_mode_enabled")
 """Likewise, but 0 unless a source says otherwise."""
 PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
@@ -52,7 +52,7 @@ class Holder:
     utilization_ratio: float | None = None
     allocated: bool = False
     allocated_bytes: float | None = None
-    """None where it takes turns with others, and is promised no amount."""
+    """None on a time-sliced GPU, where no amount is promised."""
 
     @property
     def is_pod(self) -> bool:
@@ -72,7 +72,7 @@ class Slice:
 
 
 @dataclass(slots=True)
-class Share:
+class SharedGpu:
     """A GPU as a scheduler that shares by memory sees it."""
 
     index: int
@@ -82,7 +82,9 @@ class Share:
 
 
 @dataclass(slots=True)
-class Card:
+class FleetGpu:
+    """One GPU: its readings, its verdict and its holders."""
+
     uuid: str = ""
     index: int | None = None
     minor_number: int | None = None
@@ -103,19 +105,19 @@ class Card:
     mig_mode_enabled: float = 0
     slices: dict[int, Slice] = field(default_factory=dict)
     holders: dict[object, Holder] = field(default_factory=dict)
-    share: Share | None = None
+    share: SharedGpu | None = None
 
     # Worked out by `join`, before any filter.
     allocated_bytes: float | None = None
     room_bytes: float | None = None
     """The most that one new job could get."""
-    vacant: bool = False
+    free: bool = False
     """Nobody holds it, or one of its MIG instances, and it can take a job."""
     idle: bool = False
     """It is held, and does nothing."""
 
     matches: bool = True
-    """Filters clear this, and leave the card in place, so that its node's totals stay whole."""
+    """Filters clear this, and leave the GPU in place, so that its node's totals stay whole."""
 
     def holder(self, owner: Owner, gpu_instance: int | None) -> Holder:
         """A pod's containers and processes are one holder, since memory is promised to the pod."""
@@ -135,17 +137,19 @@ class Card:
 
 @dataclass(slots=True)
 class Pod:
+    """A Kubernetes pod that asks for GPUs, with what it was given."""
+
     namespace: str
     name: str
     shares: dict[int, int] = field(default_factory=dict)
-    """Bytes, by `Share.index`."""
+    """Bytes, by `SharedGpu.index`."""
     counts: dict[str, int] = field(default_factory=dict)
     """By resource name."""
     pending: bool = False
     pending_bytes: int = 0
 
     # Worked out by `join`.
-    places: list[tuple[Card, Holder]] = field(default_factory=list)
+    places: list[tuple[FleetGpu, Holder]] = field(default_factory=list)
     memory_used_bytes: float | None = None
     utilization_ratio: float | None = None
 
@@ -167,6 +171,8 @@ class Resource:
 
 
 class Sharing(NamedTuple):
+    """The GPU memory of a node whose scheduler shares GPUs by memory."""
+
     scheduler: str
     """`gpushare` or `hami`."""
     unit: str
@@ -176,7 +182,7 @@ class Sharing(NamedTuple):
 
 
 @dataclass(slots=True)
-class Allocation:
+class NodeAllocation:
     """What Kubernetes knows of a node."""
 
     address: str
@@ -195,6 +201,8 @@ class Allocation:
 
 @dataclass(slots=True)
 class Node:
+    """One machine: what its exporter read, and what Kubernetes allocated there."""
+
     name: str
     endpoint: str = ""
     """The exporter's `host:port`."""
@@ -203,21 +211,23 @@ class Node:
     fault: str = ""
     """Why it has no readings."""
     cause: str = ""
-    cards: list[Card] = field(default_factory=list)
-    allocation: Allocation | None = None
+    gpus: list[FleetGpu] = field(default_factory=list)
+    allocation: NodeAllocation | None = None
 
     @property
     def is_unread(self) -> bool:
-        """An exporter should have told its use, and did not."""
+        """It has an exporter, which gave no readings."""
         return self.fault not in ("", NO_EXPORTER)
 
     @property
-    def shared_cards(self) -> dict[int, tuple[Share, Card]]:
-        return {card.share.index: (card.share, card) for card in self.cards if card.share}
+    def shared_gpus(self) -> dict[int, tuple[SharedGpu, FleetGpu]]:
+        return {gpu.share.index: (gpu.share, gpu) for gpu in self.gpus if gpu.share}
 
 
 @dataclass(slots=True)
 class Fleet:
+    """All that one run of `top` shows."""
+
     nodes: list[Node] = field(default_factory=list)
     unscheduled: list[Pod] = field(default_factory=list)
     """Pods that ask for GPUs and have no node."""

@@ -10,7 +10,7 @@ from ..catalogue import PREFIX
 from ..clients.prometheus import Labels, Prometheus, Vector, exported_label
 from ..model import Health, Owner
 from ..runtime.threads import start
-from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, Card, Node, Slice
+from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
 
 _Key = tuple[str | None, ...]
 
@@ -33,7 +33,7 @@ _DOWN = (
 QUERIES = {
     "down": _DOWN,
     "nodes": _select("node_info", "exporter_build_info", "driver_down_info", "driver_released"),
-    "cards": _select("up", "info", "health_status", "health_problem", "mig_memory_(total|free)_bytes"),
+    "gpus": _select("up", "info", "health_status", "health_problem", "mig_memory_(total|free)_bytes"),
     "readings": _select(*READINGS),
     "modes": f"{_select(*MODES)} != 0",
     "activity": f"irate({PREFIX}{MIG_ACTIVITY}[5m]) and {PREFIX}{MIG_ACTIVITY} unless {PREFIX}utilization_ratio",
@@ -46,7 +46,7 @@ class _Target:
     node: Node
     labels: Labels
     """Those that Prometheus adds to each of its series."""
-    cards: dict[str, Card] = field(default_factory=dict)
+    gpus: dict[str, FleetGpu] = field(default_factory=dict)
 
 
 def read_nodes(prometheus: Prometheus) -> list[Node]:
@@ -56,13 +56,13 @@ def read_nodes(prometheus: Prometheus) -> list[Node]:
 
 def nodes_of(answers: Mapping[str, Vector]) -> list[Node]:
     targets = _targets(answers["nodes"])
-    for target, name, labels, value in _ours(targets, answers["cards"]):
-        _describe(_card(target, labels), name, labels, value)
+    for target, name, labels, value in _ours(targets, answers["gpus"]):
+        _describe(_gpu(target, labels), name, labels, value)
     for target, name, labels, value in _ours(targets, answers["readings"] + answers["modes"]):
         if name in READINGS or name in MODES:
-            setattr(_card(target, labels), name, value)
+            setattr(_gpu(target, labels), name, value)
     for target, _, labels, value in _ours(targets, answers["activity"]):
-        _card(target, labels).utilization_ratio = min(value, 1.0)
+        _gpu(target, labels).utilization_ratio = min(value, 1.0)
     _add_holders(targets, answers["holders"])
 
     # Two jobs may scrape one exporter. It is one node, and down only if neither reaches it.
@@ -74,7 +74,7 @@ def nodes_of(answers: Mapping[str, Vector]) -> list[Node]:
             exported_label(labels, "node") or instance, instance, fault=UNREACHABLE, cause=cause
         )
     for key, target in targets.items():
-        target.node.cards = list(target.cards.values())
+        target.node.gpus = list(target.gpus.values())
         nodes[key[1:]] = target.node
     return list(nodes.values())
 
@@ -115,26 +115,26 @@ def _targets(series: Vector) -> dict[_Key, _Target]:
     return targets
 
 
-def _card(target: _Target, labels: Labels) -> Card:
+def _gpu(target: _Target, labels: Labels) -> FleetGpu:
     uuid = labels.get("uuid", "")
-    if uuid not in target.cards:
-        target.cards[uuid] = Card(
+    if uuid not in target.gpus:
+        target.gpus[uuid] = FleetGpu(
             uuid, minor_number=_number(labels.get("minor_number")), name=exported_label(labels, "name")
         )
-    return target.cards[uuid]
+    return target.gpus[uuid]
 
 
-def _describe(card: Card, name: str, labels: Labels, value: float) -> None:
+def _describe(gpu: FleetGpu, name: str, labels: Labels, value: float) -> None:
     if name == "up":
-        card.up = bool(value)
+        gpu.up = bool(value)
     elif name == "info":
-        card.index = _number(labels.get("index"))
+        gpu.index = _number(labels.get("index"))
     elif name == "health_status":
-        card.health = _HEALTH.get(value, card.health)
+        gpu.health = _HEALTH.get(value, gpu.health)
     elif name == "health_problem":
-        card.problems = sorted({*card.problems, (exported_label(labels, "reason"), exported_label(labels, "action"))})
+        gpu.problems = sorted({*gpu.problems, (exported_label(labels, "reason"), exported_label(labels, "action"))})
     elif (instance := _number(labels.get("gpu_instance"))) is not None:
-        part = card.slices.setdefault(instance, Slice(exported_label(labels, "profile")))
+        part = gpu.slices.setdefault(instance, Slice(exported_label(labels, "profile")))
         if name == "mig_memory_total_bytes":
             part.memory_total_bytes = value
         else:
@@ -142,18 +142,16 @@ def _describe(card: Card, name: str, labels: Labels, value: float) -> None:
 
 
 def _add_holders(targets: Mapping[_Key, _Target], series: Vector) -> None:
-    workloads: dict[tuple[int, Owner, int | None], tuple[Card, dict[str, float]]] = {}
+    workloads: dict[tuple[int, Owner, int | None], tuple[FleetGpu, dict[str, float]]] = {}
     for target, name, labels, value in _ours(targets, series):
-        card, owner = _card(target, labels), _owner(labels, target.labels)
+        gpu, owner = _gpu(target, labels), _owner(labels, target.labels)
         instance = _number(labels.get("gpu_instance"))
         if name == "allocation_info":
-            card.holder(Owner(namespace=owner.namespace, pod=owner.pod), instance).allocated = True
+            gpu.holder(Owner(namespace=owner.namespace, pod=owner.pod), instance).allocated = True
         else:
-            workloads.setdefault((id(card), owner, instance), (card, {}))[1][name] = value
-    for (_, owner, instance), (card, values) in workloads.items():
-        card.add_use(
-            owner, instance, values.get("workload_memory_used_bytes"), values.get("workload_utilization_ratio")
-        )
+            workloads.setdefault((id(gpu), owner, instance), (gpu, {}))[1][name] = value
+    for (_, owner, instance), (gpu, values) in workloads.items():
+        gpu.add_use(owner, instance, values.get("workload_memory_used_bytes"), values.get("workload_utilization_ratio"))
 
 
 _OWNER_LABELS = tuple((label, f"exported_{label}") for label in Owner._fields)

@@ -34,6 +34,8 @@ _PAGES = {" ": 1, "\x1b[6~": 1, "b": -1, "\x1b[5~": -1}
 
 
 class Output:
+    """Standard output, whether it is a terminal or a pipe."""
+
     def __init__(self) -> None:
         self._console = Console()
 
@@ -61,7 +63,7 @@ class Output:
         else:
             sys.stdout.write(plain_text(lines))
 
-    def _take_over(self, stack: contextlib.ExitStack, suspended: threading.Event) -> tuple[_Keys, Live]:
+    def _enter_full_screen(self, stack: contextlib.ExitStack, suspended: threading.Event) -> tuple[_Keys, Live]:
         stack.callback(signal.signal, signal.SIGTSTP, signal.signal(signal.SIGTSTP, lambda *_: suspended.set()))
         keys = stack.enter_context(_keyboard())
         return keys, stack.enter_context(Live(console=self._console, screen=True, auto_refresh=False))
@@ -73,13 +75,13 @@ class Output:
         laid_out = drawn = None
         suspended = threading.Event()
         with contextlib.ExitStack() as taken:
-            keys, live = self._take_over(taken, suspended)
+            keys, live = self._enter_full_screen(taken, suspended)
             while True:
                 if suspended.is_set():  # Ctrl-Z: the shell gets the terminal as it left it
                     taken.close()
                     suspended.clear()
                     signal.raise_signal(signal.SIGTSTP)
-                    (keys, live), drawn = self._take_over(taken, suspended), None
+                    (keys, live), drawn = self._enter_full_screen(taken, suspended), None
                 if reading is None and time.monotonic() >= due_seconds:
                     reading, due_seconds = start(read), time.monotonic() + interval_seconds
                 if reading and reading.done():

@@ -33,7 +33,7 @@ def container(limits, name="main", **more):
 def pod(name, node_name, *limits, annotations=None, phase="Running", init=()):
     """`name` is `namespace/name`, or a name in `default`. Each of `limits` is one container's."""
     namespace, _, name = name.rpartition("/")
-    containers = [container(each, f"c{position}") for position, each in enumerate(limits or [{}])]
+    containers = [container(each, f"c{index}") for index, each in enumerate(limits or [{}])]
     return {
         "metadata": {"name": name, "namespace": namespace or "default", "annotations": annotations or {}},
         "spec": {"nodeName": node_name, "containers": containers, "initContainers": list(init)},

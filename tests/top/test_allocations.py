@@ -116,7 +116,7 @@ def test_nothing_is_free_where_the_device_plugin_is_down():
         node("well", {GPU: 0, "nvidia.com/vgpu": 20}, annotations=register),
     ]
     fleet = read(nodes)
-    assert [each.cards[0].room_bytes for each in fleet.nodes] == [0, 0, 0, 80 * GIB]
+    assert [each.gpus[0].room_bytes for each in fleet.nodes] == [0, 0, 0, 80 * GIB]
 
 
 def test_an_annotation_that_hami_left_behind_does_not_hide_whole_gpus():
@@ -233,7 +233,7 @@ def test_where_can_i_run_40_gib():
     ]
     fleet = read(nodes, pods)
     Filters(free_bytes=40 * GIB).apply(fleet)
-    assert {each.name: [card.matches for card in each.cards] for each in fleet.nodes} == {
+    assert {each.name: [gpu.matches for gpu in each.gpus] for each in fleet.nodes} == {
         "roomy": [False, True],
         "spare": [],
     }

@@ -48,7 +48,7 @@ def machine(*gpus, name="a", endpoint="10.9.9.9:9445"):
 
 def matching(fleet, **filters):
     Filters(**filters).apply(fleet)
-    return [card.index for each in fleet.nodes for card in each.cards if card.matches]
+    return [one.index for each in fleet.nodes for one in each.gpus if one.matches]
 
 
 def test_use_stands_beside_each_allocation():
@@ -61,10 +61,10 @@ def test_use_stands_beside_each_allocation():
     assert ["asleep", "default", "0", "20", "0", "0%"] in table
 
 
-@pytest.mark.parametrize("card", [gpu(0, used_gib=30), gpu(0, runs("", 30, user=""))], ids=["no list", "no names"])
-def test_a_pod_is_not_called_idle_where_the_exporter_cannot_name_the_use(card):
-    card.readings["utilization_ratio"] = 0.5
-    fleet = join([machine(card)], allocations([gpushare_node("a", 1, 80)], [gpushare_pod("p", "a", 0, 40)]))
+@pytest.mark.parametrize("read", [gpu(0, used_gib=30), gpu(0, runs("", 30, user=""))], ids=["no list", "no names"])
+def test_a_pod_is_not_called_idle_where_the_exporter_cannot_name_the_use(read):
+    read.readings["utilization_ratio"] = 0.5
+    fleet = join([machine(read)], allocations([gpushare_node("a", 1, 80)], [gpushare_pod("p", "a", 0, 40)]))
     assert ["p", "default", "40", "-", "-"] in rows(printed(fleet, "node", details=True))
     assert matching(fleet, idle=True) == []
 
@@ -78,7 +78,7 @@ def test_hami_is_joined_by_uuid_and_the_kubelets_ids_are_not_believed():
     (joined,) = join([machine(gpu(0, given=["p"]), gpu(1, runs("p", 4)), name="exporter-pod")], listed).nodes
     assert joined.name == "a"
     assert [
-        [(each.allocated_bytes, each.memory_used_bytes) for each in card.holders.values()] for card in joined.cards
+        [(each.allocated_bytes, each.memory_used_bytes) for each in one.holders.values()] for one in joined.gpus
     ] == [
         [],
         [(10 * GIB, 4 * GIB)],
@@ -164,7 +164,7 @@ def test_a_filter_never_hides_a_node_that_could_not_be_read():
 
 def test_a_note_numbers_a_gpu_as_the_columns_do():
     measured = machine(gpu(0), gpu(1))
-    sick, well = measured.cards
+    sick, well = measured.gpus
     sick.minor_number, well.minor_number = 1, 0
     sick.health, sick.problems = "failed", [("lost", "reboot_node")]
     fleet = join([measured], allocations([gpushare_node("a", 2, 80)], []))
@@ -172,12 +172,12 @@ def test_a_note_numbers_a_gpu_as_the_columns_do():
 
 
 def test_a_gpu_whose_mode_turns_new_jobs_away_is_not_free():
-    cards = [gpu(0), gpu(1), gpu(2, runs("", 1)), gpu(3), gpu(4, runs("", 1))]
+    gpus = [gpu(0), gpu(1), gpu(2, runs("", 1)), gpu(3), gpu(4, runs("", 1))]
     modes = [{"mig_mode_enabled": 1}, {"compute_mode": 2}, {"compute_mode": 3}, {"compute_mode": 3}, {}]
-    for card, mode in zip(cards, modes, strict=True):
-        card.readings.update(mode)
-    assert matching(join([machine(*cards)], None), free_bytes=GIB) == [3, 4]
-    assert matching(join([machine(*cards)], None), free_bytes=0) == [3]
+    for one, mode in zip(gpus, modes, strict=True):
+        one.readings.update(mode)
+    assert matching(join([machine(*gpus)], None), free_bytes=GIB) == [3, 4]
+    assert matching(join([machine(*gpus)], None), free_bytes=0) == [3]
 
 
 def test_parts_of_a_gpu_are_told_from_whole_ones_without_labels():
@@ -190,7 +190,7 @@ def test_parts_of_a_gpu_are_told_from_whole_ones_without_labels():
     nodes = [node("a", {GPU: 4}), node("b", {GPU: 7}), node("c", {GPU: 3})]
     fleet = join(measured, allocations(nodes, [pod("p", "a", {GPU: 1})]))
     assert [each.allocation.resources[GPU].kind for each in fleet.nodes] == ["shared", "mig", "whole"]
-    assert (fleet.nodes[0].cards[0].allocated_bytes, fleet.nodes[0].cards[0].room_bytes) == (None, 77 * GIB)
+    assert (fleet.nodes[0].gpus[0].allocated_bytes, fleet.nodes[0].gpus[0].room_bytes) == (None, 77 * GIB)
 
 
 def test_a_host_name_finds_its_node_in_another_case_or_under_a_domain():

@@ -47,14 +47,14 @@ def test_real_use_stands_beside_each_allocation(cluster, prometheus, exporters, 
     flags = ["--kubernetes", "--kubeconfig", cluster.kubeconfig, "--remote.timeout=60s", "--format=json"]
     nodes = {each["name"]: each for each in json.loads(run("top", source, url, *flags).stdout)["nodes"]}
     # gpushare's GPU 0 is /dev/nvidia0, which here is NVML's GPU 5.
-    (card,) = [each for each in nodes["shared-1"]["gpus"] if each["allocated_bytes"]]
-    assert (card["index"], card["allocated_bytes"], card["idle"]) == (5, 70 * 2**30, True)
+    (gpu,) = [each for each in nodes["shared-1"]["gpus"] if each["allocated_bytes"]]
+    assert (gpu["index"], gpu["allocated_bytes"], gpu["idle"]) == (5, 70 * 2**30, True)
     (notebook,) = nodes["shared-1"]["kubernetes"]["pods"]
     assert (notebook["memory_used_bytes"], notebook["utilization_ratio"]) == (58940 * 2**20, 0)
     (server,) = nodes["whole-1"]["gpus"][4]["holders"]
     assert (server["allocated_bytes"], server["memory_used_bytes"]) == (81559 * 2**20, 66210 * 2**20)
     assert nodes["shared-2"]["fault"] == "no exporter"
-    assert {type(card[key]) for key in card if key.endswith("_bytes")} == {type(notebook["memory_used_bytes"])} == {int}
+    assert {type(gpu[key]) for key in gpu if key.endswith("_bytes")} == {type(notebook["memory_used_bytes"])} == {int}
     assert (nodes["shared-2"]["kubernetes"]["address"], nodes["shared-2"]["gpus"][0]["uuid"]) == (None, None)
 
 

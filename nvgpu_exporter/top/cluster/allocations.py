@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ..fleet import Fleet, Pod
 from .nodes import read_node
-from .pods import FINISHED, Item, asked_for, book
+from .pods import FINISHED, Item, add_pod, asked_for
 
 
 def allocations(nodes: Iterable[Item], pods: Iterable[Item], unit: str | None = None) -> Fleet:
@@ -30,7 +30,7 @@ def allocations(nodes: Iterable[Item], pods: Iterable[Item], unit: str | None = 
             warn(f"pod {'/'.join(name)}: {error}; it is left out")
             continue
         if node_name in by_name:
-            book(pod, item, by_name[node_name], warn)
+            add_pod(pod, item, by_name[node_name], warn)
         elif pod.counts and not node_name:
             pod.pending = True
             fleet.unscheduled.append(pod)

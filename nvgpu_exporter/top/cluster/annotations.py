@@ -15,8 +15,10 @@ _MAX_DIGITS = 12
 
 
 class HamiDevice(NamedTuple):
+    """A GPU as HAMi registers it on a Node."""
+
     uuid: str
-    position: int
+    index: int  # type: ignore[assignment]  # hides tuple.index, which nobody needs here
     mib: int
     shares: int
     healthy: bool
@@ -61,10 +63,10 @@ def hami_devices(text: str) -> list[HamiDevice]:
                 for row in _json(text, list, dict)]  # fmt: skip
     else:
         rows = []
-        for position, fields in enumerate(part.split(",") for part in text.strip().split(":") if part):
+        for order, fields in enumerate(part.split(",") for part in text.strip().split(":") if part):
             if len(fields) < 7:
                 raise ValueError(f"a GPU has {len(fields)} fields, not 7 or more")
-            index = fields[7] if len(fields) > 7 else position
+            index = fields[7] if len(fields) > 7 else order
             rows.append((fields[0], index, fields[2], fields[1], fields[6] == "true"))
     if not all(uuid and isinstance(uuid, str) for uuid, *_ in rows):
         raise ValueError("a GPU has no id")
@@ -72,9 +74,9 @@ def hami_devices(text: str) -> list[HamiDevice]:
         HamiDevice(uuid, _whole(index), _whole(mib), _whole(shares), healthy is True)
         for uuid, index, mib, shares, healthy in rows
     ]
-    if len({device.position for device in devices}) < len(devices):  # JSON leaves out an index that was never set
-        devices = [device._replace(position=position) for position, device in enumerate(devices)]
-    if any(device.position >= MAX_GPUS for device in devices):
+    if len({device.index for device in devices}) < len(devices):  # JSON leaves out an index that was never set
+        devices = [device._replace(index=index) for index, device in enumerate(devices)]
+    if any(device.index >= MAX_GPUS for device in devices):
         raise ValueError(f"it numbers more than {MAX_GPUS} GPUs")
     return devices
 

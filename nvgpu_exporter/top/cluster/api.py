@@ -82,6 +82,8 @@ def without_managed_fields(page: bytes) -> bytes:
 
 
 class Cluster:
+    """A Kubernetes API server, from which Nodes and Pods are listed."""
+
     def __init__(self, kubeconfig: Path | None, context: str | None, unit: str | None, timeout_seconds: float) -> None:
         with _logging_in():
             self._configuration = _configuration(kubeconfig, context)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ..fleet import GIB, MIB, UNITS, Allocation, Card, Node, Resource, Share, Sharing
+from ..fleet import GIB, MIB, UNITS, FleetGpu, Node, NodeAllocation, Resource, SharedGpu, Sharing
 from .annotations import HAMI_NODE, MAX_GPUS, HamiDevice, hami_devices
 from .quantities import parse_quantity
 
@@ -28,7 +28,7 @@ def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], N
     """None for a node without GPUs. `unit` is gpushare's, if the user gave it."""
     metadata, status = item["metadata"], item.get("status") or {}
     addresses = (each["address"] for each in status.get("addresses") or () if each["type"] == "InternalIP")
-    allocation = Allocation(next(addresses, ""), _why_unschedulable(item))
+    allocation = NodeAllocation(next(addresses, ""), _why_unschedulable(item))
     node = Node(metadata["name"], allocation=allocation)
     capacity, allocatable = status.get("capacity") or {}, status.get("allocatable") or {}
     counts = {
@@ -37,15 +37,15 @@ def read_node(item: Mapping[str, Any], unit: str | None, warn: Callable[[str], N
     }
     register = (metadata.get("annotations") or {}).get(HAMI_NODE)
     try:
-        allocation.sharing, node.cards = _gpushare(capacity, allocatable, unit)
+        allocation.sharing, node.gpus = _gpushare(capacity, allocatable, unit)
         if not allocation.sharing and register:
             devices = _registered(register)
             if _is_left_over(devices, counts):
                 warn(f"node {node.name}: it offers whole GPUs, not HAMi's shares, so {HAMI_NODE} is ignored")
                 register = None
             else:
-                allocation.sharing, node.cards = _hami(devices, counts)
-        if allocation.sharing and not node.cards:
+                allocation.sharing, node.gpus = _hami(devices, counts)
+        if allocation.sharing and not node.gpus:
             warn(f"node {node.name}: it has no {GPUSHARE_COUNT}, so its memory cannot be shown by GPU")
     except ValueError as error:
         warn(f"node {node.name}: {error}")
@@ -68,7 +68,7 @@ def _why_unschedulable(item: Mapping[str, Any]) -> str:
 
 def _gpushare(
     capacity: Mapping[str, str], allocatable: Mapping[str, str], unit: str | None
-) -> tuple[Sharing | None, list[Card]]:
+) -> tuple[Sharing | None, list[FleetGpu]]:
     resources = {**allocatable, **capacity}  # allocatable shrinks when a GPU falls sick, as if every GPU were smaller
     amount, count = (parse_quantity(resources.get(name, "0")) for name in (GPUSHARE_MEMORY, GPUSHARE_COUNT))
     if not amount:
@@ -76,12 +76,12 @@ def _gpushare(
     if count > MAX_GPUS:
         raise ValueError(f"{GPUSHARE_COUNT} is {count}, more than the limit of {MAX_GPUS}")
     unit = unit or ("MiB" if amount / (count or _USUAL_GPUS) >= _LEAST_MIB else "GiB")
-    cards = [
-        Card(minor_number=minor, measured=False, share=Share(minor, amount // count * UNITS[unit]))
+    gpus = [
+        FleetGpu(minor_number=minor, measured=False, share=SharedGpu(minor, amount // count * UNITS[unit]))
         for minor in range(count)
     ]
     unhealthy = max(amount - parse_quantity(allocatable.get(GPUSHARE_MEMORY, str(amount))), 0)
-    return Sharing("gpushare", unit, amount * UNITS[unit], unhealthy * UNITS[unit]), cards
+    return Sharing("gpushare", unit, amount * UNITS[unit], unhealthy * UNITS[unit]), gpus
 
 
 def _registered(register: str) -> list[HamiDevice]:
@@ -97,14 +97,14 @@ def _is_left_over(devices: list[HamiDevice], counts: Mapping[str, _Count]) -> bo
     return most == len(devices) < sum(device.shares for device in devices)
 
 
-def _hami(devices: list[HamiDevice], counts: Mapping[str, _Count]) -> tuple[Sharing | None, list[Card]]:
-    cards = [
-        Card(uuid, position, measured=False, share=Share(position, mib * MIB, healthy=healthy))
-        for uuid, position, mib, _, healthy in devices
+def _hami(devices: list[HamiDevice], counts: Mapping[str, _Count]) -> tuple[Sharing | None, list[FleetGpu]]:
+    gpus = [
+        FleetGpu(uuid, index, measured=False, share=SharedGpu(index, mib * MIB, healthy=healthy))
+        for uuid, index, mib, _, healthy in devices
     ]
     total_bytes = sum(device.mib for device in devices) * MIB
     plugin_is_down = bool(counts) and not any(count.allocatable for count in counts.values())
-    return Sharing("hami", "MiB", total_bytes, total_bytes if plugin_is_down else 0) if devices else None, cards
+    return Sharing("hami", "MiB", total_bytes, total_bytes if plugin_is_down else 0) if devices else None, gpus
 
 
 def _kind(name: str, labels: Mapping[str, str]) -> str:

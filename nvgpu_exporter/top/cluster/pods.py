@@ -1,4 +1,4 @@
-"""Books a Kubernetes Pod's GPUs on its node."""
+"""Adds a Kubernetes Pod to the allocations of its node."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ def _peak(spec: Item, amounts: Sequence[Mapping[T, int]]) -> dict[T, int]:
     ends = [container.get("restartPolicy") != "Always" for container in spec.get("initContainers") or ()]
     running: dict[T, int] = {}
     peak: dict[T, int] = {}
-    for position, container in enumerate(amounts):
+    for index, container in enumerate(amounts):
         for key, amount in container.items():
             needed = running.get(key, 0) + amount
             peak[key] = max(peak.get(key, 0), needed)
-            if position >= len(ends) or not ends[position]:
+            if index >= len(ends) or not ends[index]:
                 running[key] = needed
     return {key: amount for key, amount in peak.items() if amount}
 
@@ -44,7 +44,7 @@ def asked_for(spec: Item) -> dict[str, int]:
     return counts
 
 
-def book(pod: Pod, item: Item, node: Node, warn: Callable[[str], None]) -> None:
+def add_pod(pod: Pod, item: Item, node: Node, warn: Callable[[str], None]) -> None:
     """The pod comes with all that it asks for as `counts`, and keeps those that the node counts."""
     allocation = node.allocation
     assert allocation
@@ -65,9 +65,9 @@ def book(pod: Pod, item: Item, node: Node, warn: Callable[[str], None]) -> None:
         if not pod.shares:
             pod.pending_bytes = _hami_asked_bytes(item, node) if is_hami else amount * unit_bytes
             pod.pending = pod.pending_bytes > 0
-        for card in node.cards:
-            if card.share:
-                card.share.allocated_bytes += pod.shares.get(card.share.index, 0)
+        for gpu in node.gpus:
+            if gpu.share:
+                gpu.share.allocated_bytes += pod.shares.get(gpu.share.index, 0)
         allocation.allocated_bytes += pod.allocated_bytes
         allocation.pending_bytes += pod.pending_bytes
     if pod.shares or pod.pending or pod.counts:
@@ -85,7 +85,7 @@ def _gpushare_amounts(item: Item, node: Node, amount: int) -> dict[int, int]:
     amounts = _annotation(item, GPUSHARE_SPREAD, gpushare_spread)
     if not amounts and (index := _annotation(item, GPUSHARE_INDEX, gpushare_index)) is not None:
         amounts = {index: amount}
-    if amounts and max(amounts) >= len(node.cards):
+    if amounts and max(amounts) >= len(node.gpus):
         raise ValueError(f"it is on GPU {max(amounts)}, which node {node.name} does not have")
     return amounts
 
@@ -94,7 +94,7 @@ def _hami_amounts(item: Item, node: Node) -> dict[int, int]:
     spec, containers = item["spec"], _annotation(item, HAMI_POD, hami_containers)
     if len(containers) <= len(spec["containers"]):  # before HAMi 2.9, init containers have no place in the list
         spec = {}
-    indexes = {card.uuid: card.share.index for card in node.cards if card.share}
+    indexes = {gpu.uuid: gpu.share.index for gpu in node.gpus if gpu.share}
     amounts = _peak(spec, containers)
     if unknown := amounts.keys() - indexes.keys():
         raise ValueError(f"it is on {min(unknown):.60}, which node {node.name} does not have")
@@ -103,10 +103,10 @@ def _hami_amounts(item: Item, node: Node) -> dict[int, int]:
 
 def _hami_asked_bytes(item: Item, node: Node) -> int:
     """Each of a container's GPUs gets its `gpumem` in MiB, else its `gpumem-percentage`, else all."""
-    card_bytes = min(share.total_bytes for share, _ in node.shared_cards.values())
+    gpu_bytes = min(share.total_bytes for share, _ in node.shared_gpus.values())
     asked_bytes = 0
     for limits in map(_limits, item["spec"]["containers"]):
         mib, percent = limits.get(f"{WHOLE_GPU}mem", 0), limits.get(f"{WHOLE_GPU}mem-percentage", 0)
         count = limits.get(WHOLE_GPU, int(bool(mib or percent)))
-        asked_bytes += count * (mib * MIB or card_bytes * (percent or 100) // 100)
+        asked_bytes += count * (mib * MIB or gpu_bytes * (percent or 100) // 100)
     return asked_bytes

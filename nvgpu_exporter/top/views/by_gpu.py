@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from ...text.table import Cell, Column, Line, Row, Screen, table
-from ..fleet import Card, Fleet, Holder, Node
+from ..fleet import Fleet, FleetGpu, Holder, Node
 from . import cells
 from .cells import BLANK, UNKNOWN
 
@@ -28,7 +28,7 @@ _Cells = dict[str, Cell]
 
 def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list[Line]:
     hidden = set() if show_free else {"free"}
-    if not any(node.allocation or any(map(_is_allocated, node.cards)) for node in fleet.nodes):
+    if not any(node.allocation or any(map(_is_allocated, node.gpus)) for node in fleet.nodes):
         hidden.add("allocated")
     if not fleet.has_use:
         hidden |= {"model", "health", "util", "memory", "power", "temp"}
@@ -46,8 +46,8 @@ def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list
     return table([_COLUMNS[key] for key in keys], rows, screen)
 
 
-def _is_allocated(card: Card) -> bool:
-    return card.allocated_bytes is not None or any(holder.allocated for holder in card.holders.values())
+def _is_allocated(gpu: FleetGpu) -> bool:
+    return gpu.allocated_bytes is not None or any(holder.allocated for holder in gpu.holders.values())
 
 
 def _counted_resources(node: Node) -> list[str]:
@@ -56,7 +56,7 @@ def _counted_resources(node: Node) -> list[str]:
 
 
 def _heading(node: Node) -> Cell:
-    models: Mapping[str, int] = Counter(card.name for card in node.cards if card.name)
+    models: Mapping[str, int] = Counter(gpu.name for gpu in node.gpus if gpu.name)
     facts = [f"{count} x {name}" for name, count in models.items()] + _counted_resources(node)
     facts += filter(None, (node.allocation.unschedulable if node.allocation else "", cells.fault(node)))
     style = cells.fault_style(node) if node.fault else "blue"
@@ -68,18 +68,18 @@ def _node_rows(node: Node, details: bool, on_terminal: bool) -> Iterator[tuple[_
     if not on_terminal:
         if node.fault:
             yield {"gpu": UNKNOWN, "health": Cell(node.fault), "owners": Cell(node.cause)}, False
-        if not node.cards and (counted := _counted_resources(node)):
+        if not node.gpus and (counted := _counted_resources(node)):
             yield {"gpu": UNKNOWN, "owners": Cell(", ".join(counted))}, False
-    for card in node.cards:
-        if not card.matches:
+    for gpu in node.gpus:
+        if not gpu.matches:
             continue
-        row = _card_row(card, details)
+        row = _gpu_row(gpu, details)
         yield row, True
         place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
-        for reason, action in card.problems:
-            yield place | {"owners": Cell(f"! {reason}: {action}", cells.HEALTH_STYLES[card.health])}, False
+        for reason, action in gpu.problems:
+            yield place | {"owners": Cell(f"! {reason}: {action}", cells.HEALTH_STYLES[gpu.health])}, False
         if details:
-            yield from ((place | _holder_row(card, holder), False) for holder in card.holders.values())
+            yield from ((place | _holder_row(gpu, holder), False) for holder in gpu.holders.values())
     for pod in node.allocation.pods if node.allocation else ():
         if not pod.places:
             note = "pending" if pod.pending else cells.counts(pod)
@@ -94,30 +94,30 @@ def _allocated(size_bytes: float | None, allocated: bool) -> Cell:
     return Cell("yes") if allocated else UNKNOWN
 
 
-def _card_row(card: Card, details: bool) -> _Cells:
-    number = card.minor_number if card.index is None else card.index
-    allocated = _allocated(card.allocated_bytes, _is_allocated(card))
-    if card.share and card.memory_total_bytes is None:
-        allocated = cells.memory(card.share.allocated_bytes, card.share.total_bytes)._replace(bar_ratio=None)
-    holders = card.holders.values()
+def _gpu_row(gpu: FleetGpu, details: bool) -> _Cells:
+    number = gpu.minor_number if gpu.index is None else gpu.index
+    allocated = _allocated(gpu.allocated_bytes, _is_allocated(gpu))
+    if gpu.share and gpu.memory_total_bytes is None:
+        allocated = cells.memory(gpu.share.allocated_bytes, gpu.share.total_bytes)._replace(bar_ratio=None)
+    holders = gpu.holders.values()
     return {
         "gpu": UNKNOWN if number is None else Cell(str(number), "bold"),
-        "model": Cell(card.name or "-"),
-        "health": cells.health(card.health),
-        "util": cells.percent(card.utilization_ratio),
-        "memory": cells.memory(card.memory_used_bytes, card.memory_total_bytes, card.idle),
+        "model": Cell(gpu.name or "-"),
+        "health": cells.health(gpu.health),
+        "util": cells.percent(gpu.utilization_ratio),
+        "memory": cells.memory(gpu.memory_used_bytes, gpu.memory_total_bytes, gpu.idle),
         "allocated": allocated,
-        "free": Cell(cells.gib(card.room_bytes)),
-        "power": cells.figure(card.power_watts, "W"),
-        "temp": cells.figure(card.temperature_celsius, "C"),
-        "owners": BLANK if details else cells.owners(holders)._replace(style=cells.IDLE_STYLE if card.idle else ""),
+        "free": Cell(cells.gib(gpu.room_bytes)),
+        "power": cells.figure(gpu.power_watts, "W"),
+        "temp": cells.figure(gpu.temperature_celsius, "C"),
+        "owners": BLANK if details else cells.owners(holders)._replace(style=cells.IDLE_STYLE if gpu.idle else ""),
     }
 
 
-def _holder_row(card: Card, holder: Holder) -> _Cells:
+def _holder_row(gpu: FleetGpu, holder: Holder) -> _Cells:
     return {
         "util": cells.percent(holder.utilization_ratio, bar=False),
         "memory": Cell(cells.gib(holder.memory_used_bytes)),
         "allocated": _allocated(holder.allocated_bytes, holder.allocated),
-        "owners": cells.holder_in_full(card, holder),
+        "owners": cells.holder_in_full(gpu, holder),
     }

@@ -7,11 +7,11 @@ from functools import partial
 
 from ...model import sum_if_known
 from ...text.table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Allocation, Card, Fleet, Holder, Node, Pod, is_idle, mean
+from ..fleet import Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle, mean
 from . import cells
 from .cells import BLANK, UNKNOWN
 
-Listed = tuple[Node, Allocation]
+Listed = tuple[Node, NodeAllocation]
 _USE = (Column("UTIL", right=True), Column("MEMORY(GiB)", "MEM(GiB)", right=True))
 _POD = (Column("NAME"), Column("NAMESPACE"))
 
@@ -28,20 +28,20 @@ def by_node(fleet: Fleet, screen: Screen, details: bool) -> Iterator[list[Line]]
         yield from (_pods_table(node, allocation, fleet.has_use, screen) for node, allocation in listed)
 
 
-def common_unit(allocations: Sequence[Allocation]) -> str:
+def common_unit(allocations: Sequence[NodeAllocation]) -> str:
     """The finer one where they differ, so that every allocation stays a whole number."""
     return "MiB" if any(each.sharing and each.sharing.unit == "MiB" for each in allocations) else "GiB"
 
 
-def _address(allocation: Allocation) -> str:
+def _address(allocation: NodeAllocation) -> str:
     return allocation.address or "unknown"
 
 
-def _note(node: Node, allocation: Allocation) -> Cell:
+def _note(node: Node, allocation: NodeAllocation) -> Cell:
     notes = [allocation.unschedulable, node.fault]
     # As the columns number them: gpushare's number need not be NVML's index.
-    notes += (f"GPU {(card.share or card).index} {card.health}" for card in node.cards if card.problems)
-    notes += (f"GPU {index} unhealthy" for index, (share, _) in node.shared_cards.items() if not share.healthy)
+    notes += (f"GPU {(gpu.share or gpu).index} {gpu.health}" for gpu in node.gpus if gpu.problems)
+    notes += (f"GPU {index} unhealthy" for index, (share, _) in node.shared_gpus.items() if not share.healthy)
     if (sharing := allocation.sharing) and sharing.unhealthy_bytes:
         notes.append(f"{cells.amount(sharing.unhealthy_bytes, sharing.unit)} {sharing.unit} unhealthy")
     return Cell(", ".join(filter(None, notes)), cells.fault_style(node))
@@ -54,8 +54,8 @@ def _fullness(allocated: float, whole: float, text: str) -> Cell:
 
 def _sharing_table(listed: list[Listed], has_use: bool, screen: Screen) -> list[Line]:
     unit = common_unit([allocation for _, allocation in listed])
-    shared = [node.shared_cards for node, _ in listed]
-    indexes = range(max(max(cards, default=-1) for cards in shared) + 1)
+    shared = [node.shared_gpus for node, _ in listed]
+    indexes = range(max(max(gpus, default=-1) for gpus in shared) + 1)
     columns = [Column("NAME"), Column("IPADDRESS")]
     for index in indexes:
         columns.append(Column(f"GPU{index}(Allocated/Total)({unit})", f"GPU{index}"))
@@ -64,14 +64,14 @@ def _sharing_table(listed: list[Listed], has_use: bool, screen: Screen) -> list[
     any_pending = any(allocation.pending_bytes for _, allocation in listed)
 
     rows = []
-    for (node, allocation), cards in zip(listed, shared, strict=True):
+    for (node, allocation), gpus in zip(listed, shared, strict=True):
         row = [Cell(node.name), Cell(_address(allocation))]
         for index in indexes:
-            share, card = cards.get(index, (None, None))
+            share, gpu = gpus.get(index, (None, None))
             part, whole = (share.allocated_bytes, share.total_bytes) if share else (0, 0)
             row.append(_fullness(part, whole, f"{cells.amount(part, unit)}/{cells.amount(whole, unit)}"))
-            used = cells.amount(card.memory_used_bytes if card else None, unit)
-            row.append(Cell(used, cells.IDLE_STYLE if card and card.idle else "") if has_use else BLANK)
+            used = cells.amount(gpu.memory_used_bytes if gpu else None, unit)
+            row.append(Cell(used, cells.IDLE_STYLE if gpu and gpu.idle else "") if has_use else BLANK)
         pending = Cell(cells.amount(allocation.pending_bytes, unit)) if any_pending else BLANK
         rows.append(Row([*row, pending, _note(node, allocation)]))
     caption = paragraph(Cell(f"GPU memory in {unit}, Allocated/Total", "bold blue"), screen) if screen.width else []
@@ -80,12 +80,12 @@ def _sharing_table(listed: list[Listed], has_use: bool, screen: Screen) -> list[
 
 def _use(node: Node) -> list[Cell]:
     """Over the GPUs that can be read; the notes name the others."""
-    cards = [card for card in node.cards if card.up]
-    if not cards:
+    gpus = [gpu for gpu in node.gpus if gpu.up]
+    if not gpus:
         return [UNKNOWN, UNKNOWN]
-    used_bytes = sum_if_known([card.memory_used_bytes for card in cards])
-    total_bytes = sum_if_known([card.memory_total_bytes for card in cards])
-    return [cells.percent(mean([card.utilization_ratio for card in cards])), cells.memory(used_bytes, total_bytes)]
+    used_bytes = sum_if_known([gpu.memory_used_bytes for gpu in gpus])
+    total_bytes = sum_if_known([gpu.memory_total_bytes for gpu in gpus])
+    return [cells.percent(mean([gpu.utilization_ratio for gpu in gpus])), cells.memory(used_bytes, total_bytes)]
 
 
 def _counting_table(listed: list[Listed], has_use: bool, screen: Screen) -> list[Line]:
@@ -114,11 +114,11 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
             below = indented(partial(paragraph, cause), screen) if screen.width and node.cause else []
             rows.append(Row([Cell(node.name), state, *[UNKNOWN] * 6, BLANK if below else cause], below=below))
             continue
-        cards = node.cards
-        worst = max((card.health for card in cards), key=list(cells.HEALTH_STYLES).index, default="unknown")
-        tallies = (len(cards), sum(card.vacant for card in cards), sum(card.idle for card in cards))
-        power = cells.figure(sum_if_known([card.power_watts for card in cards if card.up] or [None]), "W")
-        held = [(card, holder) for card in cards if card.matches for holder in card.holders.values()]
+        gpus = node.gpus
+        worst = max((gpu.health for gpu in gpus), key=list(cells.HEALTH_STYLES).index, default="unknown")
+        tallies = (len(gpus), sum(gpu.free for gpu in gpus), sum(gpu.idle for gpu in gpus))
+        power = cells.figure(sum_if_known([gpu.power_watts for gpu in gpus if gpu.up] or [None]), "W")
+        held = [(gpu, holder) for gpu in gpus if gpu.matches for holder in gpu.holders.values()]
         owners = BLANK if details else cells.owners(holder for _, holder in held)
         figures = [*(Cell(str(tally)) for tally in tallies), *_use(node), power]
         below = indented(partial(_holders_table, held), screen) if details and held else []
@@ -126,18 +126,18 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
     return table(columns, rows, screen)
 
 
-def _holders_table(held: list[tuple[Card, Holder]], screen: Screen) -> list[Line]:
+def _holders_table(held: list[tuple[FleetGpu, Holder]], screen: Screen) -> list[Line]:
     rows = []
-    for card, holder in held:
+    for gpu, holder in held:
         use = [cells.percent(holder.utilization_ratio, bar=False), Cell(cells.gib(holder.memory_used_bytes))]
-        rows.append(Row([cells.figure(card.index, ""), *use, cells.holder_in_full(card, holder)]))
+        rows.append(Row([cells.figure(gpu.index, ""), *use, cells.holder_in_full(gpu, holder)]))
     return table([Column("GPU", right=True), *_USE, Column("OWNER")], rows, screen)
 
 
-def _pods_table(node: Node, allocation: Allocation, has_use: bool, screen: Screen) -> list[Line]:
+def _pods_table(node: Node, allocation: NodeAllocation, has_use: bool, screen: Screen) -> list[Line]:
     sharing, pods = allocation.sharing, allocation.pods
     unit = sharing.unit if sharing else "GiB"
-    indexes = sorted(node.shared_cards)
+    indexes = sorted(node.shared_gpus)
     columns = [*_POD, *(Column(f"GPU{index}(Allocated)", f"GPU{index}") for index in indexes)]
     columns += [Column("PENDING(Allocated)", "PENDING"), *map(Column, allocation.resources)]
     columns += [Column(f"USED({unit})"), Column("UTIL", follows=True)]

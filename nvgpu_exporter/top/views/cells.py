@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ...text.table import Cell
-from ..fleet import GIB, NO_EXPORTER, UNITS, Card, Holder, Node, Pod, is_idle
+from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Holder, Node, Pod, is_idle
 
 BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
 HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}
@@ -75,13 +75,13 @@ def owners(holders: Iterable[Holder]) -> Cell:
     return Cell(", ".join(dict.fromkeys(map(owner, holders))))
 
 
-def holder_in_full(card: Card, holder: Holder) -> Cell:
+def holder_in_full(gpu: FleetGpu, holder: Holder) -> Cell:
     name = owner(holder)
     facts = [command for command in holder.names("command") if command != name]
     facts += (f"as {user}" for user in holder.names("user") if user not in name.split())
     notes = [" ".join(facts)] if facts else []
     if holder.gpu_instance is not None:
-        part = card.slices.get(holder.gpu_instance)
+        part = gpu.slices.get(holder.gpu_instance)
         notes.append(f"MIG {part.profile}" if part and part.profile else f"MIG instance {holder.gpu_instance}")
     if idle := is_idle(holder.utilization_ratio):
         notes.append("idle" if holder.owners or holder.memory_used_bytes is None else "no process")

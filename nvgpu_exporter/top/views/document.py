@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..fleet import READINGS, Allocation, Card, Fleet, Holder, Node, Pod, is_idle
+from ..fleet import READINGS, Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle
 
 Json = dict[str, Any]
-_CARD_FIELDS = ("index", "minor_number", "uuid", "name", "health", *READINGS, "allocated_bytes", "room_bytes", "idle")
+_GPU_FIELDS = ("index", "minor_number", "uuid", "name", "health", *READINGS, "allocated_bytes", "room_bytes", "idle")
 
 
 def _fields(record: object, *names: str) -> Json:
@@ -36,17 +36,17 @@ def document(fleet: Fleet) -> Json:
 def _node(node: Node) -> Json:
     return {
         **_fields(node, "name", "endpoint", "source", "fault", "cause"),
-        "gpus": [_card(card) for card in node.cards if card.matches],
+        "gpus": [_gpu(gpu) for gpu in node.gpus if gpu.matches],
         "kubernetes": node.allocation and _allocation(node.allocation),
     }
 
 
-def _card(card: Card) -> Json:
-    return _fields(card, *_CARD_FIELDS) | {
-        "free": card.vacant,
-        "problems": [{"reason": reason, "action": action} for reason, action in card.problems],
-        "share": card.share and _fields(card.share, "index", "allocated_bytes", "total_bytes", "healthy"),
-        "holders": [_holder(holder) for holder in card.holders.values()],
+def _gpu(gpu: FleetGpu) -> Json:
+    return _fields(gpu, *_GPU_FIELDS) | {
+        "free": gpu.free,
+        "problems": [{"reason": reason, "action": action} for reason, action in gpu.problems],
+        "share": gpu.share and _fields(gpu.share, "index", "allocated_bytes", "total_bytes", "healthy"),
+        "holders": [_holder(holder) for holder in gpu.holders.values()],
     }
 
 
@@ -59,7 +59,7 @@ def _holder(holder: Holder) -> Json:
     }
 
 
-def _allocation(allocation: Allocation) -> Json:
+def _allocation(allocation: NodeAllocation) -> Json:
     sharing = allocation.sharing
     return {
         **_fields(allocation, "address", "unschedulable"),

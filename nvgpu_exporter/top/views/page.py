@@ -17,6 +17,8 @@ _NOT_REAL = {"demo": "are simulated (--demo)", "replay": "come from a saved file
 
 
 class View(NamedTuple):
+    """Which tables to show, and what to say if there is no node."""
+
     by: str
     details: bool = False
     show_free: bool = False
@@ -44,14 +46,14 @@ def _use_totals(fleet: Fleet) -> Iterator[str]:
         return
     for source, count in Counter(node.source for node in fleet.nodes if node.source in _NOT_REAL).items():
         yield f"The readings of {cells.counted(count, 'node')} {_NOT_REAL[source]}."
-    cards = [card for node in fleet.nodes for card in node.cards if card.measured and card.matches]
-    tallies = Counter(card.health for card in cards if card.health != "ok")
-    tallies.update(free=sum(card.vacant for card in cards), idle=sum(card.idle for card in cards))
+    gpus = [gpu for node in fleet.nodes for gpu in node.gpus if gpu.measured and gpu.matches]
+    tallies = Counter(gpu.health for gpu in gpus if gpu.health != "ok")
+    tallies.update(free=sum(gpu.free for gpu in gpus), idle=sum(gpu.idle for gpu in gpus))
     faults = Counter(node.fault for node in fleet.nodes if node.fault)
-    parts = [_tallied(len(fleet.nodes), "node", faults), _tallied(len(cards), "GPU", tallies)]
-    if read := [card for card in cards if card.memory_used_bytes is not None and card.memory_total_bytes]:
-        used_bytes = sum_if_known([card.memory_used_bytes for card in read])
-        total_bytes = sum_if_known([card.memory_total_bytes for card in read])
+    parts = [_tallied(len(fleet.nodes), "node", faults), _tallied(len(gpus), "GPU", tallies)]
+    if read := [gpu for gpu in gpus if gpu.memory_used_bytes is not None and gpu.memory_total_bytes]:
+        used_bytes = sum_if_known([gpu.memory_used_bytes for gpu in read])
+        total_bytes = sum_if_known([gpu.memory_total_bytes for gpu in read])
         parts.append(f"{cells.memory(used_bytes, total_bytes).text} GiB used")
     yield ", ".join(parts)
 
