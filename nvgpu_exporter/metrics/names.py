@@ -30,7 +30,7 @@ NODE = {
 }
 GPU = {
     "up": Name((), "Whether the GPU could be read."),
-    "info": Name(("index", *INFO), "What the GPU is. A fact that it does not give is empty."),
+    "info": Name(("node", "index", *INFO), "What and where the GPU is. A fact that it does not give is empty."),
     "read_errors_total": Name((), "Readings left out because they failed, were impossible or were too slow."),
     "duty_cycle": Name((), "Utilization, from 0 to 100."),
     "power_usage_milliwatts": Name((), "Power draw in milliwatts."),

@@ -28,6 +28,8 @@ def native_scheme(snapshot: Snapshot) -> Families:
     _node(out, snapshot)
     for gpu in snapshot.gpus:
         labels = {"minor_number": number_label(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
+        facts = {fact: gpu.info.get(fact, "") for fact in INFO}
+        out.put("info", labels | {"node": snapshot.node, "index": str(gpu.index)} | facts)
         for part in (_readings, _mig, _health, _workloads, _processes):
             part(out, gpu, labels)
     return out
@@ -59,7 +61,6 @@ def _series_of(key: str) -> tuple[str, str, str, Labels] | None:
 
 def _readings(out: _Out, gpu: Gpu, labels: Labels) -> None:
     out.put("up", labels, gpu.up)
-    out.put("info", labels | {"index": str(gpu.index)} | {fact: gpu.info.get(fact, "") for fact in INFO})
     out.put("read_errors_total", labels, gpu.read_errors)
     for name, key, factor in _INHERITED:
         if key in gpu.readings:
