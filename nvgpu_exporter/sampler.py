@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from queue import SimpleQueue
 
 from .attribution import OwnerSource
 from .isolation.supervisor import Supervisor
 from .model import Snapshot
+from .runtime.threads import WorkerThread
 from .tracker import Tracker
 from .tracker.news import log_news
 
@@ -24,11 +24,14 @@ def driver_budget_seconds(read_timeout_seconds: float) -> float:
 
 
 class Sampler:
+    """A `SnapshotSource` whose snapshots are not yet redacted. All reads run on the given thread."""
+
     def __init__(
         self,
         supervisor: Supervisor,
         tracker: Tracker,
         owners: OwnerSource,
+        thread: WorkerThread,
         *,
         node: str,
         source: str,
@@ -43,8 +46,7 @@ class Sampler:
         self._in_flight: Future[Snapshot] | None = None
         self._latest: tuple[float, Future[Snapshot]] | None = None
         self._previous: Snapshot | None = None
-        self._work: SimpleQueue[tuple[float, Future[Snapshot]]] = SimpleQueue()
-        threading.Thread(target=self._serve, name="sampler", daemon=True).start()
+        self._thread = thread
 
     def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
         now = time.monotonic()
@@ -52,9 +54,7 @@ class Sampler:
             if self._latest and now - self._latest[0] < max_age_seconds:
                 return self._latest[1]
             if self._in_flight is None:
-                self._in_flight = Future()
-                self._in_flight.set_running_or_notify_cancel()  # so that no reader can cancel it for the others
-                self._work.put((now, self._in_flight))
+                self._in_flight = self._thread.submit(lambda: self._serve(now))
             return self._in_flight
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
@@ -73,20 +73,18 @@ class Sampler:
     def driver_down_seconds(self) -> float:
         return self._supervisor.driver_down_seconds()
 
-    def _serve(self) -> None:
-        while True:
-            began, future = self._work.get()
-            try:
-                snapshot = self._read(began)
-            except Exception as error:  # a bug must fail this read, not hang every later one
-                log.exception("a read failed")
-                with self._lock:
-                    self._in_flight = None
-                future.set_exception(error)
-            else:
-                with self._lock:
-                    self._in_flight, self._latest = None, (began, future)
-                future.set_result(snapshot)
+    def _serve(self, began: float) -> Snapshot:
+        try:
+            snapshot = self._read(began)
+        except Exception:  # a bug must fail this read, not hang every later one
+            log.exception("a read failed")
+            with self._lock:
+                self._in_flight = None
+            raise
+        with self._lock:
+            assert self._in_flight
+            self._latest, self._in_flight = (began, self._in_flight), None
+        return snapshot
 
     def _read(self, began: float) -> Snapshot:
         timestamp_seconds = time.time() - (time.monotonic() - began)

@@ -2,10 +2,15 @@
 
 import importlib
 
-from nvgpu_exporter.cli.reading import SamplerSettings
 from nvgpu_exporter.settings.base import flags, shown_default, variable
+from nvgpu_exporter.settings.logs import LogSettings
+from nvgpu_exporter.settings.monitor import SamplerSettings
 
 _HEADER = ("flag", "variable", "default", "meaning")
+
+
+class _Shared(LogSettings, SamplerSettings):
+    """The settings of every command that reads this machine."""
 
 
 def _rows(settings, leave_out=()):
@@ -18,13 +23,13 @@ def _rows(settings, leave_out=()):
 
 
 def shared(table):
-    return table(_HEADER, _rows(SamplerSettings))
+    return table(_HEADER, _rows(_Shared))
 
 
 def _own(command):
     def markdown(table):
         settings = getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
-        return table(_HEADER, _rows(settings, leave_out=SamplerSettings.model_fields))
+        return table(_HEADER, _rows(settings, leave_out=_Shared.model_fields))
 
     return markdown
 

@@ -1,4 +1,4 @@
-"""The commands. This package alone wires the parts together."""
+"""The commands, one module each."""
 
 from __future__ import annotations
 
@@ -19,6 +19,9 @@ COMMANDS = {
     "top": "show what is allocated beside what is used, for a machine or a cluster",
 }
 """Each is a module here with `main(arguments) -> int`, imported only when it runs."""
+
+RATE_SECONDS = 1.05
+"""How long a command that reads once waits to read again, since a rate needs two reads a second apart."""
 
 
 def print_error(error: UserError | str) -> None:

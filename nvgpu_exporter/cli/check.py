@@ -12,13 +12,15 @@ from ..clients.http import Address, RemoteError
 from ..health.checkup import UNKNOWN_EXIT_STATUS, Checkup, check_node
 from ..health.report import as_json, as_text
 from ..model import Snapshot
+from ..monitor import Monitor
 from ..runtime import logs
 from ..runtime.errors import UserError
 from ..settings.base import load
 from ..settings.check import VerdictSettings
+from ..settings.logs import LogSettings
+from ..settings.monitor import SamplerSettings
 from ..settings.remote import RemoteSettings
 from . import print_error
-from .reading import SamplerSettings, open_sampler
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,7 @@ _TRANSIT_SECONDS = 2.0
 """A running exporter may itself wait a whole read timeout for the driver."""
 
 
-class CheckSettings(RemoteSettings, SamplerSettings, VerdictSettings):
+class CheckSettings(RemoteSettings, LogSettings, SamplerSettings, VerdictSettings):
     pass
 
 
@@ -83,5 +85,5 @@ def _ask_driver(settings: CheckSettings) -> Snapshot:
         "kernel_log": False,
         "collector_disable": (*settings.collector_disable, "workloads", "gpm", "peaks", "mig"),
     }
-    with open_sampler(settings.model_copy(update=one_look)) as sampler:
-        return sampler.snapshot()
+    with Monitor.from_settings(settings.model_copy(update=one_look)) as monitor:
+        return monitor.snapshot()

@@ -11,14 +11,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from .. import __version__
+from ..monitor import Monitor
 from ..nomad import host
 from ..runtime import logs
 from ..runtime.errors import UserError, import_extra
-from ..sampler import Sampler
+from ..runtime.signals import Signals
 from ..settings.base import load
+from ..settings.logs import LogSettings
+from ..settings.monitor import SamplerSettings
 from ..settings.service import ReleaseSettings
-from .reading import SamplerSettings, log_source, open_sampler
-from .signals import Signals
+from ..wiring.sampler import log_source
 
 _PROGRAM = "nvgpu-nomad-plugin"
 _DESCRIPTION = "A Nomad device plugin for NVIDIA GPUs. Nomad starts it; flags go in the plugin block's `args`."
@@ -27,33 +29,33 @@ _BY_HAND = (
 )
 
 
-class NomadSettings(ReleaseSettings, SamplerSettings):
+class NomadSettings(ReleaseSettings, LogSettings, SamplerSettings):
     pass
 
 
-class _LateSampler:
-    """Opened by the first call, from any thread, and never again once closed."""
+class _LazyMonitor:
+    """A monitor that is opened by the first call, from any thread, and never again once closed."""
 
     def __init__(self, settings: NomadSettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._stack = ExitStack()
         self._closed = False
-        self.opened: Sampler | None = None
+        self.opened: Monitor | None = None
 
-    def open(self) -> Sampler:
+    def open(self) -> Monitor:
         with self._lock:
             if self.opened is None:
                 if self._closed:
                     raise UserError("the plugin is stopping")
-                self.opened = self._stack.enter_context(open_sampler(self._settings))
+                self.opened = Monitor.from_settings(self._settings)
                 log_source(self._settings)
             return self.opened
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._stack.close()
+            if self.opened:
+                self.opened.close()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -89,17 +91,17 @@ def _run(settings: NomadSettings) -> None:
         "collector_enable": (*settings.collector_enable, *GROUPS_WANTED),
         "collector_disable": tuple({*settings.collector_disable, *GROUPS_UNUSED}.difference(GROUPS_NEEDED)),
     }
-    sampler = _LateSampler(settings.model_copy(update=groups))
-    plugin = Plugin(sampler.open)
+    monitor = _LazyMonitor(settings.model_copy(update=groups))
+    plugin = Plugin(monitor.open)
 
     def stop() -> None:
         signals.put(signal.SIGTERM)
 
     with ExitStack() as running:
-        running.callback(sampler.close)
+        running.callback(monitor.close)
         print(running.enter_context(serve(plugin, stop)), flush=True)
         host.call_when_gone(stop)
         while (caught := signals.get()) != signal.SIGTERM:
-            if sampler.opened and caught != signal.SIGINT:
-                sampler.opened.release_driver(settings.release_duration if caught == signal.SIGUSR1 else 0)
+            if monitor.opened and caught != signal.SIGINT:
+                monitor.opened.release_driver(settings.release_duration if caught == signal.SIGUSR1 else 0)
                 threading.Thread(target=plugin.watch.read, name="refresh", daemon=True).start()

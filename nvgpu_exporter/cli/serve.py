@@ -6,28 +6,26 @@ import gc
 import logging
 import os
 import signal
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from prometheus_client.process_collector import ProcessCollector
-from prometheus_client.registry import Collector
 
 from .. import __version__
-from ..metrics import Exposition
+from ..monitor import Monitor
 from ..runtime import logs
-from ..sampler import Sampler
+from ..runtime.signals import Signals
+from ..runtime.threads import start_thread
 from ..settings.base import load
-from ..settings.publish import PublishSettings
+from ..settings.logs import LogSettings
+from ..settings.monitor import MonitorSettings
 from ..settings.service import ServiceSettings
 from ..settings.web import WebSettings
+from ..wiring.sampler import log_source
+from ..wiring.web import build_web_server
+from ..wiring.workloads import describe_redaction
 from . import COMMANDS
-from .exposed import Exposed
-from .reading import log_source, open_sampler
-from .schemes import SchemeSettings, build_schemes
-from .signals import Signals
-from .web import build_web_server
-from .workloads import describe_exposure, exposure
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +40,7 @@ _DESCRIPTION = "\n".join(
 )
 
 
-class ServeSettings(PublishSettings, ServiceSettings, SchemeSettings, WebSettings):
+class ServeSettings(ServiceSettings, LogSettings, MonitorSettings, WebSettings):
     pass
 
 
@@ -60,27 +58,18 @@ def main(arguments: Sequence[str]) -> int:
 
 def _serve(settings: ServeSettings, signals: Signals) -> int:
     with ExitStack() as running:
-        sampler = running.enter_context(open_sampler(settings))
-        others: list[Collector] = [ProcessCollector(registry=None)]
-        publishers = None
-        if settings.publishes:
-            from .publishers import build_publishers
-
-            publishers = build_publishers(settings, sampler, settings.node_name, settings.path_procfs)
-            others.append(publishers)
-        exposition = Exposition(build_schemes(settings), others)
-        server = build_web_server(settings, Exposed(sampler, exposure(settings)), exposition.render)
+        server = build_web_server(settings)
+        monitor = running.enter_context(Monitor.from_settings(settings, [ProcessCollector(registry=None)]))
+        run_web = partial(server.run, monitor.app)
         log.info("nvgpu-exporter %s on node %s", __version__, settings.node_name)
         log_source(settings)
-        log.info("%s", describe_exposure(settings))
+        log.info("%s", describe_redaction(settings))
         gc.freeze()  # what start-up made stays, so the collector need not walk it again
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        sampler.request()  # takes stock of the GPUs, so that one that vanishes before the first scrape is missed
-        threading.Thread(target=_run_web, args=(server.run, signals), name="web", daemon=True).start()
+        monitor.request()  # takes stock of the GPUs, so that one that vanishes before the first scrape is missed
+        start_thread(partial(_run_web, run_web, signals), "web")
         running.callback(server.stop)
-        if publishers:
-            running.enter_context(publishers)
-        return _wait(settings, sampler, signals)
+        return _wait(settings, monitor, signals)
 
 
 def _run_web(run: Callable[[], None], signals: Signals) -> None:
@@ -91,17 +80,17 @@ def _run_web(run: Callable[[], None], signals: Signals) -> None:
         signals.put(_WEB_FAILED)
 
 
-def _wait(settings: ServeSettings, sampler: Sampler, signals: Signals) -> int:
+def _wait(settings: ServeSettings, monitor: Monitor, signals: Signals) -> int:
     limit_seconds = settings.exit_after_driver_down
     while True:
-        if limit_seconds and sampler.driver_down_seconds() >= limit_seconds:
+        if limit_seconds and monitor.driver_down_seconds() >= limit_seconds:
             log.error("exiting, since the driver has been down for %g s", limit_seconds)
             return 1
-        caught = signals.get(limit_seconds and max(0.05, limit_seconds - sampler.driver_down_seconds()))
+        caught = signals.get(limit_seconds and max(0.05, limit_seconds - monitor.driver_down_seconds()))
         if caught == signal.SIGUSR1:
-            sampler.release_driver(settings.release_duration)
+            monitor.release_driver(settings.release_duration)
         elif caught == signal.SIGUSR2:
-            sampler.release_driver(0)
+            monitor.release_driver(0)
         elif caught:
             log.info("stopping")
             return int(caught == _WEB_FAILED)

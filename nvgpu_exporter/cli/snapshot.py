@@ -11,14 +11,17 @@ from typing import Annotated, Literal
 from ..metrics import Exposition
 from ..model import DriverState
 from ..model.json import to_json
+from ..monitor import Monitor
 from ..runtime import logs
 from ..settings.base import Flag, load
-from .reading import RATE_SECONDS, log_source, open_sampler
-from .schemes import SchemeSettings, build_schemes
-from .workloads import exposure
+from ..settings.logs import LogSettings
+from ..settings.monitor import SchemeSettings
+from ..wiring.sampler import log_source
+from ..wiring.schemes import build_schemes
+from . import RATE_SECONDS
 
 
-class SnapshotSettings(SchemeSettings):
+class SnapshotSettings(LogSettings, SchemeSettings):
     format: Annotated[Literal["metrics", "json"], Flag("--format", "Print metrics or json.", "FORMAT")] = "metrics"
 
 
@@ -27,13 +30,12 @@ def main(arguments: Sequence[str]) -> int:
     settings = load(SnapshotSettings, arguments, "nvgpu-exporter snapshot", description)
     logs.configure(settings.log_level, settings.log_format)
     schemes = build_schemes(settings)
-    with open_sampler(settings) as sampler:
+    with Monitor.from_settings(settings) as monitor:
         log_source(settings)
-        snapshot = sampler.snapshot()
+        snapshot = monitor.snapshot()
         if any("gpm_supported" in gpu.readings for gpu in snapshot.gpus):  # GPM measures between two reads
             time.sleep(RATE_SECONDS)
-            snapshot = sampler.snapshot()
-    snapshot = exposure(settings)(snapshot)
+            snapshot = monitor.snapshot()
     if settings.format == "json":
         print(json.dumps(to_json(snapshot), indent=2))
     else:

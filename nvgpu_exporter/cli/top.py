@@ -18,11 +18,13 @@ from pydantic import model_validator
 
 from ..clients.http import Address
 from ..clients.prometheus import PROMETHEUS_PORT, Prometheus
+from ..monitor import Monitor
 from ..runtime import logs
 from ..runtime.errors import UserError
-from ..runtime.threads import start
-from ..sampler import Sampler
+from ..runtime.threads import start_or_run
 from ..settings.base import load
+from ..settings.logs import LogSettings
+from ..settings.monitor import SamplerSettings
 from ..settings.remote import RemoteSettings
 from ..settings.top import TopSourceSettings, TopViewSettings
 from ..text.table import Cell, Line, Screen, paragraph
@@ -36,13 +38,12 @@ from ..top.snapshots import node_of
 from ..top.terminal import Frame, Output
 from ..top.views.document import document
 from ..top.views.page import View, page
-from . import print_error
-from .reading import RATE_SECONDS, SamplerSettings, open_sampler
+from . import RATE_SECONDS, print_error
 
 _YOUNG_OBJECTS = 200_000
 
 
-class TopSettings(SamplerSettings, RemoteSettings, TopViewSettings, TopSourceSettings):
+class TopSettings(LogSettings, SamplerSettings, RemoteSettings, TopViewSettings, TopSourceSettings):
     @property
     def reads_use(self) -> bool:
         return not self.kubernetes or self.reads_exporters or bool(self.prometheus) or self.source != "nvml"
@@ -91,14 +92,14 @@ def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node
     if settings.reads_exporters:
         listed = read_addresses(settings.exporter_file) if settings.exporter_file else []
         return Exporters(settings.client(), [*map(Address.parse, settings.exporter), *listed]).read
-    return _this_machine(stack.enter_context(open_sampler(settings))) if settings.reads_use else None
+    return _this_machine(stack.enter_context(Monitor.from_settings(settings))) if settings.reads_use else None
 
 
-def _this_machine(sampler: Sampler) -> Callable[[], list[Node]]:
+def _this_machine(monitor: Monitor) -> Callable[[], list[Node]]:
     # A MIG instance's utilization is measured between two reads.
-    if any(gpu.mig_instances and "gpm_supported" in gpu.readings for gpu in sampler.snapshot().gpus):
+    if any(gpu.mig_instances and "gpm_supported" in gpu.readings for gpu in monitor.snapshot().gpus):
         time.sleep(RATE_SECONDS)
-    return lambda: [node_of(sampler.snapshot())]
+    return lambda: [node_of(monitor.snapshot())]
 
 
 def _open_cluster(settings: TopSettings) -> Cluster | None:
@@ -108,7 +109,7 @@ def _open_cluster(settings: TopSettings) -> Cluster | None:
 
 
 def _read(read_use: Callable[[], list[Node]] | None, cluster: Cluster | None, filters: Filters) -> Fleet:
-    use = start(read_use) if read_use else None
+    use = start_or_run(read_use) if read_use else None
     allocations = cluster.read() if cluster else None
     fleet = join(use.result() if use else None, allocations)
     filters.apply(fleet)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector
+from prometheus_client.registry import Collector, CollectorRegistry
 
 from ..model import Snapshot
+from ..runtime.errors import ClosedError
 from .encoder import CachingEncoder
 
 Scheme = Callable[[Snapshot], Iterable[Metric]]
@@ -18,25 +19,35 @@ _MAX_FORMATS = 4
 
 
 class GpuCollector(Collector):
-    """Holds no values: each `collect` reads anew, so a reading that is gone cannot linger."""
+    """The collector of GPU metrics. It keeps no values: each `collect` reads again, so none can be stale."""
 
     def __init__(self, read: Callable[[], Snapshot], schemes: Sequence[Scheme]) -> None:
         self._read, self._schemes = read, schemes
 
     def collect(self) -> Iterator[Metric]:
-        snapshot = self._read()
+        try:
+            snapshot = self._read()
+        except ClosedError:  # it may still be in a registry, whose other metrics must not fail with it
+            return
         for scheme in self._schemes:
             yield from scheme(snapshot)
 
 
 class Exposition:
-    """Writes the snapshot that a scrape waited for, in the format that it asked for. For one thread."""
+    """A registry and its encoders. For one thread.
+
+    The caller brings the snapshot, so that it can wait for the driver without blocking the thread that renders.
+    """
 
     def __init__(self, schemes: Sequence[Scheme], others: Sequence[Collector] = ()) -> None:
-        self._schemes, self._others = schemes, others
+        self._snapshot: Snapshot
+        self._registry = CollectorRegistry()
+        for collector in (GpuCollector(lambda: self._snapshot, schemes), *others):
+            self._registry.register(collector)
         self._encoders: dict[str, CachingEncoder] = {}
 
     def render(self, snapshot: Snapshot, accept: str = "") -> tuple[bytes, str]:
+        """The body and its content type, in the format that the Accept header asks for."""
         try:
             stock, content_type = choose_encoder(accept)
         except (ValueError, TypeError):  # a version that is not a number
@@ -45,6 +56,5 @@ class Exposition:
             if len(self._encoders) >= _MAX_FORMATS:
                 self._encoders.clear()
             self._encoders[content_type] = CachingEncoder(stock)
-        collectors = [GpuCollector(lambda: snapshot, self._schemes), *self._others]
-        families = (family for collector in collectors for family in collector.collect())
-        return self._encoders[content_type](families), content_type
+        self._snapshot = snapshot
+        return self._encoders[content_type](self._registry.collect()), content_type

@@ -1,1 +1,1 @@
-"""What every part needs from the process that it runs in: errors, logs and threads."""
+"""What every part needs from the process that it runs in: errors, logs, signals and threads."""

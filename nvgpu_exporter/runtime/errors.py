@@ -1,4 +1,4 @@
-"""Errors that are the user's to fix."""
+"""The errors that every part may raise."""
 
 import importlib
 from types import ModuleType
@@ -6,6 +6,14 @@ from types import ModuleType
 
 class UserError(Exception):
     """Shown as one line, without a traceback. The message says what happened and what to try."""
+
+
+class SettingsError(UserError, ValueError):
+    """A flag, variable or keyword is unknown or has a bad value. The message names it."""
+
+
+class ClosedError(RuntimeError):
+    """The monitor, or a part of it, was used after it had been closed."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

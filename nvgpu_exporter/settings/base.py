@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from ..runtime.errors import UserError
+from ..runtime.errors import SettingsError
 
 _PLACES = ("FILE", "FOLDER", "URL", "ADDRESSES")
 
@@ -69,7 +70,7 @@ def shown_default(field: FieldInfo) -> str:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}; see '{self.prog} --help'")
+        raise SettingsError(f"{message}; see '{self.prog} --help'")
 
 
 def _not_empty(text: str) -> str:
@@ -104,9 +105,26 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 def load(settings: type[S], arguments: Sequence[str], program: str = "nvgpu-exporter", description: str = "") -> S:
     """A flag wins over its variable, which wins over the default."""
     given = vars(_parser(settings, program, description).parse_args(arguments))
-    origins = {}
+    return _validate(settings, given, {name: flag.name for name, _, flag in flags(settings)})
+
+
+def load_keywords(settings: type[S], keywords: Mapping[str, object]) -> S:
+    """Like `load`, for Python callers. Errors name keywords where they would name flags."""
+    names = {flag.name: name for name, _, flag in flags(settings)}
+    for keyword in keywords:
+        if keyword not in settings.model_fields:
+            import difflib
+
+            hint = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(keyword, names.values(), 1))
+            raise SettingsError(f"{keyword}: there is no such setting{hint}")
+    try:
+        return _validate(settings, dict(keywords), {name: name for name in names.values()})
+    except SettingsError as error:
+        raise SettingsError(re.sub(r"--[\w.-]*\w", lambda flag: names.get(flag[0], flag[0]), str(error))) from None
+
+
+def _validate(settings: type[S], given: dict[str, Any], origins: dict[str, str]) -> S:
     for name, _, flag in flags(settings):
-        origins[name] = flag.name
         if name in given:
             continue
         if os.environ.get(variable(name)):
@@ -119,4 +137,4 @@ def load(settings: type[S], arguments: Sequence[str], program: str = "nvgpu-expo
         # Pydantic's own text repeats the input, which may be a password.
         first = error.errors(include_input=False)[0]
         reason = first["msg"].removeprefix("Value error, ")
-        raise UserError(f"{origins[str(first['loc'][0])]}: {reason}" if first["loc"] else reason) from None
+        raise SettingsError(f"{origins[str(first['loc'][0])]}: {reason}" if first["loc"] else reason) from None

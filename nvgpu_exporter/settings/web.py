@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import field_validator
 
-from ..web.address import Address
+from ..web.address import ListenAddress
 from .base import Flag, Settings
 
 
@@ -27,4 +27,4 @@ class WebSettings(Settings):
     @field_validator("web_listen_address")
     @classmethod
     def _is_an_address(cls, text: str) -> str:
-        return str(Address.parse(text))
+        return str(ListenAddress.parse(text))

@@ -18,13 +18,13 @@ _CURES = {
 }
 
 
-class Address(NamedTuple):
+class ListenAddress(NamedTuple):
     host: str
     """Empty for every address."""
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> Address:
+    def parse(cls, text: str) -> ListenAddress:
         match = _FORM.fullmatch(text.strip())
         if not match or int(match["port"]) > 65535:
             raise ValueError(f"{text!r} is not an address; write it as :9445, 127.0.0.1:9445 or [::1]:9445")

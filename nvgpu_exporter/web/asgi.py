@@ -1,56 +1,75 @@
-"""The ASGI app: between uvicorn's messages and our requests and responses."""
+"""A standard ASGI app around a request handler. It runs on any ASGI server that uses asyncio, under any path."""
 
 from __future__ import annotations
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from email.utils import formatdate
+from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from .connections import Connection, Connections
+from ..runtime.errors import ClosedError
 from .messages import Handler, Request, Response
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
-_ALWAYS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+_ALWAYS = (("cache-control", "no-store"), ("x-content-type-options", "nosniff"))
 
 
 class App:
-    def __init__(self, handler: Handler, connections: Connections) -> None:
-        self._handler = handler
-        self._connections = connections
+    """The ASGI app that answers each HTTP request with the handler's response."""
 
-    async def __call__(self, scope: dict[str, Any], _: object, send: Callable[[Any], Awaitable[None]]) -> None:
-        connection: Connection = scope["state"]["connection"]
-        try:
-            with connection.answering():
-                response = await self._respond(_request(scope, connection))
-        except asyncio.CancelledError:
-            return  # The client has gone. uvicorn would log this as our fault.
-        own = {"content-type": response.content_type, "content-length": str(len(response.body))}
-        headers = [*(_ALWAYS | own | {"date": formatdate(usegmt=True)}).items(), *response.headers]
-        encoded = [(name.encode(), value.encode()) for name, value in headers]
-        await send({"type": "http.response.start", "status": response.status, "headers": encoded})
-        await send({"type": "http.response.body", "body": response.body})
-        if connection.unsent_bytes:
-            self._connections.shed_unsent()
+    def __init__(self, handler: Handler) -> None:
+        self._handler = handler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await send_response(send, await self._respond(read_request(scope)))
+        elif scope["type"] == "lifespan":
+            for event in ("startup", "shutdown"):
+                await receive()
+                await send({"type": f"lifespan.{event}.complete"})
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
 
     async def _respond(self, request: Request) -> Response:
         try:
             return await self._handler(request)
+        except ClosedError:
+            return Response(503, b"The monitor is closed.\n")
         except Exception:
-            logger.exception("a request failed; please report this")
+            log.exception("a request failed; please report this")
             return Response(500, b"The exporter failed to answer; its log says why.\n")
 
 
-def _request(scope: dict[str, Any], connection: Connection) -> Request:
+def read_request(scope: Scope) -> Request:
     values: dict[str, list[str]] = {}
     for name, value in scope["headers"]:
         values.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
     headers = {name: ",".join(parts) for name, parts in values.items()}
-    query = scope["query_string"].decode("latin-1")
-    encrypted = scope["scheme"] == "https"
-    return Request(
-        scope["method"], scope["path"], query, headers, connection.peer, encrypted, connection.certificate_names
-    )
+    return Request(scope["method"], _path_below_mount(scope), scope["query_string"].decode("latin-1"), headers)
+
+
+def _path_below_mount(scope: Scope) -> str:
+    """Some servers and routers leave the mount point at the start of the path, and others remove it."""
+    path: str = scope["path"]
+    mount = scope.get("root_path", "").rstrip("/")
+    return (path[len(mount) :] or "/") if f"{path}/".startswith(f"{mount}/") else path
+
+
+async def send_response(send: Send, response: Response) -> None:
+    own = (("content-type", response.content_type), ("content-length", str(len(response.body))))
+    headers = [(name.encode(), value.encode()) for name, value in (*_ALWAYS, *own, *response.headers)]
+    await send({"type": "http.response.start", "status": response.status, "headers": headers})
+    await send({"type": "http.response.body", "body": response.body})
+
+
+def with_headers(message: Message, *headers: tuple[str, str]) -> Message:
+    """The message with more headers, if it is the start of a response."""
+    if message["type"] != "http.response.start":
+        return message
+    return {**message, "headers": [*message["headers"], *((name.encode(), value.encode()) for name, value in headers)]}

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
-class Limits(NamedTuple):
+class ConnectionLimits(NamedTuple):
     connections: int = 512
     """Half of the usual limit on open files."""
     request_bytes: int = 32 * 1024
@@ -35,7 +35,7 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close
 class Connection(asyncio.Protocol):
     """Stands between a client and uvicorn's HTTP protocol. While it is the client's turn, a deadline runs."""
 
-    def __init__(self, peer: str, limits: Limits, http: asyncio.Protocol) -> None:
+    def __init__(self, peer: str, limits: ConnectionLimits, http: asyncio.Protocol) -> None:
         self.peer = peer
         self.certificate_names: frozenset[str] = frozenset()
         self.opened_seconds = time.monotonic()
@@ -137,7 +137,7 @@ def _as_go_writes(kind: str, name: Any) -> str:
 class Connections:
     """A newcomer is never turned away: it may be the scrape. The address that holds the most gives one up."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: ConnectionLimits) -> None:
         self._limits = limits
         self._open: set[Connection] = set()
 
@@ -153,14 +153,14 @@ class Connections:
 
     def admit(self, connection: Connection) -> None:
         if len(self._open) >= self._limits.connections:
-            logger.warning("%d HTTP connections are open, which is the limit; closing the oldest", len(self._open))
+            log.warning("%d HTTP connections are open, which is the limit; closing the oldest", len(self._open))
             self.drop(_least_deserving(self._open))
         self._open.add(connection)
 
     def shed_unsent(self) -> None:
         unsent = {connection: size for connection in self._open if (size := connection.unsent_bytes)}
         while len(unsent) > 1 and sum(unsent.values()) > self._limits.unsent_bytes:
-            logger.warning("too many HTTP clients are not reading their answers; closing the oldest")
+            log.warning("too many HTTP clients are not reading their answers; closing the oldest")
             self.drop(slowest := _least_deserving(unsent))
             del unsent[slowest]
 

@@ -7,16 +7,14 @@ from typing import NamedTuple
 
 
 class Request(NamedTuple):
+    """An HTTP request, without its body."""
+
     method: str
     path: str
+    """Below the path at which the app is mounted."""
     query: str
     headers: Mapping[str, str]
     """By lower-case name."""
-    peer: str
-    """The client's IP address."""
-    encrypted: bool
-    certificate_names: frozenset[str]
-    """The alternative names in the client's verified certificate."""
 
     def accepts(self, header: str, token: str) -> bool:
         """Whether a header such as `accept` names this token, and does not rule it out with `q=0`."""
@@ -28,6 +26,8 @@ class Request(NamedTuple):
 
 
 class Response(NamedTuple):
+    """A whole HTTP response."""
+
     status: int
     body: bytes
     content_type: str = "text/plain; charset=utf-8"

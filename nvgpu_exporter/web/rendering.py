@@ -1,13 +1,17 @@
-"""Turns snapshots into response bodies off the event loop, doing the work once for all who wait."""
+"""Turns snapshots into response bodies on a thread, once for all requests that wait for the same format."""
 
 from __future__ import annotations
 
 import asyncio
+import threading
 import zlib
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..model import Snapshot
+from ..runtime.threads import WorkerThread
 from .messages import Response
 
 Render = Callable[[Snapshot, str], tuple[bytes, str]]
@@ -16,48 +20,56 @@ Render = Callable[[Snapshot, str], tuple[bytes, str]]
 MAX_FORMATS = 8
 """Different Accept headers in progress at once. Further ones get the default format, which every scraper reads."""
 
-_Format = tuple[str, bool]
+
+class _Format(NamedTuple):
+    accept: str
+    compress: bool
+
+
+@dataclass
+class _Job:
+    response: Future[Response] = field(init=False)
+    snapshot: Snapshot | None = None
+    """What it renders. None while it waits for the thread."""
 
 
 class Renderer:
-    """A request that has to wait is given the newest snapshot, so a flood costs one rendering for each format."""
+    """Renders responses. A job that had to wait takes the newest snapshot, so a flood costs one job for each format."""
 
-    def __init__(self, render: Render, thread: Executor) -> None:
+    def __init__(self, render: Render, thread: WorkerThread) -> None:
         self._render = render
         self._thread = thread
-        self._turn = asyncio.Lock()
+        self._lock = threading.Lock()
         self._newest: Snapshot | None = None
-        self._jobs: dict[_Format, asyncio.Task[Response]] = {}
+        self._jobs: dict[_Format, _Job] = {}
         """The latest for each format."""
-        self._begun_with: dict[_Format, Snapshot] = {}
-        """No entry while the format's job waits for its turn."""
 
     async def respond(self, snapshot: Snapshot, accept: str, compress: bool) -> Response:
+        with self._lock:
+            job = self._job_for(snapshot, _Format(accept, compress))
+        return await asyncio.wrap_future(job.response)
+
+    def _job_for(self, snapshot: Snapshot, wanted: _Format) -> _Job:
         self._newest = snapshot
-        form = (accept, compress)
-        if form not in self._jobs:
-            self._forget_finished()
+        if wanted not in self._jobs:
+            self._jobs = {other: job for other, job in self._jobs.items() if not job.response.done()}
             if len(self._jobs) >= MAX_FORMATS:
-                form = ("", compress)
-        if form not in self._jobs or self._begun_with.get(form, snapshot) != snapshot:
-            self._begun_with.pop(form, None)
-            self._jobs[form] = asyncio.create_task(self._job(form))
-        return await asyncio.shield(self._jobs[form])
+                wanted = wanted._replace(accept="")
+        latest = self._jobs.get(wanted)
+        if latest and latest.snapshot in (None, snapshot):
+            return latest
+        job = _Job()
+        job.response = self._thread.submit(lambda: self._run(job, wanted))
+        self._jobs[wanted] = job
+        return job
 
-    def _forget_finished(self) -> None:
-        for form in [form for form, job in self._jobs.items() if job.done()]:
-            del self._jobs[form], self._begun_with[form]
-
-    async def _job(self, form: _Format) -> Response:
-        async with self._turn:
-            assert self._newest
-            self._begun_with[form] = self._newest
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._response, self._newest, *form)
-
-    def _response(self, snapshot: Snapshot, accept: str, compress: bool) -> Response:
-        body, content_type = self._render(snapshot, accept)
+    def _run(self, job: _Job, wanted: _Format) -> Response:
+        with self._lock:
+            snapshot = job.snapshot = self._newest
+        assert snapshot
+        body, content_type = self._render(snapshot, wanted.accept)
         response = Response(200, body, content_type, (("vary", "Accept, Accept-Encoding"),))
-        if not compress:
+        if not wanted.compress:
             return response
         gzip = zlib.compressobj(level=1, wbits=16 + zlib.MAX_WBITS)
         return response._replace(body=gzip.compress(body) + gzip.flush()).with_headers(("content-encoding", "gzip"))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 from ..model import DriverState, Snapshot, SnapshotSource
 from ..model.json import to_json
+from ..runtime.threads import WorkerThread
 from .messages import Handler, Request, Response
 from .rendering import Render, Renderer
 from .status_page import StatusPage
@@ -20,9 +20,10 @@ _JSON = "application/json"
 
 
 class Routes:
-    def __init__(self, source: SnapshotSource, render: Render) -> None:
+    """The request handler for all paths. Bodies that take time to write are rendered on the given thread."""
+
+    def __init__(self, source: SnapshotSource, render: Render, thread: WorkerThread) -> None:
         self._source = source
-        thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="render")
         self._as_metrics = Renderer(render, thread)
         self._as_json = Renderer(lambda snapshot, _: (_dump(to_json(snapshot)), _JSON), thread)
         self._status_page = StatusPage()

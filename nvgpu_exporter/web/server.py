@@ -9,23 +9,24 @@ from __future__ import annotations
 import asyncio
 import logging
 import socket
-import ssl
-from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from email.utils import formatdate
+from typing import TYPE_CHECKING, Any
 
 from uvicorn.config import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
-from .address import Address
-from .asgi import App
-from .connections import Connection, Connections, Limits
-from .messages import Handler
+from .address import ListenAddress
+from .asgi import AsgiApp, Message, Receive, Scope, Send, with_headers
+from .connections import Connection, ConnectionLimits, Connections
 from .tls_layer import HANDSHAKE_BYTE, TlsLayer
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from .security.config_file import ConfigFile
+
+log = logging.getLogger(__name__)
 
 _ACCEPT_PAUSE_SECONDS = 0.1
 _ACCEPTS_A_TURN = 64
@@ -33,19 +34,21 @@ _ACCEPTS_A_TURN = 64
 
 
 class WebServer:
+    """An HTTP server for one ASGI app, with limits on clients, and TLS and auth if it has a web config."""
+
     def __init__(
         self,
-        address: Address,
-        handler: Handler,
-        tls_context: Callable[[], Awaitable[ssl.SSLContext | None]] | None = None,
-        limits: Limits | None = None,
+        address: ListenAddress,
+        config_file: ConfigFile | None = None,
+        limits: ConnectionLimits | None = None,
     ) -> None:
-        self._tls_context = tls_context
-        self._limits = limits or Limits()
+        self._config_file = config_file
+        self._app: AsgiApp
+        self._limits = limits or ConnectionLimits()
         self._connections = Connections(self._limits)
         self._uvicorn_state = ServerState()
         self._uvicorn_config = Config(
-            App(handler, self._connections),
+            self._answer,
             interface="asgi3",
             http="h11",
             ws="none",
@@ -61,8 +64,13 @@ class WebServer:
         self._listeners = address.listen()
         self.address = address._replace(port=self._listeners[0].getsockname()[1])
 
-    def run(self) -> None:
+    def run(self, app: AsgiApp) -> None:
         """Serve until `stop`. Installs no signal handlers."""
+        self._app = app
+        if self._config_file:
+            from .security.auth import AuthMiddleware
+
+            self._app = AuthMiddleware(self._config_file, app)
         try:
             asyncio.run(self._serve())
         finally:
@@ -76,12 +84,27 @@ class WebServer:
 
     async def _serve(self) -> None:
         accepting = [asyncio.create_task(self._accept(listener)) for listener in self._listeners]
-        logger.info("listening on %s", self.address)
+        log.info("listening on %s", self.address)
         await asyncio.wrap_future(self._stopped)
         for task in accepting:
             task.cancel()
         self._connections.drop_all()
         await asyncio.wait([*accepting, *self._uvicorn_state.tasks], timeout=0.2)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Runs the app for one request. No client deadline runs until the app starts to send."""
+        connection: Connection = scope["state"]["connection"]
+        # The task is cancelled when the client goes away, which uvicorn would log as an error of the app.
+        with suppress(asyncio.CancelledError), ExitStack() as answering:
+            answering.enter_context(connection.answering())
+
+            async def send_dated(message: Message) -> None:
+                answering.close()
+                await send(with_headers(message, ("date", formatdate(usegmt=True))))
+
+            await self._app(scope, receive, send_dated)
+        if connection.unsent_bytes:
+            self._connections.shed_unsent()
 
     async def _accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
@@ -95,7 +118,7 @@ class WebServer:
             except (BlockingIOError, ConnectionError):
                 continue
             except OSError as error:
-                logger.warning("cannot accept a connection: %s", error.strerror)
+                log.warning("cannot accept a connection: %s", error.strerror)
                 await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
 
     def _admit(self, client: socket.socket, peer: str) -> None:
@@ -123,16 +146,16 @@ class WebServer:
             connection.wire, _ = await loop.connect_accepted_socket(lambda: protocol, client)
             await loop.create_future()
         except OSError as error:
-            logger.debug("connection from %s failed: %s", connection.peer, error)
+            log.debug("connection from %s failed: %s", connection.peer, error)
         finally:
             if connection.wire and client.fileno() >= 0:
                 connection.wire.abort()
 
     async def _outer_protocol(self, client: socket.socket, connection: Connection) -> asyncio.BaseProtocol:
         """A TLS port takes plain HTTP too, so that a probe needs no certificate. The handler limits what it gets."""
-        if self._tls_context:
+        if self._config_file:
             await _readable(client)
-            if client.recv(1, socket.MSG_PEEK) == HANDSHAKE_BYTE and (context := await self._tls_context()):
+            if client.recv(1, socket.MSG_PEEK) == HANDSHAKE_BYTE and (context := await self._config_file.tls_context()):
                 return TlsLayer(connection, context)
         return connection
 

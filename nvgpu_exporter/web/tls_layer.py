@@ -9,7 +9,7 @@ from asyncio.sslproto import SSLProtocol
 
 from .connections import Connection
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 HANDSHAKE_BYTE = b"\x16"
 """The first byte of TLS. No HTTP request starts with it."""
@@ -33,4 +33,4 @@ class TlsLayer(SSLProtocol):
         error = handshake.exception()
         if isinstance(error, ssl.SSLError):
             reason = getattr(error, "verify_message", "") or (error.reason or "error").lower().replace("_", " ")
-            logger.warning("TLS handshake with %s failed: %s", self._connection.peer, reason, extra={"once": reason})
+            log.warning("TLS handshake with %s failed: %s", self._connection.peer, reason, extra={"once": reason})

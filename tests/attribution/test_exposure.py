@@ -1,10 +1,11 @@
 import pytest
 
-from nvgpu_exporter.cli.workloads import describe_exposure, exposure
+from nvgpu_exporter.attribution import expose
 from nvgpu_exporter.model import Allocation, Driver, DriverState, Gpu, Owner, Process, Snapshot
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.workloads import WorkloadSettings
+from nvgpu_exporter.wiring.workloads import describe_redaction
 
 GPU = Gpu(
     "GPU-a",
@@ -16,7 +17,8 @@ GPU = Gpu(
 
 def shown(*flags):
     snapshot = Snapshot("node", "nvml", 0, 0, Driver(DriverState.UP), (GPU,))
-    return exposure(load(WorkloadSettings, flags))(snapshot).gpus[0]
+    settings = load(WorkloadSettings, flags)
+    return expose(snapshot, settings.workloads_labels, settings.collector_processes).gpus[0]
 
 
 def test_pids_are_shown_only_when_asked_for():
@@ -35,7 +37,7 @@ def test_none_hides_every_label():
 
 
 def test_the_log_line_says_what_is_shown():
-    assert describe_exposure(load(WorkloadSettings, ["--workloads.labels", "pod,user"])) == (
+    assert describe_redaction(load(WorkloadSettings, ["--workloads.labels", "pod,user"])) == (
         "owner labels shown over HTTP: user, pod (--workloads.labels); pids are hidden (--collector.processes)"
     )
 

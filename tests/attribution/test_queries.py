@@ -11,9 +11,9 @@ import pytest
 from pytest import approx
 
 from nvgpu_exporter.attribution import OwnerFacts
-from nvgpu_exporter.cli.workloads import build_ledger
 from nvgpu_exporter.model import Gpu, Owner, Process
 from nvgpu_exporter.settings.workloads import WorkloadSettings
+from nvgpu_exporter.wiring.workloads import build_ledger
 from tests.attribution.page import GPU_HOURS, GPU_HOURS_FROM_BIRTH, KWH, PAGE, WASTED_HOURS
 from tests.support.programs import require
 from tests.support.prometheus import Prometheus

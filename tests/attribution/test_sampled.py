@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from nvgpu_exporter.attribution import procfs
-from nvgpu_exporter.cli import reading
-from nvgpu_exporter.cli.workloads import build_host_owners
 from nvgpu_exporter.model import Allocation, Owner
 from nvgpu_exporter.settings.base import load
+from nvgpu_exporter.settings.monitor import SamplerSettings
+from nvgpu_exporter.wiring import sampler as wiring
+from nvgpu_exporter.wiring.workloads import build_host_owners
 from tests.attribution.kubelet_server import devices, pod, serve_kubelet
 from tests.support.waiting import wait_for
 
@@ -29,9 +30,9 @@ def sample(servers, kubelet, tmp_path, monkeypatch):
         script = tmp_path / "script.json"
         script.write_text(json.dumps({"changes": [{"gpu": 0, "set": gpu}]}))
         flags = "--demo", "--sim.script", script, "--kubelet.socket", kubelet.socket, *flags
-        settings = load(reading.SamplerSettings, list(map(str, flags)))
-        monkeypatch.setattr(reading, "_KnownOwners", lambda _: build_host_owners(settings))
-        sampler = servers.enter_context(reading.open_sampler(settings))
+        settings = load(SamplerSettings, list(map(str, flags)))
+        monkeypatch.setattr(wiring, "_KnownOwners", lambda _: build_host_owners(settings))
+        sampler = servers.enter_context(wiring.open_sampler(settings))
         return lambda condition: wait_for(
             lambda: (now := sampler.snapshot()).gpus and now.gpus[0].up and condition(now) and now
         )

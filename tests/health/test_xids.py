@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.cli.health import build_examiner
 from nvgpu_exporter.health import Examiner
 from nvgpu_exporter.health.ledger import MAX_UNKNOWN_CODES
 from nvgpu_exporter.model import Gpu, Health, Status, XidCount
@@ -15,6 +14,7 @@ from nvgpu_exporter.model.raw import XidEvent
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.health import HealthSettings
+from nvgpu_exporter.wiring.health import build_examiner
 
 OK, DEGRADED, FAILED = Health
 GPU = Gpu("GPU-a", 0, info={"pci_bus_id": "00000000:3B:00.0"})

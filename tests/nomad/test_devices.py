@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from nvgpu_exporter.cli.reading import SamplerSettings, open_sampler
+from nvgpu_exporter import Monitor
 from nvgpu_exporter.nomad.devices import list_devices
 from nvgpu_exporter.nomad.fingerprint import fingerprint
 from nvgpu_exporter.nomad.stats import stats
 from nvgpu_exporter.settings.base import load
+from nvgpu_exporter.settings.monitor import SamplerSettings
 from tests.support.programs import ROOT
 from tests.support.simulator import DEMO, GPUS, UUIDS
 from tests.support.waiting import wait_for
@@ -23,12 +24,12 @@ NO_PERMISSION, NOT_SUPPORTED, GPU_IS_LOST, UNKNOWN = 4, 3, 15, 999
 
 
 class Node:
-    def __init__(self, sampler, script):
-        self._sampler, self._script, self._devices = sampler, script, ()
+    def __init__(self, monitor, script):
+        self._monitor, self._script, self._devices = monitor, script, ()
 
     def look(self, *changes, **script):
         write_script(self._script, changes, **script)
-        snapshot = self._sampler.snapshot()
+        snapshot = self._monitor.snapshot()
         self._devices = list_devices(snapshot, self._devices)
         self.groups = {group.model: group for group in fingerprint(self._devices).groups}
         self.stats = {group.model: group.devices for group in stats(self._devices, snapshot.timestamp_seconds).groups}
@@ -74,7 +75,9 @@ def open_node(servers, tmp_path):
         script = tmp_path / "script.json"
         write_script(script, changes)
         arguments = ["--read-timeout=20s", "--collector.enable=ecc_locations,compat", f"--sim.script={script}", *flags]
-        return Node(servers.enter_context(open_sampler(load(SamplerSettings, arguments))), script).look(*changes)
+        return Node(servers.enter_context(Monitor.from_settings(load(SamplerSettings, arguments))), script).look(
+            *changes
+        )
 
     return open_it
 

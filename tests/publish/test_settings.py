@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from nvgpu_exporter.cli.publishers import build_publishers
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.publish import PublishSettings
+from nvgpu_exporter.wiring.publishers import build_publishers
 from tests.support.certificates import Authority
 from tests.support.exporter import run
 from tests.support.programs import free_port, require
@@ -17,7 +17,7 @@ ETCD, KAFKA = f"--etcd.endpoints={CLOSED}", f"--kafka.brokers={CLOSED}"
 
 
 def build(arguments, node="node"):
-    return build_publishers(load(PublishSettings, arguments), None, node, None)
+    return build_publishers(load(PublishSettings, arguments), None, None, node, None)
 
 
 @pytest.mark.parametrize(

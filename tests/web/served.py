@@ -7,9 +7,12 @@ import time
 from concurrent.futures import Future
 from dataclasses import replace
 
-from nvgpu_exporter.cli.web import build_web_server
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Snapshot
+from nvgpu_exporter.runtime.threads import WorkerThread
 from nvgpu_exporter.settings.web import WebSettings
+from nvgpu_exporter.web.asgi import App
+from nvgpu_exporter.web.routes import Routes
+from nvgpu_exporter.wiring.web import build_web_server
 from tests.support.exporter import get
 
 NODE = Snapshot(
@@ -55,11 +58,13 @@ class Served:
         self.may_render.set()
         self._padding = b"#" * padding_bytes + b"\n" * bool(padding_bytes)
         settings = WebSettings(web_listen_address="127.0.0.1:0", web_config_file=config_file)
-        self.server = build_web_server(settings, self.source, self.render, limits)
+        self.server = build_web_server(settings, limits)
+        self._render_thread = WorkerThread("render")
+        app = App(Routes(self.source, self.render, self._render_thread))
         self.port = self.server.address.port
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
-        self.thread = threading.Thread(target=self.server.run, daemon=True)
+        self.thread = threading.Thread(target=self.server.run, args=(app,), daemon=True)
 
     def render(self, snapshot, accept):
         self.renderings.append((accept, threading.current_thread()))
@@ -82,6 +87,7 @@ class Served:
     def __exit__(self, *_):
         self.server.stop()
         self.thread.join(60)
+        self._render_thread.close()
         assert not self.thread.is_alive()
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.web import WebSettings
-from nvgpu_exporter.web.address import Address
+from nvgpu_exporter.web.address import ListenAddress
 
 
 @pytest.mark.parametrize(
@@ -33,14 +33,14 @@ def test_a_bad_address_names_the_flag(text):
 @given(st.text("[]:.%ab019 \n"))
 def test_any_text_is_an_address_or_is_refused(text):
     try:
-        address = Address.parse(text)
+        address = ListenAddress.parse(text)
     except ValueError:
         return
-    assert Address.parse(str(address)) == address
+    assert ListenAddress.parse(str(address)) == address
 
 
 def bound(address):
-    listeners = Address.parse(address).listen()
+    listeners = ListenAddress.parse(address).listen()
     places = [listener.getsockname()[:2] for listener in listeners]
     for listener in listeners:
         listener.close()

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from nvgpu_exporter.web.connections import Limits
+from nvgpu_exporter.web.connections import ConnectionLimits
 from tests.support.waiting import wait_for
 from tests.web.served import request, until_closed
 
@@ -19,17 +19,17 @@ def is_closed(client):
 
 
 def test_dripping_a_request_does_not_extend_its_deadline(serve):
-    served = serve(limits=Limits(request_seconds=0.3))
+    served = serve(limits=ConnectionLimits(request_seconds=0.3))
     with served.connect(b"GET / HTTP/1.1\r\nx: ") as client, pytest.raises(ConnectionError):
         wait_for(lambda: client.sendall(b"x"), "the server to hang up")
 
 
 def test_an_idle_connection_is_closed(serve):
-    assert until_closed(serve(limits=Limits(idle_seconds=0.2)).connect(request("/livez"))).endswith(b"ok\n")
+    assert until_closed(serve(limits=ConnectionLimits(idle_seconds=0.2)).connect(request("/livez"))).endswith(b"ok\n")
 
 
 def test_a_slow_read_of_the_driver_is_not_the_client_s_fault(serve):
-    served = serve(limits=Limits(request_seconds=1))
+    served = serve(limits=ConnectionLimits(request_seconds=1))
     served.source.hang()
     scrape = served.connect(request("/metrics", CLOSE))
     assert until_closed(served.connect()) == b""
@@ -49,7 +49,7 @@ def test_what_is_not_http_gets_a_400(serve, junk):
 
 
 def test_a_flood_costs_only_the_flooder_its_connections(serve, servers):
-    served = serve(limits=Limits(connections=10, request_seconds=600))
+    served = serve(limits=ConnectionLimits(connections=10, request_seconds=600))
     prometheus = served.connect(request("/livez"))
     flood = [servers.enter_context(served.connect(b"GET /", source="127.0.0.2")) for _ in range(30)]
     assert served.get("/metrics").status == 200
@@ -59,7 +59,7 @@ def test_a_flood_costs_only_the_flooder_its_connections(serve, servers):
 
 
 def test_a_flood_from_the_scraper_s_own_address_spares_a_scrape_in_progress(serve, servers):
-    served = serve(limits=Limits(connections=10, request_seconds=600))
+    served = serve(limits=ConnectionLimits(connections=10, request_seconds=600))
     served.source.hang()
     scrape = served.connect(request("/metrics", CLOSE))
     wait_for(lambda: served.source.max_ages)
@@ -71,7 +71,7 @@ def test_a_flood_from_the_scraper_s_own_address_spares_a_scrape_in_progress(serv
 
 
 def test_a_flood_of_whole_requests_does_not_push_out_a_newcomer(serve, servers):
-    served = serve(limits=Limits(connections=10, request_seconds=600))
+    served = serve(limits=ConnectionLimits(connections=10, request_seconds=600))
     served.source.hang()
 
     def flood(count):
@@ -88,7 +88,7 @@ def test_a_flood_of_whole_requests_does_not_push_out_a_newcomer(serve, servers):
 
 
 def test_more_scrapes_at_once_than_the_limit_take_turns(serve):
-    served = serve(limits=Limits(connections=10))
+    served = serve(limits=ConnectionLimits(connections=10))
     clients = [served.connect(request("/metrics", CLOSE)) for _ in range(40)]
     # All of them, unless this machine stalls for longer than the grace. Without one, only the last ten.
     assert sum(until_closed(client).startswith(b"HTTP/1.1 200") for client in clients) > 20
@@ -105,7 +105,7 @@ def test_abandoned_scrapes_of_a_hung_driver_do_not_pile_up(serve):
 
 
 def test_clients_that_never_read_hold_bounded_memory(serve):
-    served = serve(limits=Limits(unsent_bytes=LARGE_BYTES), padding_bytes=LARGE_BYTES)
+    served = serve(limits=ConnectionLimits(unsent_bytes=LARGE_BYTES), padding_bytes=LARGE_BYTES)
     deaf = served.connect(request("/metrics", CLOSE), source="127.0.0.2")
     deaf.recv(1, socket.MSG_PEEK)
     second = served.connect(request("/metrics", CLOSE))

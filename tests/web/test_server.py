@@ -3,11 +3,11 @@ import re
 import signal
 from pathlib import Path
 
-from nvgpu_exporter.cli.web import build_web_server
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.web import WebSettings
+from nvgpu_exporter.wiring.web import build_web_server
 from tests.support.waiting import wait_for
-from tests.web.served import NODE, Source, request, until_closed
+from tests.web.served import request, until_closed
 
 
 def test_it_says_where_it_listens(serve, caplog):
@@ -29,9 +29,9 @@ def test_it_stops_while_scrapes_hang(serve):
 def test_a_stop_that_comes_before_the_start_is_not_lost():
     handler = signal.getsignal(signal.SIGTERM)
     settings = load(WebSettings, ["--web.listen-address=127.0.0.1:0"])
-    server = build_web_server(settings, Source(NODE), lambda *_: (b"", ""))
+    server = build_web_server(settings)
     server.stop()
-    server.run()
+    server.run(None)
     assert signal.getsignal(signal.SIGTERM) is handler
 
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from ...runtime.errors import UserError
 from ...runtime.logs import printable
+from ...runtime.threads import ThreadLimitError, start
 from ...text.files import read_text
-from .background import in_background
 from .config import WebConfig, parse
 from .tls import server_context
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 2**20
 _RECHECK_SECONDS = 0.1
@@ -37,12 +37,16 @@ class ConfigFile:
         self._policy = self._load()
         self._check: asyncio.Future[None] | None = None
         self._check_began_seconds = 0.0
-        logger.info("%s turns on: %s", path, ", ".join(self._policy.config.protections) or "neither TLS nor auth")
+        log.info("%s turns on: %s", path, ", ".join(self._policy.config.protections) or "neither TLS nor auth")
 
     async def current(self) -> Policy:
         now = time.monotonic()
         if self._check is None or (self._check.done() and now - self._check_began_seconds > _RECHECK_SECONDS):
-            self._check, self._check_began_seconds = in_background(self._reload), now
+            try:
+                self._check, self._check_began_seconds = asyncio.wrap_future(start(self._reload, "web-config")), now
+            except ThreadLimitError as error:
+                log.warning("the web config is not checked for changes: %s", error)
+                return self._policy
         if not self._check.done():
             # A hung disk must not hang a scrape.
             await asyncio.wait([self._check], timeout=max(0, self._check_began_seconds + _DISK_WAIT_SECONDS - now))
@@ -76,10 +80,10 @@ class ConfigFile:
             if lost := [name for name in self._policy.config.protections if name not in policy.config.protections]:
                 raise UserError(f"web config {self._path}: turning off {' and '.join(lost)} needs a restart")
         except UserError as error:
-            logger.warning("%s; the last good config stays in use", error)
+            log.warning("%s; the last good config stays in use", error)
         else:
             self._policy = policy
-            logger.info("reloaded the web config")
+            log.info("reloaded the web config")
 
 
 def _text_or_none(path: Path) -> str | None:

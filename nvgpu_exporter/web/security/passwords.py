@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import bcrypt
 
-from .background import in_background
+from ...runtime.threads import start_or_run
 
 _BCRYPT_BYTES = 72
 """bcrypt ignores the rest of a password, and the library refuses to."""
@@ -52,7 +52,7 @@ class Passwords:
                 if is_new():
                     # The turn ends with the hashing, even if the client has gone by then.
                     await self._hashing.acquire()
-                    hashing = in_background(check)
+                    hashing = asyncio.wrap_future(start_or_run(check, "bcrypt"))
                     hashing.add_done_callback(lambda _: self._hashing.release())
                     await asyncio.shield(hashing)
         return self._right.get(user) == digest

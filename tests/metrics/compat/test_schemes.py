@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from nvgpu_exporter.cli.schemes import SchemeSettings, build_schemes
 from nvgpu_exporter.metrics import Exposition
 from nvgpu_exporter.model import (
     Allocation,
@@ -22,6 +21,8 @@ from nvgpu_exporter.model import (
 )
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
+from nvgpu_exporter.settings.monitor import SchemeSettings
+from nvgpu_exporter.wiring.schemes import build_schemes
 from tests.support.exporter import Metrics
 
 MIB = 2**20

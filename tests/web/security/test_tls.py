@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from nvgpu_exporter.runtime.errors import UserError
-from nvgpu_exporter.web.connections import Limits
+from nvgpu_exporter.web.connections import ConnectionLimits
 from tests.support.certificates import Authority
 from tests.support.waiting import wait_for
 from tests.web.security.configs import MUTUAL_TLS, TLS, login, write_config
@@ -127,12 +127,12 @@ def test_a_bad_file_is_one_line_at_the_start(secured, authority, tmp_path, chang
 
 
 def test_a_stalled_handshake_meets_the_deadline(secured):
-    served = secured(tls=TLS, limits=Limits(request_seconds=0.2))
+    served = secured(tls=TLS, limits=ConnectionLimits(request_seconds=0.2))
     assert [until_closed(served.connect(start)) for start in (b"", b"\x16\x03\x01")] == [b"", b""]
 
 
 def test_stalled_handshakes_cannot_keep_a_scrape_out(secured, authority, servers):
-    served = secured(tls=TLS, limits=Limits(connections=8, request_seconds=600))
+    served = secured(tls=TLS, limits=ConnectionLimits(connections=8, request_seconds=600))
     for _ in range(40):
         servers.enter_context(served.connect(b"\x16\x03\x01"))
     assert served.get("/metrics", tls=authority.client_context()).status == 200

@@ -1,10 +1,6 @@
 """Wires the attribution of GPUs to their owners."""
 
-from collections.abc import Callable
-from functools import partial
-
-from ..attribution import HostOwners, Ledger, OwnerSource, expose
-from ..model import Snapshot
+from ..attribution import HostOwners, Ledger, OwnerSource
 from ..settings.workloads import WorkloadSettings
 
 
@@ -21,11 +17,7 @@ def build_host_owners(settings: WorkloadSettings) -> OwnerSource:
     return HostOwners(settings.path_procfs, settings.path_rootfs, settings.kubelet_socket)
 
 
-def exposure(settings: WorkloadSettings) -> Callable[[Snapshot], Snapshot]:
-    return partial(expose, labels=settings.workloads_labels, with_pids=settings.collector_processes)
-
-
-def describe_exposure(settings: WorkloadSettings) -> str:
+def describe_redaction(settings: WorkloadSettings) -> str:
     labels = ", ".join(settings.workloads_labels) or "none"
     pids = "shown" if settings.collector_processes else "hidden"
     return f"owner labels shown over HTTP: {labels} (--workloads.labels); pids are {pids} (--collector.processes)"

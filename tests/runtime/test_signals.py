@@ -4,7 +4,7 @@ import sys
 
 PROGRAM = """
 import signal, threading
-from nvgpu_exporter.cli.signals import Signals
+from nvgpu_exporter.runtime.signals import Signals
 
 signals = Signals(signal.SIGUSR1)
 print(signals.get(0))

@@ -15,11 +15,13 @@ from ..publish.yao import YaoReport
 from ..settings.publish import EtcdSettings, KafkaSettings, PublishSettings
 
 
-def build_publishers(settings: PublishSettings, source: SnapshotSource, node: str, procfs: Path) -> Publishers:
+def build_publishers(
+    settings: PublishSettings, source: SnapshotSource, etcd_source: SnapshotSource, node: str, procfs: Path
+) -> Publishers:
     """Raises UserError for what no retry would cure. A server that is down is no such thing."""
     publishers = []
     if settings.etcd_endpoints:
-        publishers.append(_etcd(settings, source, node))
+        publishers.append(_etcd(settings, etcd_source, node))
     if settings.kafka_brokers:
         publishers.append(_kafka(settings, source, procfs))
     return Publishers(publishers)

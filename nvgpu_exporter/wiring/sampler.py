@@ -1,4 +1,4 @@
-"""Wires a sampler to the driver or the simulator, for every command that reads this machine."""
+"""Builds the sampler and all that it reads from: the driver or the simulator, the kernel log, and the owners."""
 
 from __future__ import annotations
 
@@ -13,12 +13,9 @@ from ..health import Examiner
 from ..isolation.supervisor import Supervisor
 from ..isolation.wire import Setup
 from ..model.raw import RawGpu
+from ..runtime.threads import WorkerThread
 from ..sampler import Sampler, driver_budget_seconds
-from ..settings.demo import DemoSettings
-from ..settings.health import HealthSettings
-from ..settings.logs import LogSettings
-from ..settings.reading import ReadingSettings
-from ..settings.workloads import WorkloadSettings
+from ..settings.monitor import SamplerSettings
 from ..tracker import Tracker
 from .health import build_examiner, start_kernel_log
 from .workloads import build_host_owners, build_ledger
@@ -27,13 +24,6 @@ if TYPE_CHECKING:
     from ..sim.simulation import Simulation
 
 log = logging.getLogger(__name__)
-
-RATE_SECONDS = 1.05
-"""How long a command that reads once waits to read again, since a rate needs two reads a second apart."""
-
-
-class SamplerSettings(LogSettings, WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
-    """A command's settings derive from this. Flags are listed from the last base to the first."""
 
 
 class _KnownOwners:
@@ -61,6 +51,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
             owners = build_host_owners(settings)
+        thread = stack.enter_context(WorkerThread("sampler"))  # closed after the supervisor, which ends a read
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),
             budget_seconds,
@@ -71,6 +62,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             supervisor,
             Tracker(examiner, build_ledger(settings), settings.peak_window),
             owners,
+            thread,
             node=settings.node_name,
             source=settings.source,
             read_timeout_seconds=settings.read_timeout,

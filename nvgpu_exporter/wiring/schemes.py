@@ -4,19 +4,12 @@ from functools import partial
 
 from ..metrics import Scheme
 from ..metrics.native import native_scheme
-from ..settings.compat import CompatSettings
-from .reading import SamplerSettings
+from ..settings.monitor import SamplerSettings, SchemeSettings
 
 
-class SchemeSettings(CompatSettings, SamplerSettings):
-    """The flags that choose and shape the schemes."""
-
-    @property
-    def groups(self) -> frozenset[str]:
-        return super().groups | ({"compat"} - set(self.collector_disable) if self.compat else set())
-
-
-def build_schemes(settings: SchemeSettings) -> list[Scheme]:
+def build_schemes(settings: SamplerSettings) -> list[Scheme]:
+    if not isinstance(settings, SchemeSettings):
+        return [native_scheme]
     schemes: list[Scheme] = [] if settings.compat_only else [native_scheme]
     if "dcgm" in settings.compat:
         from ..metrics.compat.dcgm import dcgm_scheme

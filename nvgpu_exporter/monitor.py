@@ -1,0 +1,160 @@
+"""`Monitor`: this machine's GPUs as snapshots, as a Prometheus collector and as an ASGI app."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from .attribution import expose
+from .model import Snapshot, SnapshotSource
+from .runtime.errors import ClosedError
+from .runtime.threads import WorkerThread, running_future
+from .settings.base import load_keywords
+from .settings.monitor import MonitorSettings, SamplerSettings
+from .settings.publish import PublishSettings
+from .wiring.sampler import open_sampler
+
+if TYPE_CHECKING:
+    from prometheus_client.registry import Collector
+
+    from .metrics import Scheme
+    from .web.asgi import AsgiApp
+
+
+class Monitor:
+    """Reads this machine's GPUs on request, through a child process. Any thread may use it.
+
+    A setting is named like its variable, in lower case and without `NVGPU_`: `Monitor(demo=True, read_timeout=2)`.
+    A bad one raises `UserError`. Close the monitor, or use it in a `with` block, to end its threads and its child.
+    """
+
+    def __init__(self, **settings: object) -> None:
+        self._open(load_keywords(MonitorSettings, settings), ())
+
+    @classmethod
+    def from_settings(cls, settings: SamplerSettings, collectors: Sequence[Collector] = ()) -> Monitor:
+        """For our commands, which load their own settings. `app` serves the given collectors too."""
+        monitor = cls.__new__(cls)
+        monitor._open(settings, collectors)
+        return monitor
+
+    def _open(self, settings: SamplerSettings, collectors: Sequence[Collector]) -> None:
+        self._settings, self._other_collectors = settings, collectors
+        self._lock = threading.RLock()
+        self._collector: Collector | None = None
+        self._app: AsgiApp | None = None
+        self._extra_schemes: list[Scheme] = []
+        self._closed = threading.Event()
+        with ExitStack() as stack:
+            self._sampler = stack.enter_context(open_sampler(settings))
+            self._source = self._redacted(settings.workloads_labels, settings.collector_processes)
+            if isinstance(settings, PublishSettings) and settings.publishes:
+                from .wiring.publishers import build_publishers
+
+                # etcd's `proc` key is a list of pids and user names, so whoever turns etcd on has asked for those.
+                for_etcd = self._redacted(("user",), with_pids=True)
+                publishers = build_publishers(
+                    settings, self._source, for_etcd, settings.node_name, settings.path_procfs
+                )
+                stack.enter_context(publishers)
+                self._extra_schemes.append(lambda _: publishers.collect())
+            self._stack = stack.pop_all()
+
+    def _redacted(self, labels: Collection[str], with_pids: bool) -> SnapshotSource:
+        """Every output reads from one of these. None is given the sampler itself."""
+        return _RedactedSource(self._sampler, labels, with_pids, self._closed)
+
+    def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
+        """Read the GPUs, or reuse a snapshot that is at most this old. Returns within the read timeout."""
+        return self._source.snapshot(max_age_seconds)
+
+    def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
+        """Like `snapshot`, without waiting. In asyncio: `await asyncio.wrap_future(monitor.request())`."""
+        return self._source.request(max_age_seconds)
+
+    @property
+    def collector(self) -> Collector:
+        """For a prometheus-client registry. Each collection reads the GPUs. After `close`, it gives no metrics."""
+        from .metrics import GpuCollector
+
+        with self._lock:
+            self._collector = self._collector or GpuCollector(self.snapshot, self._schemes())
+            return self._collector
+
+    @property
+    def app(self) -> AsgiApp:
+        """An ASGI app with the exporter's routes and status page. After `close`, it answers 503."""
+        from .metrics import Exposition
+        from .web.asgi import App
+        from .web.routes import Routes
+
+        with self._lock:
+            if self._app is None:
+                self._require_open()
+                exposition = Exposition(self._schemes(), self._other_collectors)
+                thread = self._stack.enter_context(WorkerThread("render"))
+                self._app = App(Routes(self._source, exposition.render, thread))
+            return self._app
+
+    def release_driver(self, seconds: float) -> None:
+        """Close NVML for this long, so that the GPUs can be reset or the driver unloaded. 0 opens it again now."""
+        self._require_open()
+        self._sampler.release_driver(seconds)
+
+    def driver_down_seconds(self) -> float:
+        """How long the driver has been down; 0 while it is up or released."""
+        return self._sampler.driver_down_seconds()
+
+    def close(self) -> None:
+        """Shut NVML down, and end the child process and all threads. A second call does nothing."""
+        with self._lock:
+            self._closed.set()
+            self._stack.close()
+
+    def __enter__(self) -> Monitor:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _require_open(self) -> None:
+        if self._closed.is_set():
+            raise ClosedError("the monitor is closed")
+
+    def _schemes(self) -> list[Scheme]:
+        from .wiring.schemes import build_schemes
+
+        return [*build_schemes(self._settings), *self._extra_schemes]
+
+
+class _RedactedSource:
+    """A `SnapshotSource` whose snapshots have only the given owner labels, and pids only if they are allowed."""
+
+    def __init__(
+        self, source: SnapshotSource, labels: Collection[str], with_pids: bool, closed: threading.Event
+    ) -> None:
+        self._source, self._labels, self._with_pids, self._closed = source, labels, with_pids, closed
+        self._latest: tuple[Future[Snapshot], Future[Snapshot]] | None = None
+
+    def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
+        if self._closed.is_set():
+            raise ClosedError("the monitor is closed")
+        read, latest = self._source.request(max_age_seconds), self._latest
+        if latest and latest[0] is read:  # callers that share a read get the same object, and so share its rendering
+            return latest[1]
+        redacted: Future[Snapshot] = running_future()
+        self._latest = (read, redacted)
+        read.add_done_callback(lambda _: self._finish(read, redacted))
+        return redacted
+
+    def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
+        return self.request(max_age_seconds).result()
+
+    def _finish(self, read: Future[Snapshot], redacted: Future[Snapshot]) -> None:
+        try:
+            redacted.set_result(expose(read.result(), self._labels, self._with_pids))
+        except Exception as error:
+            redacted.set_exception(error)

@@ -1,0 +1,24 @@
+"""The settings of a `Monitor`, joined from their topics. Flags are listed from the last base class to the first."""
+
+from .compat import CompatSettings
+from .demo import DemoSettings
+from .health import HealthSettings
+from .publish import PublishSettings
+from .reading import ReadingSettings
+from .workloads import WorkloadSettings
+
+
+class SamplerSettings(WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
+    """What it takes to read this machine. The settings of every command that does so derive from this."""
+
+
+class SchemeSettings(CompatSettings, SamplerSettings):
+    """Adds the choice of metric names."""
+
+    @property
+    def groups(self) -> frozenset[str]:
+        return super().groups | ({"compat"} - set(self.collector_disable) if self.compat else set())
+
+
+class MonitorSettings(PublishSettings, SchemeSettings):
+    """All that `Monitor(...)` accepts."""
