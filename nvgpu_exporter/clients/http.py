@@ -1,32 +1,28 @@
-"""Asks a running exporter, or Prometheus, for JSON: within one deadline and a size limit, with TLS and auth."""
+"""The HTTP client: addresses, TLS and auth, and errors that say what to try."""
 
 from __future__ import annotations
 
 import base64
 import contextlib
-import http.client
 import json
 import re
-import socket
 import ssl
-import zlib
 from collections.abc import Mapping
-from concurrent.futures import TimeoutError as Late
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from .. import __version__
 from ..model import Snapshot
 from ..model.json import from_json
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
-from ..runtime.threads import start
+from .connection import REQUEST_ERRORS, HttpAnswer, HttpConnection
 
 EXPORTER_PORT = 9445
 MAX_BYTES = 64 * 2**20
 _SNAPSHOT_PATH = "/api/v1/snapshot"
+_FORM_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
 _HINTS = {
     401: "; check --remote.username and --remote.password-file",
     404: "; check the URL",
@@ -40,6 +36,8 @@ class RemoteError(UserError):
 
 @dataclass(frozen=True)
 class Address:
+    """A server's base URL."""
+
     scheme: str
     host: str
     port: int
@@ -52,7 +50,7 @@ class Address:
         """A URL, or `host[:port]`, which means HTTP on `default_port`. Raises UserError."""
         url = url.strip()
         has_scheme = "://" in url
-        if re.search(r"[/?#].*@", url.split("://", 1)[-1]):  # the rest of a password would pass for the path
+        if re.search(r"[/?#].*@", url.split("://", 1)[-1]):  # the rest of a password would be read as the path
             raise UserError("a URL has an @ after its host; percent-encode each / ? # of a password, and @ of a path")
         try:
             parts = urlsplit(url if has_scheme else f"http://{url}")
@@ -90,11 +88,16 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
 
 @dataclass(frozen=True)
 class Client:
-    """Any thread may use it. It follows no redirect and uses no proxy, so a password goes only where it was sent."""
+    """An HTTP client with a total deadline and a size limit for each request. Any thread may use it.
+
+    It follows no redirect and uses no proxy, so a password goes only to the server that the user named.
+    """
 
     timeout_seconds: float = 5.0
     authorization: str = field(default="", repr=False)
     tls: ssl.SSLContext | None = None
+    ca_flag: str = "--remote.ca-file"
+    """What an error tells the user to check when the server's certificate is not trusted."""
 
     def snapshot(self, address: Address) -> Snapshot:
         """A running exporter's snapshot. The address may be that of its /metrics. Raises RemoteError."""
@@ -109,57 +112,53 @@ class Client:
         """The JSON at a path below the address. Raises RemoteError."""
         return self._json(address, address.path + path + (f"?{urlencode(query)}" if query else ""))
 
-    def _json(self, address: Address, target: str) -> Any:
-        status, body = self._get(address, target)
+    def post_form(self, address: Address, path: str, form: Mapping[str, str]) -> Any:
+        """Like `get_json`, for a query that may be too long for a URL."""
+        return self._json(address, address.path + path, urlencode(form).encode())
+
+    def request(
+        self,
+        address: Address,
+        method: str,
+        target: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> HttpAnswer:
+        """Any request, on a new connection. `target` is the whole path and query. An HTTP error is no RemoteError."""
+        own = {"Accept": "application/json", "Accept-Encoding": "gzip"}
+        if authorization := basic_authorization(address.login) if address.login else self.authorization:
+            own["Authorization"] = authorization
+        tls = (self.tls or tls_context(None, None, None)) if address.scheme == "https" else None
+        connection = HttpConnection(address.host, address.port, tls, self.timeout_seconds, MAX_BYTES)
         try:
-            data = json.loads(body)
-        except (ValueError, RecursionError):
-            data = None
+            with contextlib.closing(connection):
+                return connection.exchange(method, target, {**own, **(headers or {})}, body)
+        except TimeoutError:
+            raise RemoteError(f"{address} did not answer within {self.timeout_seconds:g} s") from None
+        except REQUEST_ERRORS as error:
+            raise RemoteError(f"cannot read {address}: {explain(error, self.ca_flag)}") from None
+
+    def _json(self, address: Address, target: str, form: bytes | None = None) -> Any:
+        if form is None:
+            status, body = self.request(address, "GET", target)
+        else:
+            status, body = self.request(address, "POST", target, form, _FORM_HEADERS)
+        data = parse_json(body)
         if status != 200:
-            said = data.get("error") if isinstance(data, dict) else None  # where Prometheus explains itself
+            said = data.get("error") if isinstance(data, dict) else None  # where Prometheus gives its reason
             hint = f": {printable(said[:300])}" if isinstance(said, str) else _HINTS.get(status, "")
             raise RemoteError(f"{address} answered with HTTP {status}{hint}")
         if data is None:
             raise RemoteError(f"{address} did not answer with JSON; check the URL")
         return data
 
-    def _get(self, address: Address, target: str) -> tuple[int, bytes]:
-        # A socket's timeout bounds neither a name lookup nor a server that drips bytes. A thread's deadline does.
-        connection = (
-            http.client.HTTPSConnection(address.host, address.port, timeout=self.timeout_seconds, context=self.tls)
-            if address.scheme == "https"
-            else http.client.HTTPConnection(address.host, address.port, timeout=self.timeout_seconds)
-        )
-        headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": f"nvgpu/{__version__}"}
-        if authorization := basic_authorization(address.login) if address.login else self.authorization:
-            headers["Authorization"] = authorization
-        connected: list[socket.socket] = []
 
-        def exchange() -> tuple[int, bytes]:
-            with contextlib.closing(connection):
-                connection.request("GET", target, headers=headers)
-                connected.append(connection.sock)
-                with connection.getresponse() as response:
-                    return response.status, _body(response)
-
-        try:
-            return start(exchange).result(self.timeout_seconds)
-        except (Late, TimeoutError):
-            for sock in connected:
-                with contextlib.suppress(OSError):
-                    sock.shutdown(socket.SHUT_RDWR)
-            raise RemoteError(f"{address} did not answer within {self.timeout_seconds:g} s") from None
-        except (OSError, ValueError, zlib.error, http.client.HTTPException) as error:
-            raise RemoteError(f"cannot read {address}: {explain(error)}") from None
-
-
-def _body(response: http.client.HTTPResponse) -> bytes:
-    body = response.read(MAX_BYTES + 1)
-    if len(body) <= MAX_BYTES and response.getheader("Content-Encoding") == "gzip":
-        body = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, MAX_BYTES + 1)
-    if len(body) > MAX_BYTES:
-        raise ValueError(f"its answer is larger than the limit of {MAX_BYTES // 2**20} MiB")
-    return body
+def parse_json(body: bytes) -> Any:
+    """None if the body is not JSON."""
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return None
 
 
 def explain(error: Exception, ca_flag: str = "--remote.ca-file") -> str:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..model import Snapshot
 from ..runtime.errors import UserError
-from .etcd_gateway import Gateway, Refusal
+from .etcd_gateway import EtcdError, Gateway
 from .etcd_keys import GPU_KEY, TIMESTAMP, gpu_values
 from .rounds import PublishError, Read
 
@@ -54,7 +54,7 @@ class EtcdSender:
             return self._write(member, read)
         except _Overtaken:
             pass
-        except Refusal as refusal:
+        except EtcdError as refusal:
             if _LEASE_GONE not in str(refusal):
                 raise
             self._lease = None
@@ -69,7 +69,7 @@ class EtcdSender:
         _commit(member, guard, self._changes(read(), stored))
         # Only after a write, so that keys which can no longer be written expire. A dead lease is no error here.
         if self._lease and "TTL" not in member.call("lease/keepalive", {"ID": self._lease}).get("result", ()):
-            raise Refusal(_LEASE_GONE)
+            raise EtcdError(_LEASE_GONE)
 
     def _stored(self, member: Gateway) -> _Stored:
         """Asked each round, since an earlier run, or a write that was never confirmed, may have left keys."""
@@ -104,7 +104,7 @@ def _commit(member: Gateway, guard: Operation, groups: Sequence[Sequence[Operati
     """Each cluster sets its own limits on a transaction, and tells them only by refusing."""
     try:
         answer = member.call("kv/txn", {"compare": [guard], "success": list(chain.from_iterable(groups))})
-    except Refusal as refusal:
+    except EtcdError as refusal:
         if len(groups) == 1 or not any(words in str(refusal) for words in _TOO_MUCH):
             raise
         middle = len(groups) // 2

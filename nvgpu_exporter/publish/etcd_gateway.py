@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
 import json
-import socket
 import ssl
-import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..clients.http import Address, explain
+from ..clients.connection import REQUEST_ERRORS, HttpAnswer, HttpConnection
+from ..clients.http import Address, explain, parse_json
 from ..runtime.errors import UserError
 from .credentials import Credentials
 from .rounds import PublishError
@@ -23,8 +21,8 @@ _NOT_TLS = ("UNEXPECTED_EOF_WHILE_READING", "WRONG_VERSION_NUMBER")
 _LOG_IN_AGAIN = ("invalid auth token", "revision of auth store is old", "user name is empty")
 
 
-class Refusal(PublishError):
-    """In etcd's own words. They tell causes apart, which its status codes do not."""
+class EtcdError(PublishError):
+    """etcd refused a call. The message is etcd's own, since its status codes do not tell the causes apart."""
 
 
 def parse_endpoint(text: str, credentials: Credentials) -> Address:
@@ -41,12 +39,12 @@ def parse_endpoint(text: str, credentials: Credentials) -> Address:
 
 
 class Gateway:
-    """One member. For one thread."""
+    """A client of one etcd member. For one thread."""
 
     def __init__(self, address: Address, credentials: Credentials, timeout_seconds: float) -> None:
         self.address = address
         self._credentials, self._timeout_seconds = credentials, timeout_seconds
-        self._connection: http.client.HTTPConnection | None = None
+        self._connection: HttpConnection | None = None
         self._token: str | None = None
         """None before the login; empty where the server needs none."""
 
@@ -57,18 +55,18 @@ class Gateway:
             yield
         except Exception:
             self._token = None
-            self._hang_up()
+            self._disconnect()
             self._connection = None
             raise
-        self._hang_up()
+        self._disconnect()
 
     def call(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
         """Raises UserError."""
         if self._token is not None:
             try:
                 return self._post(method, request, self._token)
-            except Refusal as refusal:
-                if not (self._credentials.username and str(refusal).endswith(_LOG_IN_AGAIN)):
+            except EtcdError as error:
+                if not (self._credentials.username and str(error).endswith(_LOG_IN_AGAIN)):
                     raise
         self._token = self._log_in() if self._credentials.username else ""
         return self._post(method, request, self._token)
@@ -77,8 +75,8 @@ class Gateway:
         login = {"name": self._credentials.username, "password": self._credentials.password()}
         try:
             token = self._post("auth/authenticate", login, token="").get("token")
-        except Refusal as refusal:
-            if str(refusal).endswith(_AUTH_IS_OFF):
+        except EtcdError as error:
+            if str(error).endswith(_AUTH_IS_OFF):
                 return ""
             raise
         if not (isinstance(token, str) and token.isascii() and token.isprintable()):
@@ -88,65 +86,33 @@ class Gateway:
     def _post(self, method: str, request: Mapping[str, object], token: str) -> dict[str, Any]:
         headers = {"Content-Type": "application/json", **({"Authorization": token} if token else {})}
         status, body = self._exchange(f"{self.address.path}/v3/{method}", json.dumps(request).encode(), headers)
-        try:
-            answer = json.loads(body)
-        except (ValueError, RecursionError):
-            answer = None
+        answer = parse_json(body)
         if not isinstance(answer, dict):
             said = body[:150].decode(errors="replace").strip()
             raise PublishError(f"HTTP {status} is no answer of etcd's JSON gateway (3.4 or later): {said}")
         if status != 200:
-            raise Refusal(str(answer.get("message") or f"HTTP {status}")[:300].removeprefix("etcdserver: "))
+            raise EtcdError(str(answer.get("message") or f"HTTP {status}")[:300].removeprefix("etcdserver: "))
         return answer
 
-    def _exchange(self, target: str, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
-        connection = self._connection = self._connection or self._new_connection()
-        late = threading.Event()
+    def _exchange(self, target: str, body: bytes, headers: Mapping[str, str]) -> HttpAnswer:
+        if self._connection is None:
+            host, port = self.address.host, self.address.port
+            tls = self._credentials.tls() if self.address.scheme == "https" else None
+            self._connection = HttpConnection(host, port, tls, self._timeout_seconds, _MAX_ANSWER_BYTES)
         try:
-            connection.request("POST", target, body, headers)
-            with _deadline(connection.sock, self._timeout_seconds, late), connection.getresponse() as response:
-                answer = response.read(_MAX_ANSWER_BYTES + 1)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            if not (late.is_set() or isinstance(error, TimeoutError)):
-                raise PublishError(self._explain(error)) from None
-            late.set()
-        if late.is_set():
-            raise PublishError(f"no answer within {self._timeout_seconds:g} s")
-        if len(answer) > _MAX_ANSWER_BYTES:
-            raise PublishError(f"its answer is larger than the limit of {_MAX_ANSWER_BYTES // 2**20} MiB")
-        return response.status, answer
+            return self._connection.exchange("POST", target, headers, body)
+        except TimeoutError:
+            raise PublishError(f"no answer within {self._timeout_seconds:g} s") from None
+        except REQUEST_ERRORS as error:
+            raise PublishError(self._explain(error)) from None
 
     def _explain(self, error: Exception) -> str:
-        """etcd answers the wrong scheme only by hanging up, which shows as one of several errors."""
+        """etcd answers the wrong scheme only by closing the connection, which shows as one of several errors."""
         if self.address.scheme == "http" and isinstance(error, ConnectionResetError):
             return "it closed the connection (if it serves TLS, write https://)"
         is_plain = isinstance(error, ssl.SSLEOFError) or getattr(error, "reason", "") in _NOT_TLS
         return explain(error, "--etcd.ca-file") + (" (if it does not serve TLS, write http://)" if is_plain else "")
 
-    def _new_connection(self) -> http.client.HTTPConnection:
-        host, port = self.address.host, self.address.port
-        if self.address.scheme == "https":
-            tls = self._credentials.tls()
-            return http.client.HTTPSConnection(host, port, timeout=self._timeout_seconds, context=tls)
-        return http.client.HTTPConnection(host, port, timeout=self._timeout_seconds)
-
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()  # its next request connects again
-
-
-@contextlib.contextmanager
-def _deadline(sock: socket.socket, seconds: float, late: threading.Event) -> Iterator[None]:
-    """A socket's own timeout starts anew with each byte, so it does not bound a server that drips its answer."""
-
-    def cut() -> None:
-        late.set()
-        with contextlib.suppress(OSError):
-            sock.shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(seconds, cut)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()

@@ -1,5 +1,6 @@
 import gzip
 import json
+import socket
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,7 +26,8 @@ def serve(servers):
     """A server whose every answer is `answer(request)`. Returns its `host:port`."""
 
     def start(answer):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), {"do_GET": answer}))
+        methods = dict.fromkeys(("do_GET", "do_POST", "do_PATCH"), answer)
+        server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), methods))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         servers.callback(server.server_close)
         servers.callback(server.shutdown)
@@ -135,12 +137,13 @@ def test_an_answer_that_unpacks_past_the_limit_is_refused(serve):
         PATIENT.snapshot(Address.parse(host))
 
 
-def test_a_server_that_drips_for_ever_is_cut_off(serve):
+@pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\nX:", b"HTTP/1.0 200 OK\r\n\r\n"], ids=["headers", "body"])
+def test_a_server_that_sends_slowly_for_ever_is_cut_off(serve, start):
     cut_off = threading.Event()
 
     def drip(request):
         with suppress(OSError):
-            send(request, b"")
+            request.wfile.write(start)
             while not cut_off.wait(0.02):
                 request.wfile.write(b" ")
         cut_off.set()
@@ -148,6 +151,28 @@ def test_a_server_that_drips_for_ever_is_cut_off(serve):
     with pytest.raises(RemoteError, match="did not answer within 1 s"):
         Client(1).snapshot(Address.parse(serve(drip)))
     assert cut_off.wait(60)
+
+
+def test_a_name_lookup_that_hangs_is_within_the_deadline(monkeypatch, servers):
+    ended, look_up = threading.Event(), socket.getaddrinfo
+    servers.callback(ended.set)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: look_up(*a, **k) if k["flags"] else ended.wait(60))
+    with pytest.raises(RemoteError, match=r"did not answer within 0\.2 s"):
+        Client(0.2).snapshot(Address.parse("localhost:9"))
+
+
+def test_a_body_is_sent_with_any_method(serve):
+    def answer(request):
+        body = request.rfile.read(int(request.headers["Content-Length"])).decode()
+        status = 200 if request.command == "POST" else 409
+        send(request, json.dumps([request.path, request.headers["Content-Type"], body]).encode(), status)
+
+    address = Address.parse(serve(answer).replace("127.0.0.1", "localhost") + "/prefix")
+    long = "x" * 5_000_000
+    form = PATIENT.post_form(address, "/query", {"q": f"a {long}"})
+    assert form == ["/prefix/query", "application/x-www-form-urlencoded", f"q=a+{long}"]
+    patched = PATIENT.request(address, "PATCH", "/node", b"{}", {"Content-Type": "a/b"})
+    assert patched == (409, b'["/node", "a/b", "{}"]')
 
 
 def test_nobody_listens():
