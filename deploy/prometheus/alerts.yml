@@ -2,6 +2,12 @@
 #
 # Severity critical is meant to page, warning to open a ticket, and info to be looked up.
 # The rules exclude each other, so one cause pages once without inhibition rules. None depends on the job's name.
+#
+# The links point at the Compose stack: http://localhost:9090/user/ for docs/, and http://localhost:3000/ for Grafana.
+# Replace these two prefixes with your own addresses.
+#
+# A GPU's index, PCI address and victims are looked up by the text, never joined in the expression. So an alert fires
+# even if they are missing, and stays the same alert when they change.
 groups:
   - name: nvgpu-exporter.nodes
     rules:
@@ -22,11 +28,14 @@ groups:
           summary: The GPU exporter on {{ $labels.instance }} does not answer.
           description: Nothing watches this node's GPUs. Check the node, then the exporter's log.
           runbook: docs/alerts.md#gpuexporterdown
+          runbook_url: http://localhost:9090/user/alerts.md#gpuexporterdown
+          dashboard_url: &fleet_dashboard http://localhost:3000/d/nvgpu-fleet?var-instance={{ $labels.instance | urlquery }}
 
+      # A driver that has stalled may come back, so it has the node's two alerts instead.
       # The second half carries the alert through the restarts that --exit-after-driver-down causes.
       - alert: GpuDriverDown
         expr: |
-          nvidia_gpu_driver_up == 0
+          (nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"})
           or (last_over_time(nvidia_gpu_driver_up[10m]) == 0 and on (job, instance) up == 0)
         for: 5m
         labels:
@@ -35,8 +44,46 @@ groups:
           summary: The NVIDIA driver on {{ $labels.instance }} does not answer.
           description: No GPU of this node can be read. The exporter's /healthz and its log give the cause and the cure.
           runbook: docs/alerts.md#gpudriverdown
+          runbook_url: http://localhost:9090/user/alerts.md#gpudriverdown
+          dashboard_url: *fleet_dashboard
 
-      # Catches a card that vanished across a restart. A new pod is a new instance, so the node's name is tried too.
+      - alert: GpuNodeFailed
+        expr: |
+          nvidia_gpu_node_health_status == 2
+          unless (
+            nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"}
+          )
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The GPU node {{ $labels.instance }} has failed.
+          description: &node_problems >-
+            The fault belongs to no GPU that the driver lists.
+            {{- range printf "max by (reason, action) (nvidia_gpu_node_problem{instance=%q})" $labels.instance
+            | query | sortByLabel "reason" }}
+            Problem: {{ .Labels.reason }}, action: {{ .Labels.action }}.{{ end }}
+          runbook: docs/alerts.md#gpunodefailed
+          runbook_url: http://localhost:9090/user/alerts.md#gpunodefailed
+          dashboard_url: *fleet_dashboard
+
+      - alert: GpuNodeDegraded
+        expr: |
+          nvidia_gpu_node_health_status == 1
+          unless (
+            nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"}
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The GPU node {{ $labels.instance }} is degraded.
+          description: *node_problems
+          runbook: docs/alerts.md#gpunodedegraded
+          runbook_url: http://localhost:9090/user/alerts.md#gpunodedegraded
+          dashboard_url: *fleet_dashboard
+
+      # Catches a GPU that vanished across a restart. A new pod is a new instance, so the node's name is tried too.
       # An address that has passed to another node counts by that name alone.
       - alert: GpuCountDropped
         expr: |
@@ -55,6 +102,7 @@ groups:
             )
           )
           unless on (job, instance) nvidia_gpu_health_problem{reason=~"lost|gone"}
+          unless nvidia_gpu_node_health_status == 2
         for: 5m
         labels:
           severity: critical
@@ -62,19 +110,24 @@ groups:
           summary: '{{ $labels.instance }} has fewer GPUs than before.'
           description: The driver lists {{ $value }}, fewer than within the last day. Compare with what lspci lists.
           runbook: docs/alerts.md#gpucountdropped
+          runbook_url: http://localhost:9090/user/alerts.md#gpucountdropped
+          dashboard_url: *fleet_dashboard
 
-      # A GPU that the exporter may not open has no verdict, so no other rule would notice it.
+      # A GPU that the exporter may not open, or has no time to read, has no verdict. No other rule would notice it.
       - alert: GpuHidden
         expr: |
           count without (uuid, minor_number, name) (nvidia_gpu_up == 0 unless nvidia_gpu_health_status)
-          and on (job, instance) nvidia_gpu_driver_up == 1
+          and nvidia_gpu_driver_up == 1
+          unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"}
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: The exporter on {{ $labels.instance }} is denied access to a GPU.
-          description: 'GPUs that nothing watches: {{ $value }}. Check its access to /dev/nvidia*.'
+          summary: The exporter on {{ $labels.instance }} cannot read a GPU.
+          description: 'GPUs that nothing watches: {{ $value }}. Either access to /dev/nvidia* is denied, or the driver is too slow.'
           runbook: docs/alerts.md#gpuhidden
+          runbook_url: http://localhost:9090/user/alerts.md#gpuhidden
+          dashboard_url: *fleet_dashboard
 
       - alert: GpuFabricNotReady
         expr: |
@@ -89,6 +142,8 @@ groups:
           summary: The NVLink fabric is not ready on {{ $labels.instance }}.
           description: 'GPUs that are not registered with it: {{ $value }}. Action: {{ $labels.action }}.'
           runbook: docs/alerts.md#gpufabricnotready
+          runbook_url: http://localhost:9090/user/alerts.md#gpufabricnotready
+          dashboard_url: *fleet_dashboard
 
       # Kafka gets no message until the driver has listed the GPUs, and that has its own alert.
       - alert: GpuPublisherFailing
@@ -106,9 +161,12 @@ groups:
             {{ with printf "time() - nvidia_gpu_publish_last_success_timestamp_seconds{instance=%q,publisher=%q}"
             $labels.instance $labels.publisher | query }}{{ . | first | value | humanizeDuration }} ago{{ else }}never{{ end }}.
           runbook: docs/alerts.md#gpupublisherfailing
+          runbook_url: http://localhost:9090/user/alerts.md#gpupublisherfailing
+          dashboard_url: *fleet_dashboard
 
   # A failed GPU fires exactly one of these. Its problems are in the text and not in the labels,
-  # so a further symptom does not make a new alert.
+  # so a further symptom does not make a new alert. A victim's pod or container that equals the alert's own label is
+  # the exporter's, which Prometheus has filled in.
   - name: nvgpu-exporter.failed
     rules:
       - alert: GpuLost
@@ -118,13 +176,35 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is lost.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }} is lost.
           description: &problems >-
-            {{ $labels.name }}, {{ $labels.uuid }}.
+            {{ $labels.name }}, {{ $labels.uuid }}
+            {{- range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- with .Labels.pci_bus_id }}, PCI {{ . }}{{ end }}
+            {{- with or .Labels.exported_node .Labels.node }}, node {{ . }}{{ end }}{{ end }}.
+            {{- $last := "" }}
+            {{- range printf "nvidia_gpu_problem_victim{instance=%q,uuid=%q}" $labels.instance $labels.uuid | query
+            | sortByLabel "user" | sortByLabel "pod" | sortByLabel "exported_pod" | sortByLabel "slurm_job" }}
+            {{- $who := or .Labels.user .Labels.command }}
+            {{- with or .Labels.exported_container (and (ne .Labels.container $labels.container) .Labels.container) }}
+            {{- $who = print "container " . }}{{ end }}
+            {{- $namespace := or .Labels.exported_namespace .Labels.namespace }}
+            {{- with or .Labels.exported_pod (and (ne .Labels.pod $labels.pod) .Labels.pod) }}
+            {{- $who = print "pod " $namespace "/" . }}{{ end }}
+            {{- with .Labels.slurm_job }}{{ $who = print "job " . }}{{ end }}
+            {{- if and $who (ne $who $last) }}{{ if $last }},{{ else }} It hit{{ end }} {{ $who }}{{ $last = $who }}{{ end }}
+            {{- end }}{{ if $last }}.{{ end }}
             {{- range printf "max by (reason, action) (nvidia_gpu_health_problem{instance=%q,uuid=%q})"
             $labels.instance $labels.uuid | query | sortByLabel "reason" }}
             Problem: {{ .Labels.reason }}, action: {{ .Labels.action }}.{{ end }}
           runbook: docs/alerts.md#gpulost
+          runbook_url: http://localhost:9090/user/alerts.md#gpulost
+          dashboard_url: &gpu_dashboard >-
+            http://localhost:3000/d/nvgpu-gpu?var-gpu={{ $labels.uuid | urlquery }}
+            {{- range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- with .Labels.node }}&var-node={{ . | urlquery }}{{ end }}{{ end }}
 
       - alert: GpuRowRemapFailed
         expr: |
@@ -135,9 +215,14 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} could not replace a bad memory row.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} could not replace a bad memory row.
           description: *problems
           runbook: docs/alerts.md#gpurowremapfailed
+          runbook_url: http://localhost:9090/user/alerts.md#gpurowremapfailed
+          dashboard_url: *gpu_dashboard
 
       - alert: GpuUncorrectableEcc
         expr: |
@@ -148,9 +233,14 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has an uncorrectable memory error.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} has an uncorrectable memory error.
           description: *problems
           runbook: docs/alerts.md#gpuuncorrectableecc
+          runbook_url: http://localhost:9090/user/alerts.md#gpuuncorrectableecc
+          dashboard_url: *gpu_dashboard
 
       - alert: GpuFailed
         expr: |
@@ -161,9 +251,13 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has failed.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }} has failed.
           description: *problems
           runbook: docs/alerts.md#gpufailed
+          runbook_url: http://localhost:9090/user/alerts.md#gpufailed
+          dashboard_url: *gpu_dashboard
 
   # These need a verdict better than failed, so they are quiet for a GPU that pages and while the driver is away.
   # Heat and load come and go: max_over_time bridges gaps of two minutes.
@@ -177,9 +271,14 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is at its own temperature limit.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} is at its own temperature limit.
           description: &action '{{ $labels.name }}, {{ $labels.uuid }}. Action: {{ $labels.action }}.'
           runbook: docs/alerts.md#gputoohot
+          runbook_url: http://localhost:9090/user/alerts.md#gputoohot
+          dashboard_url: *gpu_dashboard
 
       - alert: GpuHardwareSlowdown
         expr: |
@@ -193,9 +292,14 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: The hardware cuts the clocks of GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }}.
+          summary: >-
+            The hardware cuts the clocks of
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }}.
           description: *action
           runbook: docs/alerts.md#gpuhardwareslowdown
+          runbook_url: http://localhost:9090/user/alerts.md#gpuhardwareslowdown
+          dashboard_url: *gpu_dashboard
 
       # A link often comes up narrow after a reboot. The exporter has forgotten the old width then; Prometheus has not.
       - alert: GpuPcieLinkNarrow
@@ -214,9 +318,13 @@ groups:
           severity: warning
           action: check_link
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has lost PCIe lanes.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }} has lost PCIe lanes.
           description: &check_link '{{ $labels.name }}, {{ $labels.uuid }}. Action: check_link.'
           runbook: docs/alerts.md#gpupcielinknarrow
+          runbook_url: http://localhost:9090/user/alerts.md#gpupcielinknarrow
+          dashboard_url: *gpu_dashboard
 
       # A sound link corrects a stray error now and then. A recovery means that it had to be retrained.
       - alert: GpuNvlinkErrors
@@ -232,9 +340,33 @@ groups:
           severity: warning
           action: check_link
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has NVLink errors.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }} has NVLink errors.
           description: *check_link
           runbook: docs/alerts.md#gpunvlinkerrors
+          runbook_url: http://localhost:9090/user/alerts.md#gpunvlinkerrors
+          dashboard_url: *gpu_dashboard
+
+      # A reading that no health rule needs, such as the fan's, leaves the GPU ok when it fails.
+      - alert: GpuReadingsFailing
+        expr: |
+          increase(nvidia_gpu_read_errors_total[5m]) > 0
+          and on (instance, uuid) nvidia_gpu_up == 1
+          unless on (instance, uuid) nvidia_gpu_health_status > 0
+        for: 15m
+        labels:
+          severity: warning
+          action: check_logs
+        annotations:
+          summary: >-
+            Readings of
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }} keep failing.
+          description: '{{ $labels.name }}, {{ $labels.uuid }}. The log of the exporter names them. Action: check_logs.'
+          runbook: docs/alerts.md#gpureadingsfailing
+          runbook_url: http://localhost:9090/user/alerts.md#gpureadingsfailing
+          dashboard_url: *gpu_dashboard
 
       # Whatever has no alert of its own. The Xids left out are those that leave a GPU ok.
       - alert: GpuDegraded
@@ -250,9 +382,13 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is degraded.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }} is degraded.
           description: *problems
           runbook: docs/alerts.md#gpudegraded
+          runbook_url: http://localhost:9090/user/alerts.md#gpudegraded
+          dashboard_url: *gpu_dashboard
 
   - name: nvgpu-exporter.notices
     rules:
@@ -264,9 +400,14 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} reported Xid {{ $labels.xid }}.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} reported Xid {{ $labels.xid }}.
           description: *problems
           runbook: docs/alerts.md#gpuxid
+          runbook_url: http://localhost:9090/user/alerts.md#gpuxid
+          dashboard_url: *gpu_dashboard
 
       # The memory floor leaves out display servers and daemons, which sit on every GPU.
       - alert: GpuHeldIdle
@@ -280,15 +421,21 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} has been held idle for 3 hours.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} has been held idle for 3 hours.
           description: &holder >-
-            Ask its holder to free it.
-            {{- with $labels.pod }} Pod: {{ $labels.namespace }}/{{ . }}.{{ end }}
+            Ask its holder to free {{ $labels.uuid }}.
+            {{- with or $labels.exported_pod $labels.pod }}
+            Pod: {{ or $labels.exported_namespace $labels.namespace }}/{{ . }}.{{ end }}
             {{- with $labels.slurm_job }} Slurm job: {{ . }}.{{ end }}
-            {{- with $labels.container }} Container: {{ . }}.{{ end }}
+            {{- with or $labels.exported_container $labels.container }} Container: {{ . }}.{{ end }}
             {{- with $labels.user }} User: {{ . }}.{{ end }}
             {{- with $labels.command }} Command: {{ . }}.{{ end }}
           runbook: docs/alerts.md#gpuheldidle
+          runbook_url: http://localhost:9090/user/alerts.md#gpuheldidle
+          dashboard_url: &workloads_dashboard http://localhost:3000/d/nvgpu-workloads?var-gpu={{ $labels.uuid | urlquery }}
 
       - alert: GpuAllocatedUnused
         expr: |
@@ -300,6 +447,11 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: GPU {{ or $labels.minor_number $labels.uuid }} on {{ $labels.instance }} is allocated, and has run nothing for 3 hours.
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} is allocated, and has run nothing for 3 hours.
           description: *holder
           runbook: docs/alerts.md#gpuallocatedunused
+          runbook_url: http://localhost:9090/user/alerts.md#gpuallocatedunused
+          dashboard_url: *workloads_dashboard

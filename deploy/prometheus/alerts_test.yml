@@ -81,7 +81,7 @@ tests:
       - {expr: *firing, eval_time: 11m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
       - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
 
-  - name: a card is missing after a reboot
+  - name: a GPU is missing after a reboot
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x10 stale _x9 7x20'}
@@ -89,7 +89,7 @@ tests:
       - {expr: *firing, eval_time: 20m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuCountDropped"}', value: 1}]}
 
-  - name: a card is missing after a reboot, under a new instance name
+  - name: a GPU is missing after a reboot, under a new instance name
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x10 stale'}
@@ -108,7 +108,7 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 30m, exp_samples: []}
 
-  - name: a card is missing from one of two nodes that share a name
+  - name: a GPU is missing from one of two nodes that share a name
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="large"}', values: '8x10 7x20'}
@@ -136,11 +136,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: gpus, instance: node}
             exp_annotations:
-              summary: The exporter on node is denied access to a GPU.
-              description: 'GPUs that nothing watches: 2. Check its access to /dev/nvidia*.'
+              summary: The exporter on node cannot read a GPU.
+              description: 'GPUs that nothing watches: 2. Either access to /dev/nvidia* is denied, or the driver is too slow.'
               runbook: docs/alerts.md#gpuhidden
+              runbook_url: http://localhost:9090/user/alerts.md#gpuhidden
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
 
-  - name: a card is added, and a smaller node joins
+  - name: a GPU is added, and a smaller node joins
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '7x10 8x20'}
@@ -160,6 +162,12 @@ tests:
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="gone",action="reboot_node"}', values: '_x7 1x23'}
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="xid_79",action="reboot_node"}', values: '_x5 1x25'}
       - {series: 'nvidia_gpu_xid_last_timestamp_seconds{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",xid="79"}', values: '_x5 300x25'}
+      - {series: 'nvidia_gpu_info{job="gpus",instance="node",uuid="a",minor_number="3",index="6",pci_bus_id="0000:3b:00.0",node="n"}', values: '1x30'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="gone",slurm_job="42",user="ada"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",slurm_job="42",user="ada"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",namespace="ml",pod="llm-0"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",namespace="ml",pod="llm-0",user="root"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",container="db",user="root"}', values: '_x5 1x25'}
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuLost"}', value: 1}]}
@@ -170,9 +178,95 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
             exp_annotations:
-              summary: 'GPU 3 on node is lost.'
-              description: 'H100, a. Problem: gone, action: reboot_node. Problem: xid_79, action: reboot_node.'
+              summary: 'GPU 6 on node is lost.'
+              description: 'H100, a, PCI 0000:3b:00.0, node n. It hit container db, pod ml/llm-0, job 42. Problem: gone, action: reboot_node. Problem: xid_79, action: reboot_node.'
               runbook: docs/alerts.md#gpulost
+              runbook_url: http://localhost:9090/user/alerts.md#gpulost
+              dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a&var-node=n
+
+  - name: a lost GPU with no info series, under target labels that clash with those of its victims
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a",name="H100",namespace="mon",pod="exporter",container="main"}', values: '2x5'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="lost",action="reboot_node"}', values: '1x5'}
+      - {series: 'nvidia_gpu_problem_victim{instance="node",uuid="a",namespace="mon",pod="exporter",container="main",user="ada"}', values: '1x5'}
+      - {series: 'nvidia_gpu_problem_victim{instance="node",uuid="a",namespace="mon",pod="exporter",container="main",exported_namespace="ml",exported_pod="llm-0"}', values: '1x5'}
+    alert_rule_test:
+      - alertname: GpuLost
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: node, uuid: a, name: H100, namespace: mon, pod: exporter, container: main}
+            exp_annotations:
+              summary: 'GPU a on node is lost.'
+              description: 'H100, a. It hit ada, pod ml/llm-0. Problem: lost, action: reboot_node.'
+              runbook: docs/alerts.md#gpulost
+              runbook_url: http://localhost:9090/user/alerts.md#gpulost
+              dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
+
+  - name: the driver takes two minutes to open
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '0x2 1x10'}
+      - {series: 'nvidia_gpu_driver_down_info{instance="node",reason="starting"}', values: '1x2 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: []}
+
+  - name: the driver stalls for every GPU, then cannot be opened either, and in the end the node has failed
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '1x7 0x22'}
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '0x30'}
+      - {series: 'nvidia_gpu_node_health_status{instance="node"}', values: '1x19 2x10'}
+      - {series: 'nvidia_gpu_node_problem{instance="node",reason="driver_stalled",action="check_logs"}', values: '1x19 stale'}
+      - {series: 'nvidia_gpu_node_problem{instance="node",reason="driver_hung",action="reboot_node"}', values: '_x20 1x10'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="GpuNodeDegraded"}', value: 1}]}
+      - {expr: *firing, eval_time: 19m, exp_samples: [{labels: '{alertname="GpuNodeDegraded"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuNodeFailed"}', value: 1}]}
+
+  - name: after a reboot the driver cannot start the eighth GPU
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x30'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x9 7x20'}
+      - {series: 'nvidia_gpu_node_health_status{job="gpus",instance="node"}', values: '0x9 2x20'}
+      - {series: 'nvidia_gpu_node_problem{job="gpus",instance="node",reason="gpu_init_failed",action="reboot_node"}', values: '_x10 1x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuNodeFailed"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuNodeFailed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: gpus, instance: node}
+            exp_annotations:
+              summary: The GPU node node has failed.
+              description: 'The fault belongs to no GPU that the driver lists. Problem: gpu_init_failed, action: reboot_node.'
+              runbook: docs/alerts.md#gpunodefailed
+              runbook_url: http://localhost:9090/user/alerts.md#gpunodefailed
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
+
+  - name: the driver cannot start the only GPU, and so is down
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '0x10'}
+      - {series: 'nvidia_gpu_node_health_status{instance="node"}', values: '2x10'}
+      - {series: 'nvidia_gpu_node_problem{instance="node",reason="gpu_init_failed",action="reboot_node"}', values: '1x10'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
+
+  - name: a reading fails for a few minutes, and later for good
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x60'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x60'}
+      - {series: 'nvidia_gpu_read_errors_total{instance="node",uuid="a"}', values: '0+4x5 20x23 20+4x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 17m, exp_samples: []}
+      - {expr: *firing, eval_time: 40m, exp_samples: []}
+      - {expr: *firing, eval_time: 50m, exp_samples: [{labels: '{alertname="GpuReadingsFailing"}', value: 1}]}
 
   - name: a double-bit error, with its Xid and its pending remap
     interval: 1m
@@ -260,9 +354,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, action: check_power, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
             exp_annotations:
-              summary: 'The hardware cuts the clocks of GPU 3 on node.'
+              summary: 'The hardware cuts the clocks of GPU a on node.'
               description: 'H100, a. Action: check_power.'
               runbook: docs/alerts.md#gpuhardwareslowdown
+              runbook_url: http://localhost:9090/user/alerts.md#gpuhardwareslowdown
+              dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
 
   - name: a busy link narrows
     interval: 1m
@@ -364,9 +460,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, instance: node, uuid: a, minor_number: '5', user: ada, slurm_job: '77'}
             exp_annotations:
-              summary: 'GPU 5 on node has been held idle for 3 hours.'
-              description: 'Ask its holder to free it. Slurm job: 77. User: ada.'
+              summary: 'GPU a on node has been held idle for 3 hours.'
+              description: 'Ask its holder to free a. Slurm job: 77. User: ada.'
               runbook: docs/alerts.md#gpuheldidle
+              runbook_url: http://localhost:9090/user/alerts.md#gpuheldidle
+              dashboard_url: http://localhost:3000/d/nvgpu-workloads?var-gpu=a
 
   - name: an idle notebook shares a working GPU, and a display server sits on another
     interval: 1m
@@ -424,6 +522,8 @@ tests:
               summary: 'node cannot publish to kafka.'
               description: 'The scheduler has no fresh GPU state from this node. Last success: never.'
               runbook: docs/alerts.md#gpupublisherfailing
+              runbook_url: http://localhost:9090/user/alerts.md#gpupublisherfailing
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
 
   - name: Kafka gets nothing because the driver has never listed the GPUs
     interval: 1m
@@ -452,3 +552,5 @@ tests:
               summary: 'node cannot publish to kafka.'
               description: 'The scheduler has no fresh GPU state from this node. Last success: 15m 0s ago.'
               runbook: docs/alerts.md#gpupublisherfailing
+              runbook_url: http://localhost:9090/user/alerts.md#gpupublisherfailing
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node

@@ -23,5 +23,8 @@ def test_a_gpu_that_falls_off_the_bus_pages_once_and_says_what_to_do(start_expor
     assert (page["labels"]["severity"], notice["labels"]["severity"]) == ("critical", "info")
     assert page["annotations"]["summary"] == f"GPU 3 on {sick.address} is lost."
     assert page["annotations"]["description"].endswith("Problem: xid_79, action: reboot_node.")
+    uuid = page["labels"]["uuid"]
+    ((info, _),) = prometheus.query(f'nvidia_gpu_info{{instance="{sick.address}",uuid="{uuid}"}}')
+    assert f"{uuid}, PCI {info['pci_bus_id']}" in page["annotations"]["description"]
     assert notice["annotations"]["description"].endswith("Problem: xid_13, action: check_app.")
     assert not any(rule.get("lastError") for group in prometheus.api("rules")["groups"] for rule in group["rules"])

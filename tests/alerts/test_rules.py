@@ -42,9 +42,23 @@ def test_an_alert_has_a_severity_a_case_and_a_runbook(alert):
     assert alert["labels"]["severity"] in ("critical", "warning", "info")
     assert f'alertname="{name}"' in CASE_FILE.read_text()
     assert alert["annotations"]["runbook"] == f"docs/alerts.md#{name.lower()}"
+    assert alert["annotations"]["runbook_url"] == f"http://localhost:9090/user/alerts.md#{name.lower()}"
     runbook = (ROOT / "docs" / "alerts.md").read_text()
     assert f"\n### {name}\n" in runbook
     assert f"(#{name.lower()}) | {alert['labels']['severity']} | {alert.get('for', 'at once')} |" in runbook
+
+
+@pytest.mark.parametrize("alert", ALERTS, ids=lambda alert: alert["alert"])
+def test_an_alert_links_to_a_dashboard_that_has_its_variables(alert):
+    link = alert["annotations"]["dashboard_url"]
+    name = re.match(r"http://localhost:3000/d/nvgpu-(\w+)", link)[1]
+    dashboard = json.loads((ROOT / "grafana" / f"{name}.json").read_text())
+    assert dashboard["uid"] == f"nvgpu-{name}"
+    assert set(re.findall(r"var-(\w+)=", link)) <= {variable["name"] for variable in dashboard["templating"]["list"]}
+
+
+def test_no_alert_calls_a_gpu_by_its_minor_number():
+    assert [alert["alert"] for alert in ALERTS if "minor_number" in str(alert["annotations"])] == []
 
 
 def test_every_action_has_a_runbook():
