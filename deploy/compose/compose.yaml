@@ -24,11 +24,31 @@ services:
   prometheus:
     <<: *confined
     image: docker.io/prom/prometheus:v3.5.0
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.external-url=http://localhost:9090
+      - --web.user-assets=/etc/prometheus/docs # the alerts link to their runbooks under /user/
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - ../../docs:/etc/prometheus/docs:ro
       - prometheus:/prometheus
+
+  alertmanager:
+    <<: *confined
+    image: docker.io/prom/alertmanager:v0.28.1
+    command:
+      - --config.file=/etc/alertmanager/nvgpu.yml
+      - --storage.path=/alertmanager
+      - --web.external-url=http://localhost:9093
+      - --cluster.listen-address=
+    ports: ["127.0.0.1:9093:9093"]
+    environment:
+      ALERT_WEBHOOK_URL: ${ALERT_WEBHOOK_URL:-} # unread: a new value makes Compose replace the container
+    configs: [{ source: alertmanager, target: /etc/alertmanager/nvgpu.yml }]
+    volumes: ["alertmanager:/alertmanager"]
 
   grafana:
     <<: *confined
@@ -50,6 +70,25 @@ services:
       - ../../grafana:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
 
+configs:
+  # It is here and not in a file, because Alertmanager reads no variables and Compose does.
+  alertmanager:
+    content: |
+      route:
+        receiver: webhook
+        group_by: [alertname, instance]
+        group_wait: 5s
+        repeat_interval: 12h
+        routes:
+          # Most Xids are a bug in somebody's program. One that harms the GPU has another alert.
+          - matchers: [alertname = GpuXid]
+            receiver: nobody
+      receivers:
+        - name: nobody
+        - name: webhook
+          webhook_configs: [${ALERT_WEBHOOK_URL:+url: "${ALERT_WEBHOOK_URL}"}]
+
 volumes:
   prometheus:
+  alertmanager:
   grafana:

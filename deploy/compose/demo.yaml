@@ -4,9 +4,9 @@ name: nvgpu-demo
 
 services:
   nvgpu-exporter:
-    command: [--demo]
+    # The fault is a flag: as a variable, it would also reach each command that you run in the container.
+    command: [--demo, "--demo.fault=${NVGPU_DEMO_FAULT:-}"]
     environment:
-      NVGPU_DEMO_FAULT: ${NVGPU_DEMO_FAULT:-}
       NVIDIA_VISIBLE_DEVICES: void # for an engine whose default runtime is NVIDIA's
     pid: !reset null
     volumes: !reset []

@@ -52,6 +52,7 @@ class Release:
         }
 
 
-def compose_project(*overrides):
+def compose_project(*overrides, **variables):
     files = [f"--file={name}" for name in ("compose.yaml", *overrides)]
-    return json.loads(output("docker-compose", *files, "config", "--format=json", cwd=COMPOSE, env={}))
+    options = ["--env-file=/dev/null", *files, "config", "--format=json"]
+    return json.loads(output("docker-compose", *options, cwd=COMPOSE, env=variables))

@@ -1,6 +1,5 @@
 """The Compose files, as real Compose reads them. test_image.py runs their exporter."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -22,7 +21,7 @@ def mounted(service):
 
 def test_every_port_is_on_loopback(services):
     published = {(port["host_ip"], port["published"]) for service in services.values() for port in service["ports"]}
-    assert published == {("127.0.0.1", "9445"), ("127.0.0.1", "9090"), ("127.0.0.1", "3000")}
+    assert published == {("127.0.0.1", port) for port in ("9445", "9090", "9093", "3000")}
 
 
 def test_the_exporter_is_built_from_the_checkout_and_asks_for_every_gpu(services):
@@ -42,7 +41,7 @@ def test_prometheus_scrapes_the_exporter_and_loads_the_projects_alerts(services,
     files = mounted(services["prometheus"])
     assert files["/etc/prometheus/alerts.yml"] == ALERTS
     for target, source in files.items():
-        shutil.copy(source, tmp_path / Path(target).relative_to("/etc/prometheus"))
+        (tmp_path / Path(target).relative_to("/etc/prometheus")).symlink_to(source)
     assert "1 rule files found" in output("promtool", "check", "config", tmp_path / "prometheus.yml")
     (job,) = yaml.safe_load((tmp_path / "prometheus.yml").read_text())["scrape_configs"]
     assert job == {"job_name": "nvgpu-exporter", "static_configs": [{"targets": ["nvgpu-exporter:9445"]}]}
