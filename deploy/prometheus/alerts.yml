@@ -35,7 +35,7 @@ groups:
       # The second half carries the alert through the restarts that --exit-after-driver-down causes.
       - alert: GpuDriverDown
         expr: |
-          (nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"})
+          (nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"})
           or (last_over_time(nvidia_gpu_driver_up[10m]) == 0 and on (job, instance) up == 0)
         for: 5m
         labels:
@@ -51,7 +51,7 @@ groups:
         expr: |
           nvidia_gpu_node_health_status == 2
           unless (
-            nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"}
+            nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"}
           )
         for: 1m
         labels:
@@ -71,7 +71,7 @@ groups:
         expr: |
           nvidia_gpu_node_health_status == 1
           unless (
-            nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"}
+            nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"}
           )
         for: 5m
         labels:
@@ -101,7 +101,7 @@ groups:
               )
             )
           )
-          unless on (job, instance) nvidia_gpu_health_problem{reason=~"lost|gone"}
+          unless on (job, instance) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing"}
           unless nvidia_gpu_node_health_status == 2
         for: 5m
         labels:
@@ -118,7 +118,7 @@ groups:
         expr: |
           count without (uuid, minor_number, name) (nvidia_gpu_up == 0 unless nvidia_gpu_health_status)
           and nvidia_gpu_driver_up == 1
-          unless ignoring (reason, action) nvidia_gpu_node_problem{reason=~"driver_(stalled|hung)"}
+          unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"}
         for: 5m
         labels:
           severity: warning
@@ -172,7 +172,7 @@ groups:
       - alert: GpuLost
         expr: |
           nvidia_gpu_health_status == 2
-          and on (instance, uuid) nvidia_gpu_health_problem{reason=~"lost|gone|xid_79"}
+          and on (instance, uuid) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing|xid_79"}
         labels:
           severity: critical
         annotations:
@@ -210,7 +210,7 @@ groups:
         expr: |
           nvidia_gpu_health_status == 2
           and on (instance, uuid) nvidia_gpu_health_problem{reason=~"row_remap_failed|xid_64"}
-          unless on (instance, uuid) nvidia_gpu_health_problem{reason=~"lost|gone|xid_79"}
+          unless on (instance, uuid) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing|xid_79"}
         for: 1m
         labels:
           severity: critical
@@ -228,7 +228,7 @@ groups:
         expr: |
           nvidia_gpu_health_status == 2
           and on (instance, uuid) nvidia_gpu_health_problem{reason=~"ecc_uncorrectable|xid_(48|95|140)"}
-          unless on (instance, uuid) nvidia_gpu_health_problem{reason=~"lost|gone|row_remap_failed|xid_(64|79)"}
+          unless on (instance, uuid) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing|row_remap_failed|xid_(64|79)"}
         for: 1m
         labels:
           severity: critical
@@ -246,7 +246,7 @@ groups:
         expr: |
           nvidia_gpu_health_status == 2
           unless on (instance, uuid)
-          nvidia_gpu_health_problem{reason=~"lost|gone|row_remap_failed|ecc_uncorrectable|xid_(48|64|79|95|140)"}
+          nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing|row_remap_failed|ecc_uncorrectable|xid_(48|64|79|95|140)"}
         for: 1m
         labels:
           severity: critical
@@ -265,7 +265,7 @@ groups:
     rules:
       - alert: GpuTooHot
         expr: |
-          max without (reason) (max_over_time(nvidia_gpu_health_problem{reason=~"too_hot|memory_too_hot"}[2m]))
+          max without (reason) (max_over_time(nvidia_gpu_health_problem{reason=~"too_hot|memory_too_hot|sw_thermal_slowdown"}[2m]))
           and on (instance, uuid) nvidia_gpu_health_status < 2
         for: 5m
         labels:
@@ -287,7 +287,7 @@ groups:
           )
           and on (instance, uuid) nvidia_gpu_health_status < 2
           unless on (instance, uuid, action)
-          max_over_time(nvidia_gpu_health_problem{reason=~"too_hot|memory_too_hot"}[2m])
+          max_over_time(nvidia_gpu_health_problem{reason=~"too_hot|memory_too_hot|sw_thermal_slowdown"}[2m])
         for: 5m
         labels:
           severity: warning
@@ -334,7 +334,7 @@ groups:
             increase(nvidia_gpu_nvlink_errors_total{type="recovery"}[15m]) > 0
             or increase(nvidia_gpu_nvlink_errors_total[15m]) > 100
           )
-          unless on (instance, uuid) nvidia_gpu_health_problem{reason="nvlink_down"}
+          unless on (instance, uuid) nvidia_gpu_health_problem{reason=~"nvlink_down|nvlink_error_storm"}
         for: 5m
         labels:
           severity: warning
@@ -351,7 +351,7 @@ groups:
       # A reading that no health rule needs, such as the fan's, leaves the GPU ok when it fails.
       - alert: GpuReadingsFailing
         expr: |
-          increase(nvidia_gpu_read_errors_total[5m]) > 0
+          max_over_time(nvidia_gpu_failed_readings[2m]) > 0
           and on (instance, uuid) nvidia_gpu_up == 1
           unless on (instance, uuid) nvidia_gpu_health_status > 0
         for: 15m
@@ -368,16 +368,22 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpureadingsfailing
           dashboard_url: *gpu_dashboard
 
-      # Whatever has no alert of its own. The Xids left out are those that leave a GPU ok.
+      # Whatever has no alert of its own. The first half leaves out notices, which alone leave a GPU ok.
+      # The second half makes sure that every degraded GPU has an alert.
       - alert: GpuDegraded
         expr: |
           nvidia_gpu_health_status == 1
           and on (instance, uuid) (
             nvidia_gpu_health_problem{
-              reason!~"too_hot|memory_too_hot|hw_slowdown|hw_thermal_slowdown|power_brake|pcie_link_narrow|fabric_not_ready"
+              reason!~"(memory_)?too_hot|[hs]w_thermal_slowdown|hw_slowdown|power_brake|pcie_link_narrow|fabric_not_ready",
+              action!="check_app"
             }
-            unless nvidia_gpu_health_problem{reason=~"xid_.*", action=~"check_app|check_logs"}
+            unless nvidia_gpu_health_problem{reason=~"xid_.*", action="check_logs"}
           )
+          or nvidia_gpu_health_status == 1
+          unless on (instance, uuid) nvidia_gpu_health_problem{
+            reason=~"(memory_)?too_hot|[hs]w_thermal_slowdown|hw_slowdown|power_brake|pcie_link_narrow|fabric_not_ready"
+          }
         for: 5m
         labels:
           severity: warning
@@ -441,6 +447,7 @@ groups:
         expr: |
           nvidia_gpu_allocation_info
           and on (instance, uuid) nvidia_gpu_up == 1
+          unless on (instance, uuid) nvidia_gpu_owners_known == 0
           unless on (instance, uuid, gpu_instance) rate(nvidia_gpu_workload_held_seconds_total[15m]) > 0
           unless on (instance, uuid) max_over_time(nvidia_gpu_utilization_ratio[15m]) > 0.02
         for: 3h

@@ -219,7 +219,7 @@ tests:
       - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '0x30'}
       - {series: 'nvidia_gpu_node_health_status{instance="node"}', values: '1x19 2x10'}
       - {series: 'nvidia_gpu_node_problem{instance="node",reason="driver_stalled",action="check_logs"}', values: '1x19 stale'}
-      - {series: 'nvidia_gpu_node_problem{instance="node",reason="driver_hung",action="reboot_node"}', values: '_x20 1x10'}
+      - {series: 'nvidia_gpu_node_problem{instance="node",reason="driver_stalled",action="reboot_node"}', values: '_x20 1x10'}
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - {expr: *firing, eval_time: 6m, exp_samples: [{labels: '{alertname="GpuNodeDegraded"}', value: 1}]}
@@ -232,7 +232,7 @@ tests:
       - {series: 'nvidia_gpu_driver_up{job="gpus",instance="node"}', values: '1x30'}
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x9 7x20'}
       - {series: 'nvidia_gpu_node_health_status{job="gpus",instance="node"}', values: '0x9 2x20'}
-      - {series: 'nvidia_gpu_node_problem{job="gpus",instance="node",reason="gpu_init_failed",action="reboot_node"}', values: '_x10 1x20'}
+      - {series: 'nvidia_gpu_node_problem{job="gpus",instance="node",reason="gpu_not_started",action="reboot_node"}', values: '_x10 1x20'}
     promql_expr_test:
       - {expr: *firing, eval_time: 9m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuNodeFailed"}', value: 1}]}
@@ -243,7 +243,7 @@ tests:
           - exp_labels: {severity: critical, job: gpus, instance: node}
             exp_annotations:
               summary: The GPU node node has failed.
-              description: 'The fault belongs to no GPU that the driver lists. Problem: gpu_init_failed, action: reboot_node.'
+              description: 'The fault belongs to no GPU that the driver lists. Problem: gpu_not_started, action: reboot_node.'
               runbook: docs/alerts.md#gpunodefailed
               runbook_url: http://localhost:9090/user/alerts.md#gpunodefailed
               dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
@@ -253,7 +253,7 @@ tests:
     input_series:
       - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '0x10'}
       - {series: 'nvidia_gpu_node_health_status{instance="node"}', values: '2x10'}
-      - {series: 'nvidia_gpu_node_problem{instance="node",reason="gpu_init_failed",action="reboot_node"}', values: '1x10'}
+      - {series: 'nvidia_gpu_node_problem{instance="node",reason="gpu_not_started",action="reboot_node"}', values: '1x10'}
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuDriverDown"}', value: 1}]}
 
@@ -262,7 +262,7 @@ tests:
     input_series:
       - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x60'}
       - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x60'}
-      - {series: 'nvidia_gpu_read_errors_total{instance="node",uuid="a"}', values: '0+4x5 20x23 20+4x30'}
+      - {series: 'nvidia_gpu_failed_readings{instance="node",uuid="a"}', values: '1x5 0x23 1x30'}
     promql_expr_test:
       - {expr: *firing, eval_time: 17m, exp_samples: []}
       - {expr: *firing, eval_time: 40m, exp_samples: []}
@@ -505,6 +505,15 @@ tests:
       - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="b"}', values: '0.4x240'}
     promql_expr_test:
       - {expr: *firing, eval_time: 190m, exp_samples: []}
+
+  - name: a pod has a MIG instance, and the processes of its GPU cannot be listed
+    interval: 10m
+    input_series:
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x24'}
+      - {series: 'nvidia_gpu_owners_known{instance="node",uuid="a"}', values: '0x24'}
+      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="a",pod="train",gpu_instance="1"}', values: '1x24'}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 10m, exp_samples: []}
 
   - name: a broker was never reached
     interval: 1m
