@@ -13,6 +13,7 @@ COMPOSE = ROOT / "deploy" / "compose"
 UNITS = ROOT / "deploy" / "systemd"
 ALERTS = ROOT / "deploy" / "prometheus" / "alerts.yml"
 DASHBOARDS = ROOT / "grafana"
+WITH_OPERATOR = "--api-versions=nvidia.com/v1"
 
 
 def output(program, *arguments, **options):
@@ -30,8 +31,11 @@ def values_text(values):
 
 
 class Release:
-    def __init__(self, values, chart=CHART, name="nvgpu-exporter"):
-        self.text = output("helm", "template", name, chart, "--namespace=gpu", "--values=-", input=values_text(values))
+    """The chart's objects for `values`. `flags` go to `helm template`."""
+
+    def __init__(self, values, *flags, chart=CHART, name="nvgpu-exporter"):
+        command = ["template", name, chart, "--namespace=gpu", *flags, "--values=-"]
+        self.text = output("helm", *command, input=values_text(values))
         self.objects = list(yaml.load_all(self.text, yaml.CSafeLoader))
         self.template = self.one("DaemonSet")["spec"]["template"]
         self.pod = self.template["spec"]
@@ -50,6 +54,24 @@ class Release:
             secret["metadata"]["name"]: {key: base64.b64decode(text) for key, text in secret["data"].items()}
             for secret in self.all("Secret")
         }
+
+
+def scrape_job(release, address, node, phase="Running"):
+    """What the Prometheus Operator makes of the ServiceMonitor's relabelling, and of the pod that it finds."""
+    (endpoint,) = release.one("ServiceMonitor")["spec"]["endpoints"]
+    renamed = {"targetLabel": "target_label", "sourceLabels": "source_labels"}
+
+    def rules(key):
+        return [{renamed.get(name, name): value for name, value in rule.items()} for rule in endpoint[key]]
+
+    found = {"job": "a-service", "namespace": "gpu", "pod": "exporter-x1", "container": "nvgpu-exporter"}
+    found |= {"__meta_kubernetes_pod_node_name": node, "__meta_kubernetes_pod_phase": phase}
+    return {
+        "static_configs": [{"targets": [address], "labels": found}],
+        "relabel_configs": rules("relabelings"),
+        "metric_relabel_configs": rules("metricRelabelings"),
+        "honor_labels": endpoint["honorLabels"],
+    }
 
 
 def compose_project(*overrides, **variables):

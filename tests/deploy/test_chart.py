@@ -14,7 +14,9 @@ MONITORING = on("serviceMonitor", "prometheusRule", "dashboards")
 NO_WORKLOADS = {"workloads": {"enabled": False}}
 EVERYTHING = {
     **MONITORING,
-    **on("allocations", "mig", "hardenedToolkit"),
+    **on("allocations", "mig", "hardenedToolkit", "nodeCondition"),
+    "gpuOperator": {"mode": "client", "access": "nri"},
+    "compat": ["dcgm", "nvidia_smi"],
     "kernelLog": {"enabled": True, "path": "/var/log/kern.log"},
     "tls": {"secretName": "server", "clientSecretName": "client"},
     "basicAuth": {"password": "secret"},
@@ -45,8 +47,7 @@ def cluster():
             ["create", "namespace", "gpu"],
             ["label", "namespace", "gpu", "pod-security.kubernetes.io/warn=restricted"],
         ):
-            done = cluster.client("kubectl", *command)
-            assert done.returncode == 0, done.stderr
+            cluster.output("kubectl", *command)
         yield cluster
 
 
@@ -58,6 +59,7 @@ def dry_run(cluster, text):
     ("values", "objections"),
     [
         (NO_WORKLOADS, set()),
+        (NO_WORKLOADS | on("nodeCondition") | {"gpuOperator": {"mode": "client"}}, set()),
         ({"demo": True, **on("mig", "kernelLog", "privileged")}, set()),
         ({}, {"hostPID", "hostPath"}),
         (on("allocations"), {"hostPID", "hostPath", "runAsUser=0"}),
@@ -67,7 +69,7 @@ def dry_run(cluster, text):
         (NO_WORKLOADS | on("privileged"), {"privileged=true", "runAsUser=0"}),
         (EVERYTHING, {"hostPID", "hostPath", "runAsUser=0", "SYS_ADMIN"}),
     ],
-    ids=["nothing", "demo", "default", "allocations", "mig", "hardenedToolkit", "kernelLog", "privileged", "all"],
+    ids=["nothing", "cluster", "demo", "default", "allocations", "mig", "toolkit", "kernelLog", "privileged", "all"],
 )
 def test_kubernetes_accepts_each_switch_and_finds_only_its_stated_privileges(cluster, values, objections):
     done = dry_run(cluster, Release(values).text)
@@ -86,9 +88,7 @@ def test_the_operators_schemas_catch_a_misspelt_field(cluster):
 
 def test_it_installs_upgrades_and_uninstalls(cluster):
     def helm(*arguments, values=None):
-        done = cluster.client("helm", *arguments, "--namespace=gpu", input=values_text(values or {}))
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        return cluster.output("helm", *arguments, "--namespace=gpu", input=values_text(values or {}))
 
     def monitors():
         return cluster.request("GET", "/apis/monitoring.coreos.com/v1/servicemonitors").json()["items"]
@@ -113,6 +113,43 @@ def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_p
     shipped = {name: text for one in release.all("ConfigMap") for name, text in one["data"].items()}
     assert shipped == {f"nvgpu-{path.name}": path.read_text() for path in DASHBOARDS.glob("*.json")}
     assert release.container["image"] == f"registry.example/nvgpu-exporter:{__version__}"
+
+
+def test_alerts_can_be_switched_off_labelled_and_linked_one_by_one():
+    def alerts(groups):
+        return {rule["alert"]: rule for group in groups for rule in group["rules"] if "alert" in rule}
+
+    shipped = yaml.safe_load(ALERTS.read_text())["groups"]
+    off = {"GpuLost", *alerts(shipped[-1:])}
+    values = {
+        "enabled": True,
+        "disabled": dict.fromkeys(off, True) | {"GpuFailed": False},
+        "additionalRuleLabels": {"team": "gpu"},
+        "additionalRuleAnnotations": {"owner": "Ada"},
+        "customRules": {"GpuTooHot": {"for": "1h", "severity": "critical", "labels": {"team": "facilities"}}},
+        "runbookUrl": "https://docs.example/gpu",
+        "grafanaUrl": "https://grafana.example/",
+    }
+    groups = Release({"prometheusRule": values}).one("PrometheusRule")["spec"]["groups"]
+    rules = alerts(groups)
+    assert set(rules) == set(alerts(shipped)) - off
+    assert all(group["rules"] for group in groups)
+    hot = rules.pop("GpuTooHot")
+    assert (hot["for"], hot["labels"]) == ("1h", {"severity": "critical", "team": "facilities"})
+    for name, rule in rules.items():
+        assert rule["labels"] == alerts(shipped)[name]["labels"] | {"team": "gpu"}
+        assert rule["annotations"]["owner"] == "Ada"
+    assert hot["annotations"]["runbook_url"] == "https://docs.example/gpu/alerts.md#gputoohot"
+    assert hot["annotations"]["dashboard_url"].startswith("https://grafana.example/d/")
+    assert "localhost" not in json.dumps([rule["annotations"] for rule in rules.values()])
+
+
+def test_an_upgrade_that_reuses_the_values_of_the_first_release_renders_as_that_did():
+    """Helm then leaves out every newer value, as it does a null."""
+    newer = ("disabled", "additionalRuleLabels", "additionalRuleAnnotations", "customRules", "runbookUrl", "grafanaUrl")
+    reused = dict.fromkeys(("gpuOperator", "nodeCondition", "compat"))
+    reused["prometheusRule"] = {"enabled": True, **dict.fromkeys(newer)}
+    assert Release(MONITORING | reused).objects == Release(MONITORING).objects
 
 
 def test_a_sick_gpu_takes_no_pod_out_of_scraping():
@@ -153,6 +190,8 @@ def test_a_node_selector_replaces_the_usual_gpu_labels():
         (NO_WORKLOADS | on("allocations"), "needs workloads.enabled"),
         ({"tls": {"clientSecretName": "client"}}, "needs tls.secretName"),
         ({"basicAuth": {"password": "x" * 73}}, "1 to 72 bytes"),
+        ({"gpuOperator": {"mode": "v25"}}, "gpuOperator/mode"),
+        ({"prometheusRule": {"enabled": True, "disabled": {"GpuToHot": True}}}, "GpuToHot, which does not exist"),
     ],
 )
 def test_bad_values_are_refused_by_name(values, named):

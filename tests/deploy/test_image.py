@@ -13,7 +13,7 @@ import pytest
 from tests.attribution import kubelet_server
 from tests.deploy.containers import Container, Engine, SystemdContainer
 from tests.deploy.node import NAME, Node
-from tests.deploy.rendered import UNITS, Release, compose_project, on
+from tests.deploy.rendered import UNITS, Release, compose_project, on, scrape_job
 from tests.support import stub
 from tests.support.certificates import Authority
 from tests.support.exporter import get
@@ -188,8 +188,8 @@ def test_an_xid_in_the_kernel_log_is_counted(run_pod, node, path, uid):
     assert powers(container)[0] == uid
 
 
-def scrape_job(endpoint, secrets, folder, address):
-    """What the Prometheus Operator makes of a ServiceMonitor's endpoint and of the pod that it finds."""
+def credentials(endpoint, secrets, folder):
+    """What the Prometheus Operator makes of the Secrets that a ServiceMonitor's endpoint names."""
 
     def secret(reference):
         return secrets[reference["name"]][reference["key"]].decode()
@@ -198,12 +198,8 @@ def scrape_job(endpoint, secrets, folder, address):
         (folder / name).write_text(secret(reference))
         return str(folder / name)
 
-    tls, renamed = endpoint["tlsConfig"], {"targetLabel": "target_label", "sourceLabels": "source_labels"}
-    found = {"job": "a-service", "namespace": "gpu", "pod": "exporter-x1", "container": "nvgpu-exporter"}
+    tls = endpoint["tlsConfig"]
     return {
-        "static_configs": [{"targets": [address], "labels": {**found, "__meta_kubernetes_pod_node_name": NAME}}],
-        "relabel_configs": [{renamed.get(key, key): rule[key] for key in rule} for rule in endpoint["relabelings"]],
-        "honor_labels": endpoint["honorLabels"],
         "scheme": endpoint["scheme"],
         "basic_auth": {key: secret(reference) for key, reference in endpoint["basicAuth"].items()},
         "tls_config": {
@@ -238,7 +234,8 @@ def test_a_secured_pod_passes_its_probes_and_prometheus_sees_the_workloads_own_l
     assert container.execute("nvgpu-ctl", "alive").returncode == 0
     assert container.in_network(get, f"http://{address}/metrics").status >= 400
 
-    job = scrape_job(release.one("ServiceMonitor")["spec"]["endpoints"][0], secrets, tmp_path, address)
+    (endpoint,) = release.one("ServiceMonitor")["spec"]["endpoints"]
+    job = scrape_job(release, address, NAME) | credentials(endpoint, secrets, tmp_path)
     assert job["basic_auth"]["password"] == "p4ss: 'word'"
     prometheus = container.in_network(servers.enter_context, Prometheus(job=job))
     workloads = container.in_network(prometheus.wait_for, 'nvidia_gpu_workload_memory_used_bytes{pod!=""}')

@@ -1,4 +1,4 @@
-"""A real Kubernetes API server on its own etcd. No controller and no kubelet runs, so no pod ever does."""
+"""A real Kubernetes API server on its own etcd. No kubelet runs, so no pod ever does."""
 
 import json
 import os
@@ -111,3 +111,40 @@ class Kubernetes(Server):
         env = os.environ | {"KUBECONFIG": str(self.kubeconfig), "KUBECACHEDIR": str(self.folder / "cache")}
         command = [require(program), *map(str, arguments)]
         return subprocess.run(command, input=input, capture_output=True, text=True, env=env, timeout=120)
+
+    def output(self, program, *arguments, input=""):
+        """What `client` prints. It must succeed."""
+        done = self.client(program, *arguments, input=input)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def create(self, path, name, labels=None, **fields):
+        """Create an object in the collection at `path`, and return it as stored."""
+        answer = self.request("POST", path, {"metadata": {"name": name, "labels": labels or {}}, **fields})
+        assert answer.status == 201, answer.body
+        return answer.json()
+
+    def define(self, group, version, kind, plural, spec=None):
+        """Install a CRD without a namespace. Without the schema `spec`, it takes any."""
+        spec = spec or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        schema = {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}}
+        versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
+        definition = {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": kind, "plural": plural},
+            "versions": versions,
+        }
+        self.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", f"{plural}.{group}", spec=definition)
+        wait_for(lambda: plural in self.client("kubectl", "api-resources", f"--api-group={group}").stdout, kind)
+
+
+class ControlPlanePart(Server):
+    """kube-controller-manager or kube-scheduler, as the administrator of `cluster`. It opens no port."""
+
+    def __init__(self, cluster, program, *flags):
+        self._command = [require(program), f"--kubeconfig={cluster.kubeconfig}", *flags]
+        super().__init__()
+
+    def start(self):
+        self.launch(*self._command, "--leader-elect=false", "--secure-port=0")

@@ -9,9 +9,12 @@ from tests.support.waiting import wait_for
 
 
 class Prometheus(Server):
-    """`targets` are exporters or addresses. `job` adds keys to the scrape config, and `flags` to the command."""
+    """`targets` are exporters or addresses. `job` adds keys to their scrape config, and `flags` to the command.
 
-    def __init__(self, *targets, rule_files=(), job=None, flags=()):
+    `other_jobs` are whole scrape configs.
+    """
+
+    def __init__(self, *targets, rule_files=(), job=None, flags=(), other_jobs=()):
         self._program = require("prometheus")
         super().__init__()
         self.url = f"http://127.0.0.1:{free_port()}"
@@ -21,7 +24,8 @@ class Prometheus(Server):
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": list(map(str, rule_files)),
             "scrape_configs": [
-                {"job_name": "nvgpu-exporter", "static_configs": [{"targets": addresses}], **(job or {})}
+                {"job_name": "nvgpu-exporter", "static_configs": [{"targets": addresses}], **(job or {})},
+                *other_jobs,
             ],
         }
         (self.folder / "prometheus.yml").write_text(json.dumps(config))

@@ -1,13 +1,33 @@
 image:
-  # Required. The image is on no public registry: build it and push it to yours (docs/deploy.md).
+  # Required. The image is on no public registry: build it and push it to yours (docs/kubernetes.md).
   repository: ""
   # Without it: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Simulate a GPU node on every node. Needs no GPU, and ignores the privileges and gpuNodeLabels below.
+# Simulate a GPU node on every node. Needs no GPU, and ignores gpuOperator, the privileges and gpuNodeLabels.
 demo: false
+
+# Leave a node while NVIDIA's GPU Operator upgrades its driver or changes MIG.
+gpuOperator:
+  # The label to follow, nvidia.com/gpu.deploy.MODE: client from v26.7 on, dcgm-exporter before that.
+  # none ignores the Operator. auto looks for its API, and at the labels of the nodes.
+  mode: auto
+  # How the pod gets the GPUs: runtimeClass, nri, or none where the default runtime brings them.
+  # auto reads the Operator's ClusterPolicy.
+  access: auto
+  # How long a new pod waits for the Operator's driver before it starts and reports it as down. 0 does not wait,
+  # and neither does a pod without workloads.enabled: waiting mounts /run/nvidia/validations.
+  waitSeconds: 1200
+
+# Keep the condition GpuFailed on each node, and write events on nodes and on the pods that a fault hit.
+nodeCondition:
+  enabled: false
+  # Lets it get any pod by name. It needs a pod's UID, or `kubectl describe pod` does not show the event.
+  readPods: true
+  # Holds each pod to its own node. Needs Kubernetes 1.30.
+  admissionPolicy: true
 
 # --- Privileges. With all of them off, the pod meets the "restricted" Pod Security Standard.
 
@@ -49,6 +69,8 @@ port: 9445
 hostPort: false
 # Only a new container regains lost devices. Keep it at several scrapes, so that Prometheus sees why. "" never exits.
 exitAfterDriverDown: 2m
+# Also serve the names of other exporters: dcgm, nvidia_smi. To replace dcgm-exporter, use values-dcgm.yaml.
+compat: []
 # Flags and variables of docs/settings.md.
 extraArgs: []
 extraEnv: []
@@ -85,7 +107,18 @@ serviceMonitor:
 
 prometheusRule:
   enabled: false
+  # Those that your Prometheus selects.
   labels: {}
+  # Alerts to leave out, such as `GpuHeldIdle: true`.
+  disabled: {}
+  # For every alert, such as `team: gpu`.
+  additionalRuleLabels: {}
+  additionalRuleAnnotations: {}
+  # For one alert, such as `GpuTooHot: { for: 15m, severity: critical, labels: { team: facilities } }`.
+  customRules: {}
+  # For the links in alerts: where you publish this project's docs/ folder, and your Grafana.
+  runbookUrl: ""
+  grafanaUrl: ""
 
 # A ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:
@@ -98,9 +131,9 @@ dashboards:
 
 # --- The pod
 
-# `nvidia`, where the toolkit is not the default runtime.
+# `nvidia`, where the toolkit is not the default runtime. With the GPU Operator, the chart finds it by itself.
 runtimeClassName: ""
-# The pod runs on nodes that have any one of these labels, unless nodeSelector or affinity is set.
+# Without the Operator, the pod runs on nodes that have any one of these labels, unless nodeSelector or affinity is set.
 gpuNodeLabels:
   - nvidia.com/gpu.present
   - feature.node.kubernetes.io/pci-10de.present
@@ -118,7 +151,7 @@ resources:
 updateStrategy:
   rollingUpdate: { maxUnavailable: 25% }
 priorityClassName: ""
-# The exporter never calls the Kubernetes API. Name an account only if a security policy is bound to it.
+# An account of your own, as for a security policy. nodeCondition binds its role to it, and else creates one.
 serviceAccountName: ""
 podAnnotations: {}
 podLabels: {}

@@ -43,6 +43,12 @@ args:
   {{- else }}
   - --no-kernel-log
   {{- end }}
+  {{- with .Values.compat }}
+  - --compat={{ join "," . }}
+  {{- end }}
+  {{- if (.Values.nodeCondition).enabled }}
+  - --kubernetes.node-condition
+  {{- end }}
 
 env:
   - name: NODE_NAME

@@ -20,3 +20,18 @@ name: {{ include "nvgpu.name" .root }}{{ .suffix }}
 namespace: {{ .namespace | default .root.Release.Namespace | quote }}
 labels: {{- merge (include "nvgpu.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 2 }}
 {{- end }}
+
+{{/* For objects without a namespace, which releases of one name in two namespaces must not share. */}}
+{{- define "nvgpu.clusterName" -}}
+{{ include "nvgpu.name" . }}.{{ .Release.Namespace }}
+{{- end }}
+
+{{- define "nvgpu.clusterMetadata" -}}
+name: {{ include "nvgpu.clusterName" . | quote }}
+labels: {{- include "nvgpu.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* The pod's service account. Empty for the namespace's default one. */}}
+{{- define "nvgpu.account" -}}
+{{ .Values.serviceAccountName | default (ternary (include "nvgpu.name" .) "" (not (empty (.Values.nodeCondition).enabled))) }}
+{{- end }}

@@ -1,6 +1,15 @@
 {{- $access := include "nvgpu.access" . | fromYaml }}
 {{- with $access.Error }}{{ fail . }}{{ end }}
-{{- $repository := required "set image.repository to where you pushed the image (see docs/deploy.md)" .Values.image.repository -}}
+{{- $operator := include "nvgpu.operator" . | fromYaml }}
+{{- $repository := required "set image.repository to where you pushed the image (see docs/kubernetes.md)" .Values.image.repository }}
+{{- $image := printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- $pod := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" | deepCopy }}
+{{- $_ := set $pod "runtimeClassName" (.Values.runtimeClassName | default $operator.runtimeClass) }}
+{{- $_ := set $pod "serviceAccountName" (include "nvgpu.account" .) }}
+{{- /* The Operator waits only for pods that have its label in nodeSelector. It does not look at affinity. */}}
+{{- with $operator.label }}
+{{- $_ := set $pod "nodeSelector" (merge (dict . "true") ($pod.nodeSelector | default dict)) }}
+{{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "nvgpu.metadata" (dict "root" .) | nindent 2 }}
@@ -15,19 +24,22 @@ spec:
         # A running exporter never drops a protection, so a change of these must replace it.
         nvgpu-exporter/basic-auth: {{ not (empty .Values.basicAuth.password) | quote }}
         nvgpu-exporter/client-certificates: {{ not (empty .Values.tls.clientSecretName) | quote }}
+        {{- if $operator.nri }}
+        nvidia.cdi.k8s.io/container.nvgpu-exporter: management.nvidia.com/gpu=all
+        {{- end }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ (.Values.nodeCondition).enabled | default false }}
       enableServiceLinks: false
       hostPID: {{ $access.hostPID }}
-      {{- range $key := list "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "runtimeClassName" "serviceAccountName" "tolerations" }}
-      {{- with get $.Values $key }}
+      {{- range $key, $value := $pod }}
+      {{- with $value }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
-      {{- if and .Values.gpuNodeLabels (not (or .Values.demo .Values.affinity .Values.nodeSelector)) }}
+      {{- if and .Values.gpuNodeLabels (not (or .Values.demo $pod.affinity $pod.nodeSelector)) }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -46,9 +58,30 @@ spec:
         supplementalGroups: {{ toJson . }}
         {{- end }}
         seccompProfile: { type: RuntimeDefault }
+      {{- with $operator.waitSeconds }}
+      # The Operator lets its clients back before the new driver is ready. A driver that never gets ready is to be
+      # reported, so the wait has an end.
+      initContainers:
+        - name: wait-for-driver
+          image: {{ quote $image }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command:
+            - sh
+            - -c
+            - trap exit TERM; for _ in $(seq {{ int . }}); do [ -e /run/validations/toolkit-ready ] && break; sleep 1; done
+          env:
+            - { name: NVIDIA_VISIBLE_DEVICES, value: void }
+          resources: {{- toYaml $.Values.resources | nindent 12 }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: validations, mountPath: /run/validations, readOnly: true }
+      {{- end }}
       containers:
         - name: nvgpu-exporter
-          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ quote $image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: {{- concat $access.args .Values.extraArgs | toYaml | nindent 12 }}
           env: {{- concat $access.env .Values.extraEnv | toYaml | nindent 12 }}
@@ -81,6 +114,9 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
       {{- $mounts := .Values.extraVolumeMounts }}
       {{- $volumes := .Values.extraVolumes }}
+      {{- if $operator.waitSeconds }}
+      {{- $volumes = append $volumes (dict "name" "validations" "hostPath" (dict "path" "/run/nvidia/validations" "type" "DirectoryOrCreate")) }}
+      {{- end }}
       {{- range $access.mounts }}
       {{- $mounts = append $mounts (dict "name" .volume.name "mountPath" .at "readOnly" true) }}
       {{- $volumes = append $volumes .volume }}
