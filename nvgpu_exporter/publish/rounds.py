@@ -42,8 +42,16 @@ class Tally(NamedTuple):
 
 
 class Publisher:
-    def __init__(self, name: str, target: str, send: Send, interval_seconds: float, source: SnapshotSource) -> None:
-        self.name, self._target = name, target
+    def __init__(
+        self,
+        name: str,
+        target: str,
+        send: Send,
+        interval_seconds: float,
+        source: SnapshotSource,
+        on_stop: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.name, self._target, self._on_stop = name, target, on_stop
         self.tally = Tally()
         self._send, self._interval_seconds, self._source = send, interval_seconds, source
         self._stopping = threading.Event()
@@ -58,6 +66,7 @@ class Publisher:
     def stop(self) -> None:
         """Does not wait for the round in progress, whose server may be frozen."""
         self._stopping.set()
+        self._on_stop()
 
     def _run(self) -> None:
         began = time.monotonic()

@@ -140,7 +140,22 @@ class KafkaSettings(Settings):
         return self
 
 
-class PublishSettings(KafkaSettings, EtcdSettings):
+class KubernetesSettings(Settings):
+    """The node condition and the events that are written to a Kubernetes cluster."""
+
+    kubernetes_node_condition: Annotated[
+        bool,
+        Flag("--kubernetes.node-condition", "Keep the condition GpuFailed on the node --node-name, and write events."),
+    ] = False
+    kubernetes_interval: Annotated[
+        Duration, Flag("--kubernetes.interval", "How often to look for a change to write.", "DURATION")
+    ] = duration("10s")
+    kubernetes_timeout: Annotated[
+        Duration, Flag("--kubernetes.timeout", "Longest wait for the API server's answer.", "DURATION")
+    ] = duration("5s")
+
+
+class PublishSettings(KubernetesSettings, KafkaSettings, EtcdSettings):
     @property
     def publishes(self) -> bool:
-        return bool(self.etcd_endpoints or self.kafka_brokers)
+        return bool(self.etcd_endpoints or self.kafka_brokers or self.kubernetes_node_condition)

@@ -1,18 +1,20 @@
-"""Wires the etcd and Kafka publishers. Imported only when one of them is on."""
+"""Wires the etcd, Kafka and Kubernetes publishers. Imported only when one of them is on."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from ..clients.kubernetes import KubernetesApi
 from ..model import SnapshotSource
 from ..publish.credentials import Credentials
 from ..publish.etcd import EtcdSender
 from ..publish.etcd_gateway import Gateway, parse_endpoint
 from ..publish.etcd_keys import host_prefix
 from ..publish.kafka import KafkaSender
+from ..publish.kubernetes import KubernetesSender
 from ..publish.rounds import Publisher, Publishers
 from ..publish.yao import YaoReport
-from ..settings.publish import EtcdSettings, KafkaSettings, PublishSettings
+from ..settings.publish import EtcdSettings, KafkaSettings, KubernetesSettings, PublishSettings
 
 
 def build_publishers(
@@ -24,6 +26,8 @@ def build_publishers(
         publishers.append(_etcd(settings, etcd_source, node))
     if settings.kafka_brokers:
         publishers.append(_kafka(settings, source, procfs))
+    if settings.kubernetes_node_condition:
+        publishers.append(_kubernetes(settings, source, node))
     return Publishers(publishers)
 
 
@@ -47,6 +51,13 @@ def _kafka(settings: KafkaSettings, source: SnapshotSource, procfs: Path) -> Pub
     )
     target = f"topic {settings.kafka_topic} at {', '.join(settings.kafka_brokers)}"
     return Publisher("kafka", target, send, settings.kafka_interval, source)
+
+
+def _kubernetes(settings: KubernetesSettings, source: SnapshotSource, node: str) -> Publisher:
+    api = KubernetesApi(settings.kubernetes_timeout)
+    send = KubernetesSender(api, node)
+    target = f"node {node} at {api.address}"
+    return Publisher("kubernetes", target, send, settings.kubernetes_interval, source, on_stop=send.stop)
 
 
 def _credentials(settings: EtcdSettings | KafkaSettings, topic: str) -> Credentials:

@@ -1,4 +1,4 @@
-"""The chart beside the GPU Operator. The controllers and the scheduler are real; the tests set the Operator's labels."""
+"""The chart beside the GPU Operator. Controllers and scheduler are real; the tests set the Operator's labels."""
 
 import json
 import subprocess

@@ -1,0 +1,137 @@
+"""Kubernetes events for the node's history: which to write, on what, and how many."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ..clients.kubernetes import KubernetesApi, KubernetesError
+from ..model import Event, EventKind, Health, Snapshot
+from .kubernetes_condition import message_for, rfc3339
+
+BURST = 30
+REFILL_SECONDS = 20.0
+"""After BURST events, one is written in each such time."""
+REPEAT_SECONDS = 600.0
+"""The same news about one GPU is written on one object at most this often."""
+_MAX_WAITING = 256
+_MAX_AGE_SECONDS = 3600.0  # the API server keeps an event this long by default
+_MAX_NAME = 253
+_TRY_AGAIN = (401, 408, 429)
+
+
+class Notice(NamedTuple):
+    """One event of our history, to be written on the node or on one pod."""
+
+    event: Event
+    reason: str
+    message: str
+    namespace: str = ""
+    pod: str = ""
+
+    @property
+    def topic(self) -> tuple[str, ...]:
+        return self.namespace, self.pod, self.event.uuid, self.reason, self.event.reason
+
+    @property
+    def urgency(self) -> tuple[bool, Health, bool, int]:
+        """Faults before recoveries, the worst first, problems before Xids, and then the newest."""
+        kind = self.event.kind
+        return kind is not EventKind.RESOLVED, self.event.health or Health.OK, kind is EventKind.PROBLEM, self.event.id
+
+
+def notices_of(event: Event, snapshot: Snapshot) -> list[Notice]:
+    """No message names an owner, since whoever can read the event may not be allowed to know of other pods."""
+    failed = event.health is Health.FAILED
+    reason = {
+        EventKind.PROBLEM: "GpuFailed" if failed else "GpuDegraded",
+        EventKind.RESOLVED: "GpuProblemResolved",
+        EventKind.XID: "GpuXid",
+    }.get(event.kind)
+    if not reason:
+        return []
+    subject = f"GPU {event.index} ({event.uuid}) on {snapshot.node}" if event.uuid else snapshot.node
+    action = f" Action: {event.action}." if event.action and event.kind is not EventKind.RESOLVED else ""
+    message = message_for(snapshot, f"{subject}, {event.reason}: {event.detail.rstrip('.')}.{action}")
+    victims = event.victims if reason in ("GpuFailed", "GpuXid") else ()
+    pods = dict.fromkeys((owner.namespace, owner.pod) for owner in victims if owner.namespace and owner.pod)
+    return [Notice(event, reason, message, *pod) for pod in (("", ""), *pods)]
+
+
+class EventWriter:
+    """Keeps the notices that wait for the API server, and writes them under a rate limit. For one thread."""
+
+    def __init__(self, api: KubernetesApi, node: str) -> None:
+        self._api, self._node = api, node
+        self._last_id = -1
+        self._waiting: list[Notice] = []
+        self._reported_at: dict[tuple[str, ...], float] = {}
+        self._allowance, self._refilled_at_seconds = float(BURST), time.monotonic()
+
+    def collect(self, snapshot: Snapshot) -> None:
+        for event in snapshot.events:
+            if event.id <= self._last_id:
+                continue
+            self._last_id = event.id
+            for notice in notices_of(event, snapshot):
+                if abs(event.timestamp_seconds - self._reported_at.get(notice.topic, 0.0)) >= REPEAT_SECONDS:
+                    self._reported_at[notice.topic] = event.timestamp_seconds
+                    self._waiting.append(notice)
+        oldest = snapshot.timestamp_seconds - _MAX_AGE_SECONDS
+        self._reported_at = {topic: at for topic, at in self._reported_at.items() if at > oldest}
+        recent = (notice for notice in self._waiting if notice.event.timestamp_seconds > oldest)
+        self._waiting = sorted(recent, key=lambda notice: notice.urgency, reverse=True)[:_MAX_WAITING]
+
+    def write(self, deadline_seconds: float) -> None:
+        """Starts no request after the monotonic deadline. Raises UserError."""
+        now = time.monotonic()
+        self._allowance = min(BURST, self._allowance + (now - self._refilled_at_seconds) / REFILL_SECONDS)
+        self._refilled_at_seconds = now
+        while self._waiting and self._allowance >= 1 and time.monotonic() < deadline_seconds:
+            try:
+                self._post(self._waiting[0])
+            except KubernetesError as error:
+                if error.status in _TRY_AGAIN or error.status >= 500:
+                    raise
+                if error.status not in (404, 409):  # its namespace is gone, or it is written already
+                    self._finish_first()  # it would be refused again, and hold up the others
+                    raise
+            self._finish_first()
+
+    def _finish_first(self) -> None:
+        del self._waiting[0]
+        self._allowance -= 1
+
+    def _post(self, notice: Notice) -> None:
+        # The kubelet too gives a node's name as its UID, and kubectl looks for that.
+        target = self._pod_reference(notice) if notice.pod else {"kind": "Node", "name": self._node, "uid": self._node}
+        event, namespace = notice.event, notice.namespace or "default"
+        # The name follows from the event, so that neither a retry nor a restart writes it twice.
+        digest = hashlib.sha256(f"{self._node} {event.id} {event.timestamp_seconds:.0f}".encode()).hexdigest()[:16]
+        name = f"{target['name'][: _MAX_NAME - len(digest) - 1].rstrip('.-')}.{digest}"
+        body = {
+            "metadata": {"name": name},
+            "involvedObject": {"apiVersion": "v1", **target},
+            "type": "Normal" if event.kind is EventKind.RESOLVED else "Warning",
+            "reason": notice.reason,
+            "message": notice.message,
+            "source": {"component": "nvgpu-exporter", "host": self._node},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), rfc3339(event.timestamp_seconds)),
+        }
+        self._api.request("POST", f"/api/v1/namespaces/{quote(namespace, safe='')}/events", body)
+
+    def _pod_reference(self, notice: Notice) -> dict[str, str]:
+        """`kubectl describe pod` shows only events that have the pod's UID. `kubectl get events` needs none."""
+        reference = {"kind": "Pod", "namespace": notice.namespace, "name": notice.pod}
+        path = f"/api/v1/namespaces/{quote(notice.namespace, safe='')}/pods/{quote(notice.pod, safe='')}"
+        try:
+            pod: dict[str, Any] = self._api.request("GET", path)["metadata"]
+        except KubernetesError as error:
+            if error.status in (403, 404):
+                return reference
+            raise
+        is_successor = pod["creationTimestamp"] > rfc3339(notice.event.timestamp_seconds)  # as in a StatefulSet
+        return reference if is_successor else reference | {"uid": pod["uid"]}
