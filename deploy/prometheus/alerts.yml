@@ -2,6 +2,7 @@
 #
 # Severity critical is meant to page, warning to open a ticket, and info to be looked up.
 # The rules exclude each other, so one cause pages once without inhibition rules. None depends on the job's name.
+# Nodes that push can share an instance label, so a node's series are matched on all their labels, and a GPU's by UUID.
 #
 # The links point at the Compose stack: http://localhost:9090/user/ for docs/, and http://localhost:3000/ for Grafana.
 # Replace these two prefixes with your own addresses.
@@ -20,7 +21,7 @@ groups:
             or ALERTS{alertname="GpuExporterDown"}
             or up{job=~".*nvgpu.*"}
           )
-          unless on (job, instance) last_over_time(nvidia_gpu_driver_up[10m]) == 0
+          unless last_over_time(nvidia_gpu_driver_up[10m]) == 0
         for: 5m
         labels:
           severity: critical
@@ -31,12 +32,48 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpuexporterdown
           dashboard_url: &fleet_dashboard http://localhost:3000/d/nvgpu-fleet?var-instance={{ $labels.instance | urlquery }}
 
+      # When a node that pushes dies, its series just stop, and their last samples grow old until Prometheus drops them
+      # after five minutes. ALERTS carries the alert on from there. A target that is removed on purpose, as in a pause by
+      # the GPU Operator, is marked stale at once, so it never grows old.
+      - alert: GpuNodeSilent
+        expr: |
+          (
+            time() - timestamp(nvidia_gpu_node_info) > 120
+            or last_over_time(nvidia_gpu_node_info[1d]) * 0
+            and ignoring (node, exported_node) (time() - timestamp(up) > 120 and up == 0)
+            or last_over_time(nvidia_gpu_node_info[1d]) * 0
+            and on (job, instance, cluster, node) ALERTS{alertname="GpuNodeSilent"}
+            unless ignoring (node, exported_node) (time() - timestamp(up) <= 120 and up == 0)
+          )
+          unless on (cluster, node) time() - timestamp(nvidia_gpu_node_info) <= 120
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: Nothing has come from the GPU node {{ $labels.node }} for five minutes.
+          description: The node, its network or the agent that pushes its metrics is down. Nothing watches its GPUs.
+          runbook: docs/alerts.md#gpunodesilent
+          runbook_url: http://localhost:9090/user/alerts.md#gpunodesilent
+          dashboard_url: *fleet_dashboard
+
+      - alert: GpuInstanceShared
+        expr: count without (node, exported_node) (nvidia_gpu_node_info) > 1 and up
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $value }} GPU nodes have the same labels, with the instance {{ $labels.instance }}.'
+          description: Their driver and node series overwrite each other. Give each node an instance label of its own.
+          runbook: docs/alerts.md#gpuinstanceshared
+          runbook_url: http://localhost:9090/user/alerts.md#gpuinstanceshared
+          dashboard_url: *fleet_dashboard
+
       # A driver that has stalled may come back, so it has the node's two alerts instead.
       # The second half carries the alert through the restarts that --exit-after-driver-down causes.
       - alert: GpuDriverDown
         expr: |
           (nvidia_gpu_driver_up == 0 unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"})
-          or (last_over_time(nvidia_gpu_driver_up[10m]) == 0 and on (job, instance) up == 0)
+          or (last_over_time(nvidia_gpu_driver_up[10m]) == 0 and up == 0)
         for: 5m
         labels:
           severity: critical
@@ -84,24 +121,27 @@ groups:
           dashboard_url: *fleet_dashboard
 
       # Catches a GPU that vanished across a restart. A new pod is a new instance, so the node's name is tried too.
-      # An address that has passed to another node counts by that name alone.
+      # An address that has passed to another node counts by that name alone, and one that nodes share not at all.
       - alert: GpuCountDropped
         expr: |
           (
             nvidia_gpu_num_devices < max_over_time(nvidia_gpu_num_devices[1d])
-            unless on (job, instance)
-            count by (job, instance) (count by (job, instance, node) (last_over_time(nvidia_gpu_node_info[1d]))) > 1
-            or nvidia_gpu_num_devices and on (job, instance) (
-              nvidia_gpu_node_info * on (job, instance) group_left () max by (job, instance) (nvidia_gpu_num_devices)
-              < on (job, node) group_left ()
+            unless ignoring (node) count without (node) (last_over_time(nvidia_gpu_node_info[1d])) > 1
+            or nvidia_gpu_num_devices and ignoring (node, exported_node) (
+              nvidia_gpu_node_info * ignoring (node, exported_node) group_left () (
+                max without (node) (nvidia_gpu_num_devices) and count without (node, exported_node) (nvidia_gpu_node_info) == 1
+              )
+              < on (job, cluster, node) group_left ()
               max_over_time(
-                min by (job, node) (
-                  nvidia_gpu_node_info * on (job, instance) group_left () max by (job, instance) (nvidia_gpu_num_devices)
+                min by (job, cluster, node) (
+                  nvidia_gpu_node_info * ignoring (node, exported_node) group_left () (
+                    max without (node) (nvidia_gpu_num_devices) and count without (node, exported_node) (nvidia_gpu_node_info) == 1
+                  )
                 )[1d:10m]
               )
             )
           )
-          unless on (job, instance) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing"}
+          unless ignoring (uuid, minor_number, name, reason, action) nvidia_gpu_health_problem{reason=~"lost|gone"}
           unless nvidia_gpu_node_health_status == 2
         for: 5m
         labels:
@@ -150,7 +190,7 @@ groups:
         expr: |
           increase(nvidia_gpu_publish_failures_total[5m]) > 0
           unless increase(nvidia_gpu_publish_successes_total[5m]) > 0
-          unless on (job, instance) last_over_time(nvidia_gpu_driver_up[10m]) == 0
+          unless ignoring (publisher) last_over_time(nvidia_gpu_driver_up[10m]) == 0
         for: 5m
         labels:
           severity: warning

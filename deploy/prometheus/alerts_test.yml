@@ -59,6 +59,60 @@ tests:
     promql_expr_test:
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="GpuExporterDown"}', value: 1}]}
 
+  - name: one of two nodes that push under one instance dies, stays away for an hour, and returns
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="localhost:9445"}', values: '1x90'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="localhost:9445",node="n"}', values: '1x4 _x60 1x20'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="localhost:9445",node="m"}', values: '1x90'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - expr: &nodes count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="GpuNodeSilent",node="n"}', value: 1}]
+      - {expr: *nodes, eval_time: 64m, exp_samples: [{labels: '{alertname="GpuNodeSilent",node="n"}', value: 1}]}
+      - {expr: *firing, eval_time: 66m, exp_samples: []}
+      - {expr: *firing, eval_time: 81m, exp_samples: [{labels: '{alertname="GpuInstanceShared"}', value: 1}]}
+
+  - name: a node that pushes loses its exporter, then its agent, and only the agent returns
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="node"}', values: '1x4 0x9 _x20 0x20'}
+      - {series: 'nvidia_gpu_exporter_build_info{job="gpus",instance="node"}', values: '1x4 stale'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="node",node="n"}', values: '1x4 stale'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: [{labels: '{alertname="GpuExporterDown"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuNodeSilent"}', value: 1}]}
+      - {expr: *firing, eval_time: 45m, exp_samples: [{labels: '{alertname="GpuExporterDown"}', value: 1}]}
+
+  - name: the GPU Operator pauses the exporter for half an hour
+    interval: 1m
+    input_series:
+      - {series: 'up{job="nvgpu-exporter",instance="n"}', values: '1x9 0 stale _x29 0 1x20'}
+      - {series: 'nvidia_gpu_node_info{job="nvgpu-exporter",instance="n",node="n"}', values: '1x9 stale _x31 1x20'}
+      - {series: 'nvidia_gpu_driver_up{job="nvgpu-exporter",instance="n"}', values: '1x9 stale _x31 0 1x19'}
+      - {series: 'nvidia_gpu_num_devices{job="nvgpu-exporter",instance="n"}', values: '8x9 stale _x32 8x19'}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
+
+  - name: three nodes share an instance and differ in an external label; a small one is fine, and two are not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpus",instance="localhost:9445",host="small"}', values: '1x30'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="localhost:9445",host="small",node="small"}', values: '1x30'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="localhost:9445",host="small"}', values: '2x30'}
+      - {series: 'nvidia_gpu_driver_up{job="gpus",instance="localhost:9445",host="small"}', values: '1x24 0 1x5'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="localhost:9445",host="short",node="short"}', values: '1x30'}
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="localhost:9445",host="short"}', values: '8x10 7x19'}
+      - {series: 'up{job="gpus",instance="localhost:9445",host="down"}', values: '1x10 0x19'}
+      - {series: 'nvidia_gpu_exporter_build_info{job="gpus",instance="localhost:9445",host="down"}', values: '1x10 stale'}
+    promql_expr_test:
+      - expr: count by (alertname, host) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="GpuCountDropped",host="short"}', value: 1}
+          - {labels: '{alertname="GpuExporterDown",host="down"}', value: 1}
+
   - name: the driver is down for a moment, then for good
     interval: 1m
     input_series:
