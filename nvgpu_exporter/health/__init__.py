@@ -1,7 +1,9 @@
 """Which GPU is sick, why, and what to do."""
 
 from .actions import ACTIONS
-from .examiner import Examiner
-from .history import Limits
+from .config import Limits
+from .evaluator import HealthEvaluator
 
-__all__ = ["ACTIONS", "Examiner", "Limits"]
+Examiner = HealthEvaluator  # its released name
+
+__all__ = ["ACTIONS", "Examiner", "HealthEvaluator", "Limits"]

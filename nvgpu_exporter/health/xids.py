@@ -11,6 +11,8 @@ NOTICE_SECONDS = 600.0
 
 
 class XidClass(NamedTuple):
+    """What a class of Xids does to the verdict."""
+
     health: Health
     action: str | None
     """None where the Xid is only counted."""
@@ -22,7 +24,7 @@ XID_CLASSES = {
     "app": XidClass(Health.OK, "check_app", "an application has to be restarted"),
     "watch": XidClass(Health.OK, "check_logs", "worth a look; if it is serious, the driver asks for recovery"),
     "unknown": XidClass(Health.OK, "check_logs", "not in this table, so reported without a judgement"),
-    "power": XidClass(Health.DEGRADED, "check_power", "the card lacks power"),
+    "power": XidClass(Health.DEGRADED, "check_power", "the GPU lacks power"),
     "reset_when_idle": XidClass(Health.DEGRADED, "reset_gpu", "running jobs can finish before the reset"),
     "reset": XidClass(Health.FAILED, "reset_gpu", "the GPU is unfit until it is reset"),
     "reboot": XidClass(Health.FAILED, "reboot_node", "the GPU is unfit until the node restarts"),
@@ -31,6 +33,8 @@ XID_CLASSES = {
 
 
 class Xid(NamedTuple):
+    """What one code means."""
+
     class_name: str
     meaning: str
 
@@ -63,7 +67,7 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((94,), "app", "contained memory error"),
     ((95,), "reset", "uncontained memory error"),
     ((106, 107), "ignore", "test message"),
-    ((109,), "reset", "context switch timed out"),
+    ((109,), "reset_when_idle", "context switch timed out"),
     ((110,), "reset", "security fault"),
     ((119,), "reset", "GSP timed out"),
     ((120,), "reset", "GSP error"),

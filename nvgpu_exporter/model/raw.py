@@ -150,3 +150,17 @@ class XidEvent(NamedTuple):
     """`xid_events` or `kernel_log`."""
     uuid: str = ""
     pci_bus_id: str = ""
+    line: str = ""
+    """The kernel's own words, if they came from its log."""
+    fatal: bool = False
+    """The line says `Fatal`, as those of NVLink 5 errors can."""
+
+
+class LoggedFault(NamedTuple):
+    """A fault that the kernel log reports without an Xid. The address is that of a GPU or an NVSwitch."""
+
+    reason: str
+    """`fell_off_bus`, `init_failed`, `nvswitch_fatal` or `nvswitch_error`."""
+    pci_bus_id: str
+    timestamp_seconds: float
+    line: str = ""

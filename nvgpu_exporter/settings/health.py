@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from ..health.config import HealthConfig, Limits
 from ..health.xids import XID_CLASSES
 from .base import Flag, Settings
 from .values import Duration, Words, duration
@@ -18,9 +19,15 @@ def _override(text: str) -> tuple[int, str]:
 
 
 class HealthSettings(Settings):
+    """The thresholds of the health rules, and the sources that they read beside NVML."""
+
     health_stuck_timeout: Annotated[
         Duration, Flag("--health.stuck-timeout", "A stuck GPU is degraded, and after this long failed.", "DURATION")
     ] = duration("60s")
+    health_stall_timeout: Annotated[
+        Duration,
+        Flag("--health.stall-timeout", "A stalled driver degrades the node, and after this long fails it.", "DURATION"),
+    ] = duration("30m")
     health_fabric_timeout: Annotated[
         Duration, Flag("--health.fabric-timeout", "How long a GPU may take to join the NVLink fabric.", "DURATION")
     ] = duration("2m")
@@ -53,3 +60,13 @@ class HealthSettings(Settings):
     @property
     def xid_classes(self) -> dict[int, str]:
         return dict(map(_override, self.health_xid_class))
+
+    @property
+    def health_config(self) -> HealthConfig:
+        limits = Limits(
+            stuck_seconds=self.health_stuck_timeout,
+            fabric_seconds=self.health_fabric_timeout,
+            pcie_width=self.health_pcie_width or 0,
+            stall_seconds=self.health_stall_timeout,
+        )
+        return HealthConfig(limits, self.xid_classes)

@@ -1,13 +1,12 @@
 """Builds the examiner and its kernel log reader from the settings."""
 
-from ..health import Examiner, Limits
+from ..health import Examiner
 from ..health.kernel_log import KernelLog
 from ..settings.health import HealthSettings
 
 
 def build_examiner(settings: HealthSettings) -> Examiner:
-    limits = Limits(settings.health_stuck_timeout, settings.health_fabric_timeout, settings.health_pcie_width or 0)
-    return Examiner(limits, settings.xid_classes)
+    return Examiner(*settings.health_config)
 
 
 def start_kernel_log(settings: HealthSettings, examiner: Examiner) -> KernelLog | None:

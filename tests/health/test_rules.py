@@ -49,8 +49,8 @@ SICK = [
     ([gpu(status=Status.CRASHED)], FAILED, {"crashes_library": "reset_gpu"}),
     ([gpu(status=Status.RESET_REQUIRED)], FAILED, {"reset_required": "reset_gpu"}),
     ([gpu(status=Status.ERROR)], FAILED, {"unreadable": "check_logs"}),
-    ([gpu(status=Status.STUCK, down_seconds=59)], DEGRADED, {"stuck": "check_logs"}),
-    ([gpu(status=Status.STUCK, down_seconds=60)], FAILED, {"hung": "reboot_node"}),
+    ([gpu(status=Status.STUCK, stuck_seconds=59)], DEGRADED, {"stuck": "check_logs"}),
+    ([gpu(status=Status.STUCK, stuck_seconds=60)], FAILED, {"hung": "reboot_node"}),
     ([{"recovery_action": 1}], FAILED, {"recovery_reset": "reset_gpu"}),
     ([{"recovery_action": 2}], FAILED, {"recovery_reboot": "reboot_node"}),
     ([{"recovery_action": 4}], DEGRADED, {"recovery_drain": "reset_gpu"}),
@@ -69,7 +69,7 @@ SICK = [
     ([ABSOLUTE | {"memory_temperature_celsius": 95}], DEGRADED, {"memory_too_hot": "check_cooling"}),
     ([events("hw_slowdown", "hw_thermal_slowdown")], DEGRADED, {"hw_thermal_slowdown": "check_cooling"}),
     ([events("hw_slowdown", "hw_power_brake_slowdown")], DEGRADED, {"power_brake": "check_power"}),
-    ([events("hw_slowdown")], DEGRADED, {"hw_slowdown": "check_power"}),
+    ([events("hw_slowdown")] * 2, DEGRADED, {"hw_slowdown": "check_power"}),
     ([events("hw_slowdown") | ABSOLUTE | {"temperature_celsius": 90}], DEGRADED, {"too_hot": "check_cooling"}),
     ([{"pcie_link_width": 16}, BUSY | {"pcie_link_width": 8}], DEGRADED, {"pcie_link_narrow": "check_link"}),
     ([{"pcie_link_width": 16}, {"pcie_link_width": 8, "power_watts": 300, "power_limit_watts": 400}], DEGRADED, {"pcie_link_narrow": "check_link"}),
@@ -77,6 +77,12 @@ SICK = [
     ([{"fabric_ready": 0, "fabric_state": 3}], DEGRADED, {"fabric_not_ready": "check_link"}),
     ([{"fabric_ready": 0, "fabric_state": 2}] * 3, DEGRADED, {"fabric_not_ready": "check_link"}),
     ([{"fabric_ready": 1}, {"fabric_ready": 0, "fabric_state": 2}], DEGRADED, {"fabric_not_ready": "check_link"}),
+    ([gpu(failed_readings=("temperature_celsius",))], DEGRADED, {"vital_reading_failing": "check_logs"}),
+    ([gpu(failed_readings=("temperature_celsius", "power_watts", "utilization_ratio"))], FAILED, {"sensors_failing": "reset_gpu"}),
+    ([{"ecc_errors_total.corrected.volatile": n} for n in (0, 10**6)], DEGRADED, {"ecc_corrected_storm": "reset_gpu"}),
+    ([{"pcie_replays_total": n} for n in (0, 100)], DEGRADED, {"pcie_replay_storm": "check_link"}),
+    ([{"nvlink_errors_total.crc": n} for n in (0, 10**4)], DEGRADED, {"nvlink_error_storm": "check_link"}),
+    ([BUSY | events("sw_thermal_slowdown") | {"clock_hertz.sm": 5e8, "clock_max_hertz.sm": 2e9}] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
 ]  # fmt: skip
 
 WELL = {
@@ -109,7 +115,7 @@ WELL = {
     "NVLinks that MIG switched off": [{"nvlink_links_up": 12}, {"nvlink_links_up": 0, "mig_mode_enabled": 1}],
     "joining the fabric at boot": [{"fabric_ready": 0, "fabric_state": 2}] * 2,
     "cooled down": [ABSOLUTE | {"temperature_celsius": 93}, ABSOLUTE | {"temperature_celsius": 70}],
-    "answering again": [gpu(status=Status.STUCK, down_seconds=600), {}],
+    "answering again": [gpu(status=Status.STUCK, stuck_seconds=600), {}],
     "reset after an ECC error": [{"ecc_errors_total.uncorrected.volatile": count} for count in (1, 0)],
 }
 
@@ -125,7 +131,9 @@ def test_a_well_gpu_raises_no_alarm(story):
 
 
 def test_every_rule_is_tried_above_and_every_action_has_a_next_step():
-    assert sorted(rule.reason for rule in RULES) == sorted({reason for case in SICK for reason in case[2]})
+    assert sorted(rule.reason for rule in RULES) == sorted(
+        {reason for case in SICK for reason in case[2]} | {"ecc_contained"}
+    )
     assert {row.action for row in (*RULES, *XID_CLASSES.values())} - {None} == set(ACTIONS)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter.health import Examiner
-from nvgpu_exporter.health.ledger import MAX_UNKNOWN_CODES
+from nvgpu_exporter.health.events import MAX_UNKNOWN_CODES
 from nvgpu_exporter.model import Gpu, Health, Status, XidCount
 from nvgpu_exporter.model.raw import XidEvent
 from nvgpu_exporter.runtime.errors import UserError
@@ -49,6 +49,7 @@ def outcome(gpu):
         *((code, FAILED, "reset_gpu") for code in (48, 62, 64, 74, 95, 119, 120, 140)),
         (79, FAILED, "reboot_node"),
         (63, DEGRADED, "reset_gpu"),
+        (109, DEGRADED, "reset_gpu"),
         (54, DEGRADED, "check_power"),
         (142, FAILED, "replace_gpu"),
         (154, OK, "check_logs"),
@@ -103,11 +104,11 @@ def test_a_replacement_card_inherits_the_slot_and_not_the_xids():
     assert [[xid.code for xid in gpu.xids] for gpu in examiner.examine(gpus, 2)] == [[13], [79]]
 
 
-def test_a_gpu_keeps_its_counts_while_the_driver_is_down():
+def test_a_gpu_keeps_its_counts_and_problems_while_the_driver_is_down():
     examiner = Examiner()
     examiner.record_xid(line(79))
     (gpu,) = examiner.examine([replace(GPU, status=Status.UNREAD)], 0)
-    assert (gpu.xids, gpu.verdict) == ((XidCount(79, 1, 1000),), None)
+    assert (gpu.xids, outcome(gpu)) == ((XidCount(79, 1, 1000),), (FAILED, [("xid_79", "reboot_node")]))
 
 
 def test_a_storm_from_many_threads_is_counted_exactly_and_logged_once(caplog):
@@ -135,7 +136,7 @@ def test_a_storm_of_strange_codes_and_addresses_is_bounded_and_hides_no_fatal_xi
 def test_a_setting_overrides_a_class():
     settings = load(HealthSettings, ["--health.xid-class", "109=ignore,555=replace", "--health.xid-class=13=reset"])
     gpu = examined(*(event(code, at=time.time()) for code in (13, 109, 555)), examiner=build_examiner(settings))
-    assert outcome(gpu) == (FAILED, [("xid_13", "reset_gpu"), ("xid_555", "replace_gpu")])
+    assert outcome(gpu) == (FAILED, [("xid_555", "replace_gpu"), ("xid_13", "reset_gpu")])
 
 
 @pytest.mark.parametrize("text", ["13", "13=fatal", "x=app", "-1=app", "²=app", "9" * 5000 + "=app"], ids=range(6))

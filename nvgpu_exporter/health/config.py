@@ -1,0 +1,25 @@
+"""The operator's choices about what counts as sick."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+
+class Limits(NamedTuple):
+    """The thresholds of the rules that have a setting."""
+
+    stuck_seconds: float = 60.0
+    fabric_seconds: float = 120.0
+    pcie_width: int = 0
+    """Lanes that every busy GPU should have; 0 to go by each GPU's past alone."""
+    stall_seconds: float = 1800.0
+
+
+class HealthConfig(NamedTuple):
+    """All that an evaluation takes from the settings."""
+
+    limits: Limits = Limits()
+    xid_classes: Mapping[int, str] = MappingProxyType({})
+    """The Xids that the operator has given another class."""

@@ -1,0 +1,129 @@
+"""The table of health rules. The docs are generated from it. Xids have their own table, in `xids`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...model import Health, Status
+from . import evidence, heat, links, memory, rates
+from .rule import BUSY_RATIO, Finding, Rule, RuleInput, nonzero
+
+HW_SLOWDOWN_SECONDS = 10.0
+"""A change of P-state can set the hardware slowdown bit for a moment."""
+SW_SLOWDOWN_SECONDS = 120.0
+
+
+def _flag(reason: str, health: Health, action: str, key: str, detail: str, when: str, source: str, clears: str) -> Rule:
+    """A rule that fires while one reading is not 0."""
+    return Rule(reason, health, action, nonzero(key, detail), when, source, clears, (key,))
+
+
+def _recovery(reason: str, health: Health, action: str, codes: Sequence[int], wish: str) -> Rule:
+    def find(given: RuleInput) -> Finding:
+        code = given.gpu.readings.get("recovery_action")
+        return f"The driver asks for {wish} (recovery action {code:g})." if code in codes else None
+
+    source, clears = "field `GET_GPU_RECOVERY_ACTION`", "the driver stops asking"
+    return Rule(reason, health, action, find, f"the driver asks for {wish}", source, clears, ("recovery_action",))
+
+
+_FAILED, _DEGRADED = Health.FAILED, Health.DEGRADED
+_status = evidence.has_status
+_ANSWERS = "the GPU answers again"
+_CLOCK_EVENTS = "`nvmlDeviceGetCurrentClocksEventReasons`"
+_THRESHOLDS = "the GPU's own thresholds, absolute or T.Limit"
+_VOLATILE_ECC = "`nvmlDeviceGetTotalEccErrors`, volatile"
+_RESET = "the GPU is reset, or the driver reloaded"
+_STORM = f"more than {rates.STORM_PER_SECOND} a second, over {rates.STORM_WINDOW_SECONDS:g} s"
+
+# fmt: off
+RULES: tuple[Rule, ...] = (
+    Rule("lost", _FAILED, "reboot_node", _status(Status.LOST, "The GPU has fallen off the bus."),
+         "the GPU has fallen off the bus", "`NVML_ERROR_GPU_IS_LOST`", _ANSWERS),
+    Rule("gone", _FAILED, "reboot_node", _status(Status.GONE, "The GPU was here, and the driver no longer lists it."),
+         "the GPU was here, and the driver no longer lists it", "the exporter's list of known GPUs",
+         "the GPU returns, or the driver is released"),
+    Rule("crashes_library", _FAILED, "reset_gpu", _status(Status.CRASHED, "Reading the GPU crashes the NVML library."),
+         "reading the GPU crashes NVML", "the worker's crash report", _ANSWERS),
+    Rule("reset_required", _FAILED, "reset_gpu", _status(Status.RESET_REQUIRED, "The GPU is unusable until a reset."),
+         "the driver refuses the GPU until it is reset", "`NVML_ERROR_RESET_REQUIRED`", _ANSWERS),
+    Rule("unreadable", _FAILED, "check_logs", _status(Status.ERROR, "The driver lists the GPU, but cannot read it."),
+         "the driver lists the GPU, but cannot open or read it", "`NVML_ERROR_UNKNOWN` and the like", _ANSWERS),
+    Rule("hung", _FAILED, "reboot_node", evidence.hung,
+         "one call has been unanswered for `--health.stuck-timeout`, while the driver answered for other GPUs",
+         "the time of each call", _ANSWERS),
+    Rule("stuck", _DEGRADED, "check_logs", evidence.stuck,
+         "the GPU missed the read deadline", "the time of each call", _ANSWERS),
+    Rule("sensors_failing", _FAILED, "reset_gpu", evidence.sensors_failing,
+         f"{evidence.MANY_SENSORS} sensors give errors, or {evidence.FEW_SENSORS} that are most of those it has",
+         ", ".join(evidence.SENSORS), "the sensors work again"),
+    Rule("vital_reading_failing", _DEGRADED, "check_logs", evidence.vital_reading_failing,
+         "a vital reading that the GPU supports gives an error", "NVML's errors", "the reading works again"),
+
+    _recovery("recovery_reboot", _FAILED, "reboot_node", (2, 7), "a reboot"),
+    _recovery("recovery_reset", _FAILED, "reset_gpu", (1, 6), "a GPU reset"),
+    _recovery("recovery_drain", _DEGRADED, "reset_gpu", (3, 4), "work to be drained"),
+    _recovery("recovery_imex", _DEGRADED, "check_link", (5,), "recovery of the IMEX domain"),
+    _recovery("recovery_unknown", _DEGRADED, "check_logs", range(8, 256), "a step that this version does not know"),
+
+    _flag("row_remap_failed", _FAILED, "replace_gpu", "row_remap_failed",
+          "A bad memory row could not be replaced by a spare.",
+          "a row remap has failed", "`nvmlDeviceGetRemappedRows`", "the GPU is replaced"),
+    Rule("ecc_uncorrectable", _FAILED, "reset_gpu", memory.uncorrectable_errors(contained=False),
+         "an uncorrectable ECC error since the driver loaded", _VOLATILE_ECC, _RESET, (memory.UNCORRECTED,)),
+    Rule("ecc_contained", _DEGRADED, "reset_gpu", memory.uncorrectable_errors(contained=True),
+         "an uncorrectable ECC error that was contained: Xid 94 came, and neither 95 nor 140", _VOLATILE_ECC, _RESET,
+         (memory.UNCORRECTED,)),
+    _flag("row_remap_pending", _DEGRADED, "reset_gpu", "row_remap_pending",
+          "A bad memory row stays in use until the GPU is reset.",
+          "a row remap is pending", "`nvmlDeviceGetRemappedRows`", "the GPU is reset"),
+    _flag("page_retirement_pending", _DEGRADED, "reboot_node", "page_retirement_pending",
+          "A bad memory page stays in use until the node restarts.",
+          "a page retirement is pending", "`nvmlDeviceGetRetiredPagesPendingStatus`", "the node reboots"),
+    Rule("ecc_corrected_storm", _DEGRADED, "reset_gpu",
+         rates.rising(rates.CORRECTED_ECC, "corrected ECC errors", lambda _: rates.STORM_PER_SECOND),
+         f"corrected ECC errors rise by {_STORM}", _VOLATILE_ECC, "the rate falls", rates.CORRECTED_ECC),
+
+    Rule("critically_hot", _FAILED, "check_cooling", heat.at_shutdown,
+         "the GPU has reached its shutdown temperature", _THRESHOLDS, "it cools", heat.TEMPERATURES),
+    Rule("too_hot", _DEGRADED, "check_cooling", heat.too_hot,
+         "the GPU has reached its maximum operating or slowdown temperature", _THRESHOLDS, "it cools",
+         heat.TEMPERATURES),
+    Rule("memory_too_hot", _DEGRADED, "check_cooling", heat.memory_too_hot,
+         "the memory has reached its maximum operating temperature", "the GPU's own threshold", "it cools",
+         ("memory_temperature_celsius",)),
+    _flag("hw_thermal_slowdown", _DEGRADED, "check_cooling", "clock_event_active.hw_thermal_slowdown",
+          "The hardware has cut the clocks because of heat.",
+          "the hardware cuts the clocks because of heat", _CLOCK_EVENTS, "the slowdown ends"),
+    Rule("sw_thermal_slowdown", _DEGRADED, "check_cooling", heat.held_down_by_heat,
+         f"for {SW_SLOWDOWN_SECONDS / 60:g} minutes, heat holds a busy GPU below {heat.SLOW_CLOCK_RATIO:.0%} of its "
+         "maximum SM clock", _CLOCK_EVENTS, "the slowdown ends, or the GPU idles",
+         ("clock_event_active.sw_thermal_slowdown",), lambda _: SW_SLOWDOWN_SECONDS),
+    _flag("power_brake", _DEGRADED, "check_power", "clock_event_active.hw_power_brake_slowdown",
+          "The system's power brake has cut the clocks.",
+          "the system asserts the power brake", _CLOCK_EVENTS, "the slowdown ends"),
+    Rule("hw_slowdown", _DEGRADED, "check_power", heat.unexplained_slowdown,
+         f"for {HW_SLOWDOWN_SECONDS:g} s, the hardware cuts the clocks, with neither heat nor the brake as the cause",
+         _CLOCK_EVENTS, "the slowdown ends", ("clock_event_active.hw_slowdown",), lambda _: HW_SLOWDOWN_SECONDS),
+
+    Rule("pcie_link_narrow", _DEGRADED, "check_link", links.narrow_link,
+         f"the GPU is at least {BUSY_RATIO:.0%} busy (with MIG: draws that share of its power limit), and its link is "
+         "narrower than it has been or than `--health.pcie-width`", "`nvmlDeviceGetCurrPcieLinkWidth`",
+         "the link widens, the GPU idles, or the driver is released", ("pcie_link_width",)),
+    Rule("pcie_replay_storm", _DEGRADED, "check_link",
+         rates.rising(rates.PCIE_REPLAYS, "PCIe replays", rates.replay_limit_per_second),
+         f"PCIe replays in a minute exceed {rates.REPLAYS_PER_GIGATRANSFER:g} times the link's GT/s times its lanes "
+         "(DCGM's limit)", "`nvmlDeviceGetPcieReplayCounter`", "the rate falls", rates.PCIE_REPLAYS),
+    Rule("nvlink_down", _DEGRADED, "check_link", links.nvlink_down,
+         "fewer NVLinks are up than have been, or than on a GPU of the same model on the same fabric or baseboard",
+         "the state of each link", "the links return, or the driver is released",
+         ("nvlink_links_up", "mig_mode_enabled")),
+    Rule("nvlink_error_storm", _DEGRADED, "check_link",
+         rates.rising(rates.NVLINK_ERRORS, "NVLink errors", lambda _: rates.STORM_PER_SECOND),
+         f"NVLink CRC, replay or receive errors rise by {_STORM}", "the error fields of each link", "the rate falls",
+         rates.NVLINK_ERRORS),
+    Rule("fabric_not_ready", _DEGRADED, "check_link", links.fabric_not_ready,
+         "fabric registration failed, was lost, or is not complete after `--health.fabric-timeout`",
+         "`nvmlDeviceGetGpuFabricInfoV`", "registration succeeds", ("fabric_ready",), links.fabric_wait_seconds),
+)
+# fmt: on

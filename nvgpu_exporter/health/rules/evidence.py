@@ -1,0 +1,104 @@
+"""Findings about whether a GPU answers, and whether its answers are enough to call it ok."""
+
+from __future__ import annotations
+
+from ...catalogue import READINGS, Priority
+from ...model import Gpu, Status
+from .rule import UNKNOWN, Finder, Finding, RuleInput
+
+_VITAL = frozenset(reading.key for reading in READINGS if reading.priority is Priority.VITAL)
+# Many healthy GPUs give nonsense for a threshold that they do not have.
+_VITAL_MEASUREMENTS = frozenset(key for key in _VITAL if "threshold_celsius" not in key)
+
+SENSORS = {
+    "temperature": "temperature_celsius",
+    "power": "power_watts",
+    "fan": "fan_speed_ratio",
+    "clock": "clock_hertz",
+    "P-state": "performance_state",
+    "utilization": "utilization_ratio",
+    "encoder": "encoder_utilization_ratio",
+    "decoder": "decoder_utilization_ratio",
+    "ECC": "ecc_errors_total",
+}
+"""Metrics that come from separate parts of a GPU, so that no single broken part makes several of them fail."""
+MANY_SENSORS = 4
+FEW_SENSORS = 3
+"""This many are enough to fail a GPU if they are more than half of those that it has."""
+
+
+def has_vital_readings(gpu: Gpu) -> bool:
+    """Whether each vital reading that the GPU supports was asked for."""
+    return gpu.up and _VITAL.isdisjoint(gpu.skipped_readings)
+
+
+def has_status(status: Status, detail: str) -> Finder:
+    def find(given: RuleInput) -> Finding:
+        if given.gpu.status is status:
+            return detail
+        return (
+            UNKNOWN if _says_nothing(given.gpu) or (given.gpu.status is Status.STUCK and not _is_hung(given)) else None
+        )
+
+    return find
+
+
+def _says_nothing(gpu: Gpu) -> bool:
+    return gpu.status in (Status.UNREAD, Status.NO_PERMISSION)
+
+
+def _silent_seconds(gpu: Gpu) -> float:
+    return gpu.stuck_seconds or gpu.down_seconds  # callers of the released `Examiner` set only the second
+
+
+def _is_hung(given: RuleInput) -> bool:
+    return _silent_seconds(given.gpu) >= given.limits.stuck_seconds
+
+
+def _silence(gpu: Gpu) -> str:
+    seconds = _silent_seconds(gpu)
+    return f"The GPU has not answered {f'for {seconds:.0f} s' if seconds >= 1 else 'in time'}."
+
+
+def hung(given: RuleInput) -> Finding:
+    if given.gpu.status is Status.STUCK:
+        return _silence(given.gpu) if _is_hung(given) else UNKNOWN
+    return UNKNOWN if _says_nothing(given.gpu) else None
+
+
+def stuck(given: RuleInput) -> Finding:
+    if given.gpu.status is Status.STUCK:
+        was_hung = any(problem.reason == "hung" for problem in given.past.problems)
+        return None if was_hung or _is_hung(given) else _silence(given.gpu)
+    return UNKNOWN if _says_nothing(given.gpu) else None
+
+
+def _sensors_among(keys: tuple[str, ...]) -> set[str]:
+    metrics = {key.partition(".")[0] for key in keys}
+    return {sensor for sensor, metric in SENSORS.items() if metric in metrics}
+
+
+def sensors_failing(given: RuleInput) -> Finding:
+    gpu = given.gpu
+    if not gpu.up:
+        return UNKNOWN
+    if not (gpu.failed_readings or gpu.skipped_readings):
+        return None
+    working = _sensors_among(tuple(gpu.readings))
+    failing = _sensors_among(gpu.failed_readings) - working
+    skipped = _sensors_among(gpu.skipped_readings) - working - failing
+
+    def are_too_many(count: int) -> bool:
+        return count >= MANY_SENSORS or (count >= FEW_SENSORS and count > len(working | failing | skipped) / 2)
+
+    if are_too_many(len(failing)):
+        return f"These sensors give errors: {', '.join(sensor for sensor in SENSORS if sensor in failing)}."
+    return UNKNOWN if are_too_many(len(failing | skipped)) else None
+
+
+def vital_reading_failing(given: RuleInput) -> Finding:
+    if isinstance(sensors_failing(given), str):
+        return None  # that problem says more
+    if failing := sorted(_VITAL_MEASUREMENTS.intersection(given.gpu.failed_readings)):
+        return f"A fault could go unseen, because these readings give errors: {', '.join(failing)}."
+    return None if has_vital_readings(given.gpu) else UNKNOWN
