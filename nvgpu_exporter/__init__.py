@@ -1,8 +1,8 @@
 """A Prometheus exporter for NVIDIA GPUs that never hangs and never lies. `Monitor` is its Python interface."""
 
 import importlib
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # importing typing would delay the moment at which a command can hold back signals
 if TYPE_CHECKING:
     from .model import Snapshot
     from .monitor import Monitor

@@ -1,4 +1,4 @@
-"""The commands, one module each."""
+"""The commands, one module each. This module imports little, so that `serve` can hold back signals early."""
 
 from __future__ import annotations
 
@@ -7,24 +7,44 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .. import __version__
 from ..runtime.errors import UserError
-from ..runtime.logs import printable
+from ..runtime.signals import hold_service_signals
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..settings.base import S, Settings
+    from ..settings.help import Usage
 
 COMMANDS = {
     "snapshot": "print one reading and exit",
     "check": "print each GPU's health; exit 0 ok, 1 degraded, 2 failed, 3 unknown",
     "top": "show what is allocated beside what is used, for a machine or a cluster",
 }
-"""Each is a module here with `main(arguments) -> int`, imported only when it runs."""
+"""Each is a module here, such as `top` with `TopSettings` and `main(arguments) -> int`, imported when it runs."""
 
 RATE_SECONDS = 1.05
 """How long a command that reads once waits to read again, since a rate needs two reads a second apart."""
 
 
+def load_settings(settings: type[S], arguments: Sequence[str], usage: Usage) -> S:
+    """A command's settings. Commands share variables, so a value that only another command accepts is ignored."""
+    from ..settings.base import load
+
+    def others() -> Iterator[type[Settings]]:
+        for command in COMMANDS:
+            other = getattr(importlib.import_module(f".{command}", __name__), f"{command.title()}Settings")
+            if other is not settings:
+                yield other
+
+    return load(settings, arguments, usage, others)
+
+
 def print_error(error: UserError | str) -> None:
+    from ..runtime.logs import printable
+
     print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
 
 
@@ -41,6 +61,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"nvgpu-exporter {__version__}")
         return 0
     command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "serve"
+    if command == "serve":
+        hold_service_signals()
     try:
         if command == "serve" and arguments and not arguments[0].startswith("-"):
             raise UserError(f"there is no command {arguments[0]!r}; choose {', '.join(COMMANDS)}, or none to serve")

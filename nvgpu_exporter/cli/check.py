@@ -8,6 +8,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from pydantic import model_validator
+
 from ..clients.http import Address, RemoteError
 from ..health.checkup import UNKNOWN_EXIT_STATUS, Checkup, check_node
 from ..health.report import as_json, as_text
@@ -15,28 +17,47 @@ from ..model import Snapshot
 from ..monitor import Monitor
 from ..runtime import logs
 from ..runtime.errors import UserError
-from ..settings.base import load
 from ..settings.check import VerdictSettings
+from ..settings.help import Usage
 from ..settings.logs import LogSettings
 from ..settings.monitor import SamplerSettings
 from ..settings.remote import RemoteSettings
-from . import print_error
+from . import load_settings, print_error
 
 log = logging.getLogger(__name__)
 
-_DESCRIPTION = "Prints each GPU's health and what to do. Exits with 0 ok, 1 degraded, 2 failed, 3 unknown or misused."
+_USAGE = Usage(
+    "nvgpu-exporter check",
+    "Prints each GPU's health and what to do. Exits with 0 ok, 1 degraded, 2 failed, 3 unknown or misused.",
+    examples={
+        "--expect-gpus 8": "Ask the driver, and fail if a GPU is missing",
+        "--exporter localhost": "Ask the running exporter, which remembers earlier faults",
+        "--demo --demo.fault lost:2": "See what a failed GPU looks like",
+    },
+    groups={
+        "Checking": "--exporter --expect-gpus --format --read-timeout",
+        "Reaching an exporter": "--remote.timeout --remote.username --remote.password-file --remote.ca-file",
+        "Without a GPU": "--demo --demo.fault --replay",
+    },
+)
 _TRANSIT_SECONDS = 2.0
 """A running exporter may itself wait a whole read timeout for the driver."""
 
 
 class CheckSettings(RemoteSettings, LogSettings, SamplerSettings, VerdictSettings):
-    pass
+    """The settings of `check`."""
+
+    @model_validator(mode="after")
+    def _exporter_or_simulator(self) -> CheckSettings:
+        if self.exporter and self.source != "nvml":
+            raise ValueError(f"--exporter and --{self.source} cannot be used together")
+        return self
 
 
 def main(arguments: Sequence[str]) -> int:
     # Anything that goes wrong here must end in 3: the usual 1 or 2 would pass for a verdict on the GPUs.
     try:
-        settings = load(CheckSettings, arguments, "nvgpu-exporter check", _DESCRIPTION)
+        settings = load_settings(CheckSettings, arguments, _USAGE)
         logs.configure(settings.log_level, settings.log_format)
         if "log_level" not in settings.model_fields_set:
             logging.disable(logging.ERROR)  # the report says all that the log would, and scripts join the two
@@ -70,8 +91,6 @@ def _check(settings: CheckSettings) -> Checkup:
 
 
 def _ask_exporter(settings: CheckSettings) -> Snapshot:
-    if settings.source != "nvml":
-        raise UserError(f"--exporter and --{settings.source} cannot be used together")
     if "remote_timeout" not in settings.model_fields_set:
         settings = settings.model_copy(update={"remote_timeout": settings.read_timeout + _TRANSIT_SECONDS})
     return settings.client().snapshot(Address.parse(settings.exporter))

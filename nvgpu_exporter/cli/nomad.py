@@ -1,107 +1,15 @@
-"""`nvgpu-nomad-plugin`: the device plugin that a Nomad agent starts."""
+"""The entry point of `nvgpu-nomad-plugin`. It holds back signals before the slow imports of `nomad_plugin`."""
 
 from __future__ import annotations
 
-import logging
-import os
-import signal
 import sys
-import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
 
-from .. import __version__
-from ..monitor import Monitor
-from ..nomad import host
-from ..runtime import logs
-from ..runtime.errors import UserError, import_extra
-from ..runtime.signals import Signals
-from ..settings.base import load
-from ..settings.logs import LogSettings
-from ..settings.monitor import SamplerSettings
-from ..settings.service import ReleaseSettings
-from ..wiring.sampler import log_source
-
-_PROGRAM = "nvgpu-nomad-plugin"
-_DESCRIPTION = "A Nomad device plugin for NVIDIA GPUs. Nomad starts it; flags go in the plugin block's `args`."
-_BY_HAND = (
-    f'Nomad starts this program: link it into Nomad\'s plugin_dir, and add `plugin "{_PROGRAM}" {{}}` to its config'
-)
-
-
-class NomadSettings(ReleaseSettings, LogSettings, SamplerSettings):
-    pass
-
-
-class _LazyMonitor:
-    """A monitor that is opened by the first call, from any thread, and never again once closed."""
-
-    def __init__(self, settings: NomadSettings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._closed = False
-        self.opened: Monitor | None = None
-
-    def open(self) -> Monitor:
-        with self._lock:
-            if self.opened is None:
-                if self._closed:
-                    raise UserError("the plugin is stopping")
-                self.opened = Monitor.from_settings(self._settings)
-                log_source(self._settings)
-            return self.opened
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if self.opened:
-                self.opened.close()
+from ..runtime.signals import hold_service_signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if "--version" in arguments or "-version" in arguments:
-        print(f"{_PROGRAM} {__version__}")
-        return 0
-    try:
-        _run(load(NomadSettings, arguments, _PROGRAM, _DESCRIPTION))
-    except UserError as error:
-        # Nomad quotes the line that it finds in the handshake's place, and drops what came on stderr.
-        stream = sys.stdout if host.started_by_nomad() else sys.stderr
-        print(f"{_PROGRAM}: {logs.printable(str(error))}", file=stream, flush=True)
-        return 2
-    return 0
+    hold_service_signals()
+    from . import nomad_plugin
 
-
-def _run(settings: NomadSettings) -> None:
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # else gRPC gets in the way of starting a worker
-    for module in ("grpc", "msgpack", "google.protobuf"):
-        import_extra(module, "nomad")
-    if not host.started_by_nomad():
-        raise UserError(_BY_HAND)
-    from ..nomad.plugin import GROUPS_NEEDED, GROUPS_UNUSED, GROUPS_WANTED, Plugin
-    from ..nomad.server import serve
-
-    # Ctrl-C reaches Nomad too, which then stops its plugins in order: SIGINT is caught only to be ignored.
-    signals = Signals(signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
-    logs.configure(settings.log_level, settings.log_format)
-    for handler in logging.getLogger().handlers:
-        handler.setFormatter(host.LogLines())
-    groups = {
-        "collector_enable": (*settings.collector_enable, *GROUPS_WANTED),
-        "collector_disable": tuple({*settings.collector_disable, *GROUPS_UNUSED}.difference(GROUPS_NEEDED)),
-    }
-    monitor = _LazyMonitor(settings.model_copy(update=groups))
-    plugin = Plugin(monitor.open)
-
-    def stop() -> None:
-        signals.put(signal.SIGTERM)
-
-    with ExitStack() as running:
-        running.callback(monitor.close)
-        print(running.enter_context(serve(plugin, stop)), flush=True)
-        host.call_when_gone(stop)
-        while (caught := signals.get()) != signal.SIGTERM:
-            if monitor.opened and caught != signal.SIGINT:
-                monitor.opened.release_driver(settings.release_duration if caught == signal.SIGUSR1 else 0)
-                threading.Thread(target=plugin.watch.read, name="refresh", daemon=True).start()
+    return nomad_plugin.main(sys.argv[1:] if arguments is None else arguments)

@@ -11,13 +11,15 @@ from contextlib import ExitStack
 from functools import partial
 
 from prometheus_client.process_collector import ProcessCollector
+from prometheus_client.registry import Collector
 
 from .. import __version__
+from ..metrics.log_collector import LogCollector
 from ..monitor import Monitor
 from ..runtime import logs
-from ..runtime.signals import Signals
+from ..runtime.signals import SignalQueue
 from ..runtime.threads import start_thread
-from ..settings.base import load
+from ..settings.help import Usage
 from ..settings.logs import LogSettings
 from ..settings.monitor import MonitorSettings
 from ..settings.service import ServiceSettings
@@ -25,54 +27,73 @@ from ..settings.web import WebSettings
 from ..wiring.sampler import log_source
 from ..wiring.web import build_web_server
 from ..wiring.workloads import describe_redaction
-from . import COMMANDS
+from . import COMMANDS, load_settings
 
 log = logging.getLogger(__name__)
 
 _WEB_FAILED = 255  # no signal has this number
 _OBJECTS_BETWEEN_COLLECTIONS = 5000  # a scrape makes a few thousand and frees them all; the default is 700
-_DESCRIPTION = "\n".join(
-    [
-        "Serves Prometheus metrics for this machine's NVIDIA GPUs.\n\nother commands (each has its own --help):",
-        *(f"  {command:11} {text}" for command, text in COMMANDS.items()),
-        f"  {'--version':11} print the version",
-    ]
+_USAGE = Usage(
+    "nvgpu-exporter",
+    "\n".join(
+        [
+            "Serves Prometheus metrics for this machine's NVIDIA GPUs.\n\nOther commands (each has its own --help):",
+            *(f"  {command:11} {text}" for command, text in COMMANDS.items()),
+            f"  {'--version':11} print the version",
+        ]
+    ),
+    examples={
+        "": "Serve this machine's GPUs; open http://localhost:9445 for the status page",
+        "--demo --demo.fault overheat:3": "Try it without a GPU, on a simulated node with one hot GPU",
+        "--compat dcgm --web.listen-address :9400": "Replace dcgm-exporter, and keep its dashboards",
+    },
+    groups={
+        "Serving": "--web.listen-address --web.config.file --compat",
+        "Reading": "--read-timeout --node-name --collector.disable --collector.enable",
+        "Who uses the GPUs": "--workloads.labels --collector.processes --path.rootfs",
+        "Without a GPU": "--demo --demo.fault --replay",
+        "Publishing": "--etcd.endpoints --kafka.brokers",
+        "Logging": "--log.level --log.format",
+    },
 )
 
 
 class ServeSettings(ServiceSettings, LogSettings, MonitorSettings, WebSettings):
-    pass
+    """The settings of the exporter."""
 
 
 def main(arguments: Sequence[str]) -> int:
-    # Caught from the start, since as pid 1 an uncaught SIGTERM is ignored, and elsewhere SIGUSR1 kills.
-    signals = Signals(signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2)
-    settings = load(ServeSettings, arguments, description=_DESCRIPTION)
-    logs.configure(settings.log_level, settings.log_format)
-    status = _serve(settings, signals)
+    signals = SignalQueue()
+    settings = load_settings(ServeSettings, arguments, _USAGE)
+    log_handler = logs.configure_for_service(settings.log_level, settings.log_format)
+    collectors: list[Collector] = [ProcessCollector(registry=None)]
+    if not settings.compat_only:
+        collectors.append(LogCollector(log_handler))
+    status = _serve(settings, collectors, signals)
     if settings.publishes:
         # A publisher may be waiting for a frozen server. An orderly exit would free OpenSSL under its threads.
+        log_handler.flush()
         os._exit(status)
     return status
 
 
-def _serve(settings: ServeSettings, signals: Signals) -> int:
+def _serve(settings: ServeSettings, collectors: Sequence[Collector], signals: SignalQueue) -> int:
     with ExitStack() as running:
         server = build_web_server(settings)
-        monitor = running.enter_context(Monitor.from_settings(settings, [ProcessCollector(registry=None)]))
+        monitor = running.enter_context(Monitor.from_settings(settings, collectors))
         run_web = partial(server.run, monitor.app)
         log.info("nvgpu-exporter %s on node %s", __version__, settings.node_name)
         log_source(settings)
         log.info("%s", describe_redaction(settings))
-        gc.freeze()  # what start-up made stays, so the collector need not walk it again
+        gc.freeze()  # the objects made so far stay, so the garbage collector can skip them
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        monitor.request()  # takes stock of the GPUs, so that one that vanishes before the first scrape is missed
+        monitor.request()  # lists the GPUs, so that we notice if one disappears before the first scrape
         start_thread(partial(_run_web, run_web, signals), "web")
         running.callback(server.stop)
         return _wait(settings, monitor, signals)
 
 
-def _run_web(run: Callable[[], None], signals: Signals) -> None:
+def _run_web(run: Callable[[], None], signals: SignalQueue) -> None:
     try:
         run()
     except Exception:
@@ -80,7 +101,7 @@ def _run_web(run: Callable[[], None], signals: Signals) -> None:
         signals.put(_WEB_FAILED)
 
 
-def _wait(settings: ServeSettings, monitor: Monitor, signals: Signals) -> int:
+def _wait(settings: ServeSettings, monitor: Monitor, signals: SignalQueue) -> int:
     limit_seconds = settings.exit_after_driver_down
     while True:
         if limit_seconds and monitor.driver_down_seconds() >= limit_seconds:
@@ -91,6 +112,8 @@ def _wait(settings: ServeSettings, monitor: Monitor, signals: Signals) -> int:
             monitor.release_driver(settings.release_duration)
         elif caught == signal.SIGUSR2:
             monitor.release_driver(0)
+        elif caught == signal.SIGHUP:
+            log.info("SIGHUP is ignored: the web config reloads by itself, and other settings need a restart")
         elif caught:
             log.info("stopping")
             return int(caught == _WEB_FAILED)

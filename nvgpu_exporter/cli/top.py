@@ -22,7 +22,7 @@ from ..monitor import Monitor
 from ..runtime import logs
 from ..runtime.errors import UserError
 from ..runtime.threads import start_or_run
-from ..settings.base import load
+from ..settings.help import Usage
 from ..settings.logs import LogSettings
 from ..settings.monitor import SamplerSettings
 from ..settings.remote import RemoteSettings
@@ -38,9 +38,24 @@ from ..top.snapshots import node_of
 from ..top.terminal import Frame, Output
 from ..top.views.document import document
 from ..top.views.page import View, page
-from . import RATE_SECONDS, print_error
+from . import RATE_SECONDS, load_settings, print_error
 
 _YOUNG_OBJECTS = 200_000
+_USAGE = Usage(
+    "nvgpu-exporter top",
+    "Shows what is allocated beside what is used. With no source, it reads this machine.",
+    examples={
+        "--watch": "Watch this machine",
+        "--exporter node-1,node-2 --free 40GiB": "Find a GPU with room for a 40 GiB job",
+        "--prometheus http://prometheus:9090 --kubernetes --idle": "List the pods that hold a GPU and do not use it",
+    },
+    groups={
+        "Sources": "--exporter --exporter.file --prometheus --kubernetes --demo",
+        "Filters": "--node --namespace --user --free --idle",
+        "Output": "--by --details --watch --format",
+        "Reaching a server": "--remote.timeout --remote.username --remote.password-file --remote.ca-file",
+    },
+)
 
 
 class TopSettings(LogSettings, SamplerSettings, RemoteSettings, TopViewSettings, TopSourceSettings):
@@ -60,8 +75,7 @@ class TopSettings(LogSettings, SamplerSettings, RemoteSettings, TopViewSettings,
 
 
 def main(arguments: Sequence[str]) -> int:
-    description = "Shows what is allocated beside what is used. With no source, it reads this machine."
-    settings = load(TopSettings, arguments, "nvgpu-exporter top", description)
+    settings = load_settings(TopSettings, arguments, _USAGE)
     logs.configure(settings.log_level, settings.log_format)
     if "log_level" not in settings.model_fields_set:  # the table says what the exporter's log would
         logging.getLogger("nvgpu_exporter").setLevel(logging.CRITICAL)

@@ -7,11 +7,11 @@ import logging
 import os
 import select
 import sys
-import threading
 from collections.abc import Callable
 from datetime import datetime, timezone
 
 from ..runtime.logs import printable
+from ..runtime.threads import start_thread
 
 _COOKIE = "e4327c2e01eabfd75a8a67adb114fb34a757d57eee7728d857a8cec6e91a7255"  # public, and the same in every Nomad
 _LEVELS = {logging.DEBUG: "debug", logging.INFO: "info", logging.WARNING: "warn"}
@@ -30,7 +30,7 @@ def call_when_gone(callback: Callable[[], None]) -> None:
         poller.poll()
         callback()
 
-    threading.Thread(target=watch, name="nomad-watch", daemon=True).start()
+    start_thread(watch, "nomad-watch")
 
 
 class LogLines(logging.Formatter):

@@ -1,13 +1,15 @@
-"""Short log lines on stderr, as text or JSON. A warning or error that repeats is said once."""
+"""Short log lines on stderr, as text or JSON. A warning or error that repeats is logged once."""
 
 import json
 import logging
 import threading
 import time
 
+from .log_writer import QueuedLogHandler
+
 QUIET_SECONDS = 600.0
-"""A line is said again only after it has not come up for this long."""
-_MAX_REMEMBERED = 1024
+"""A line is logged again only after it has not occurred for this long."""
+_MAX_KEYS = 1024
 
 
 def printable(text: str) -> str:
@@ -17,8 +19,8 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-class SayOnce(logging.Filter):
-    """Drops repeats. Lines are the same if their text is, or their `extra={"once": key}`."""
+class RepeatFilter(logging.Filter):
+    """A log filter that drops repeated warnings and errors: those with the same text, or `extra={"once": key}`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -34,12 +36,12 @@ class SayOnce(logging.Filter):
         with self._lock:
             last = self._last_seen.pop(key, None)
             self._last_seen[key] = now
-            if len(self._last_seen) > _MAX_REMEMBERED:
+            if len(self._last_seen) > _MAX_KEYS:
                 del self._last_seen[next(iter(self._last_seen))]
         return last is None or now - last > QUIET_SECONDS
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -55,9 +57,27 @@ class _Lines(logging.Formatter):
 
 
 def configure(level: str, style: str) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(as_json=style == "json"))
-    handler.addFilter(SayOnce())
+    """For a command that ends by itself."""
+    _install(logging.StreamHandler(), level, style)
+
+
+def configure_for_service(level: str, style: str) -> QueuedLogHandler:
+    """For a command that must go on when nobody reads stderr. Python's own messages go through the log too."""
+    handler = QueuedLogHandler()
+    _install(handler, level, style)
+    logging.captureWarnings(True)
+    threading.excepthook = _log_thread_error
+    return handler
+
+
+def _log_thread_error(failure: threading.ExceptHookArgs) -> None:
+    name = failure.thread.name if failure.thread else "unknown"
+    logging.getLogger(__name__).error("the thread %r failed; please report this", name, exc_info=failure.exc_value)
+
+
+def _install(handler: logging.Handler, level: str, style: str) -> None:
+    handler.setFormatter(_LineFormatter(as_json=style == "json"))
+    handler.addFilter(RepeatFilter())
     # Libraries stay at warnings: at debug they log request headers, and with them passwords.
     logging.basicConfig(level=logging.ERROR if level == "error" else logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("nvgpu_exporter").setLevel("WARNING" if level == "warn" else level.upper())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..clients.http import Address, Client, RemoteError, tls_context
 from ..runtime.errors import UserError
-from ..runtime.threads import start
+from ..runtime.threads import start_or_run
 from ..text.files import read_text
 from .fleet import UNREACHABLE, Node
 from .snapshots import node_of
@@ -53,7 +53,7 @@ class Exporters:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
     def read(self) -> list[Node]:
-        asked = [start(partial(self._read, address)) for address in self._addresses]
+        asked = [start_or_run(partial(self._read, address)) for address in self._addresses]
         return [answer.result() for answer in asked]
 
     def _read(self, address: Address) -> Node:

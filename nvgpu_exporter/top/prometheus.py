@@ -9,7 +9,7 @@ from functools import partial
 from ..catalogue import PREFIX
 from ..clients.prometheus import Labels, Prometheus, Vector, exported_label
 from ..model import Health, Owner
-from ..runtime.threads import start
+from ..runtime.threads import start_or_run
 from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
 
 _Key = tuple[str | None, ...]
@@ -50,7 +50,7 @@ class _Target:
 
 
 def read_nodes(prometheus: Prometheus) -> list[Node]:
-    asked = {name: start(partial(prometheus.query, query)) for name, query in QUERIES.items()}
+    asked = {name: start_or_run(partial(prometheus.query, query)) for name, query in QUERIES.items()}
     return nodes_of({name: answer.result() for name, answer in asked.items()})
 
 

@@ -19,7 +19,7 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from ..runtime.threads import start
+from ..runtime.threads import start_or_run
 from ..text.table import Line, Screen, plain_text
 
 Frame = Callable[[Screen], list[Line]]
@@ -83,7 +83,7 @@ class Output:
                     signal.raise_signal(signal.SIGTSTP)
                     (keys, live), drawn = self._enter_full_screen(taken, suspended), None
                 if reading is None and time.monotonic() >= due_seconds:
-                    reading, due_seconds = start(read), time.monotonic() + interval_seconds
+                    reading, due_seconds = start_or_run(read), time.monotonic() + interval_seconds
                 if reading and reading.done():
                     frame, read_at, reading = reading.result(), time.time(), None
                 screen, height = self._screen, max(self._console.height - 1, 1)

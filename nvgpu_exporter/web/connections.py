@@ -1,10 +1,11 @@
-"""The limits on clients: how many, how slow, how much. uvicorn has no limit on a client that never finishes asking."""
+"""Limits on the number, time and memory of connections. uvicorn has no timeout for a request that never ends."""
 
 from __future__ import annotations
 
 import asyncio
 import ipaddress
 import logging
+import resource
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -15,8 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class ConnectionLimits(NamedTuple):
+    """What the server allows its clients."""
+
     connections: int = 512
-    """Half of the usual limit on open files."""
+    """Lowered to half of the limit on open files, so that the driver, /proc and the disk can still be reached."""
     request_bytes: int = 32 * 1024
     request_seconds: float = 10.0
     """From connecting to the end of the first request, with any TLS handshake."""
@@ -33,20 +36,20 @@ _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close
 
 
 class Connection(asyncio.Protocol):
-    """Stands between a client and uvicorn's HTTP protocol. While it is the client's turn, a deadline runs."""
+    """A client's connection, in front of uvicorn's HTTP protocol. A deadline runs whenever we wait for the client."""
 
     def __init__(self, peer: str, limits: ConnectionLimits, http: asyncio.Protocol) -> None:
         self.peer = peer
         self.certificate_names: frozenset[str] = frozenset()
         self.opened_seconds = time.monotonic()
-        self.wire: asyncio.Transport | None = None
+        self.tcp_transport: asyncio.Transport | None = None
         """The socket's transport, below any TLS."""
         self._limits = limits
         self._http = http
         self._received_bytes = 0
         self._transport: asyncio.Transport | None = None
         self._deadline: asyncio.TimerHandle | None = None
-        self._holder: asyncio.Task[Any] | None = None
+        self._task: asyncio.Task[Any] | None = None
         self._answering: asyncio.Task[Any] | None = None
 
     @property
@@ -55,40 +58,40 @@ class Connection(asyncio.Protocol):
 
     @property
     def unsent_bytes(self) -> int:
-        # A TLS transport that is closing may have nothing left to ask.
-        tls = self._transport if self._transport is not self.wire else None
+        # A TLS transport that is closing may raise if it is asked.
+        tls = self._transport if self._transport is not self.tcp_transport else None
         queued_bytes = tls.get_write_buffer_size() if tls and not tls.is_closing() else 0
-        return queued_bytes + (self.wire.get_write_buffer_size() if self.wire else 0)
+        return queued_bytes + (self.tcp_transport.get_write_buffer_size() if self.tcp_transport else 0)
 
-    def held_by(self, task: asyncio.Task[Any]) -> None:
-        """The task closes the socket when it is cancelled, at whatever stage."""
-        self._holder = task
-        self._wait_for_client(self._limits.request_seconds)
+    def set_task(self, task: asyncio.Task[Any]) -> None:
+        """Give it the task that owns the socket, and closes it when cancelled."""
+        self._task = task
+        self._set_deadline(self._limits.request_seconds)
 
     @contextmanager
     def answering(self) -> Iterator[None]:
-        """Our turn. If the client goes away, the calling task is cancelled, so abandoned requests never pile up."""
-        self._end_wait()
+        """Stops the deadline. If the client goes away, the calling task is cancelled, so requests never pile up."""
+        self._cancel_deadline()
         self._received_bytes = 0
         self._answering = asyncio.current_task()
         try:
             yield
         finally:
             self._answering = None
-            self._wait_for_client(self._limits.idle_seconds)
+            self._set_deadline(self._limits.idle_seconds)
 
     def drop(self) -> None:
-        self._end_wait()
-        if self._holder:
-            self._holder.cancel()
-            self._holder = None
+        self._cancel_deadline()
+        if self._task:
+            self._task.cancel()
+            self._task = None
 
-    def _wait_for_client(self, seconds: float) -> None:
-        self._end_wait()
-        if self._holder:
+    def _set_deadline(self, seconds: float) -> None:
+        self._cancel_deadline()
+        if self._task:
             self._deadline = asyncio.get_running_loop().call_later(seconds, self.drop)
 
-    def _end_wait(self) -> None:
+    def _cancel_deadline(self) -> None:
         if self._deadline:
             self._deadline.cancel()
             self._deadline = None
@@ -97,7 +100,7 @@ class Connection(asyncio.Protocol):
         self._transport = transport
         transport.set_write_buffer_limits(_WRITE_AHEAD_BYTES)
         names = (transport.get_extra_info("peercert") or {}).get("subjectAltName", ())
-        self.certificate_names = frozenset(_as_go_writes(kind, name) for kind, name in names)
+        self.certificate_names = frozenset(_canonical_name(kind, name) for kind, name in names)
         self._http.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -111,7 +114,7 @@ class Connection(asyncio.Protocol):
         elif not was_refused:
             # Closing with bytes unread would reset the connection before the client has seen why.
             self._transport.write(_TOO_LARGE)
-            self._wait_for_client(min(1.0, self._limits.request_seconds))
+            self._set_deadline(min(1.0, self._limits.request_seconds))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.drop()
@@ -119,7 +122,7 @@ class Connection(asyncio.Protocol):
             self._http.connection_lost(None)  # Told of a reset, uvicorn would leave its keep-alive timer running.
         if self._answering:
             self._answering.cancel()
-        # Both point back here, and the garbage collector does not see how much a TLS session weighs.
+        # Break the reference cycles now: the garbage collector does not know how large a TLS session is.
         self._transport, self._http = None, asyncio.Protocol()
 
     def pause_writing(self) -> None:
@@ -129,22 +132,23 @@ class Connection(asyncio.Protocol):
         self._http.resume_writing()
 
 
-def _as_go_writes(kind: str, name: Any) -> str:
-    """OpenSSL spells `::1` out in full."""
+def _canonical_name(kind: str, name: Any) -> str:
+    """A certificate's name as the exporter-toolkit compares it. OpenSSL writes `::1` in full."""
     return ipaddress.ip_address(name.strip()).compressed if kind == "IP Address" and ":" in name else str(name)
 
 
 class Connections:
-    """A newcomer is never turned away: it may be the scrape. The address that holds the most gives one up."""
+    """The open connections. At the limit an old one is closed, and never the new one, which may be the scrape."""
 
     def __init__(self, limits: ConnectionLimits) -> None:
-        self._limits = limits
+        max_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._limits = limits._replace(connections=min(limits.connections, max_files // 2))
         self._open: set[Connection] = set()
 
     async def wait_for_room(self) -> None:
-        """Until one may be closed. Without this grace, a flood would push out every request before its answer."""
+        """Wait until a connection is old enough to be closed. Otherwise a flood would close each before its answer."""
         while len(self._open) >= self._limits.connections:
-            first = _least_deserving(self._open)
+            first = _first_to_close(self._open)
             grace_seconds = _ANSWER_GRACE_SECONDS if first.is_being_answered else _REQUEST_GRACE_SECONDS
             left_seconds = first.opened_seconds + grace_seconds - time.monotonic()
             if left_seconds <= 0:
@@ -154,14 +158,18 @@ class Connections:
     def admit(self, connection: Connection) -> None:
         if len(self._open) >= self._limits.connections:
             log.warning("%d HTTP connections are open, which is the limit; closing the oldest", len(self._open))
-            self.drop(_least_deserving(self._open))
+            self.drop_one()
         self._open.add(connection)
 
-    def shed_unsent(self) -> None:
+    def drop_one(self) -> None:
+        if self._open:
+            self.drop(_first_to_close(self._open))
+
+    def limit_unsent_bytes(self) -> None:
         unsent = {connection: size for connection in self._open if (size := connection.unsent_bytes)}
         while len(unsent) > 1 and sum(unsent.values()) > self._limits.unsent_bytes:
             log.warning("too many HTTP clients are not reading their answers; closing the oldest")
-            self.drop(slowest := _least_deserving(unsent))
+            self.drop(slowest := _first_to_close(unsent))
             del unsent[slowest]
 
     def drop(self, connection: Connection) -> None:
@@ -173,11 +181,14 @@ class Connections:
             self.drop(connection)
 
 
-def _least_deserving(connections: Collection[Connection]) -> Connection:
-    """The oldest in the largest crowd. Whether a flood stalls or asks, a scrape is either outside it or its newest."""
-    crowds: dict[tuple[str, bool], list[Connection]] = {}
+def _first_to_close(connections: Collection[Connection]) -> Connection:
+    """The oldest connection of the address that has the most, so that a flood cannot lock out a scraper.
+
+    Idle and active connections are counted apart, since a flood can come from the scraper's own address.
+    """
+    groups: dict[tuple[str, bool], list[Connection]] = {}
     for connection in connections:
-        crowds.setdefault((connection.peer, connection.is_being_answered), []).append(connection)
-    largest = max(map(len, crowds.values()))
-    crowded = (connection for crowd in crowds.values() if len(crowd) == largest for connection in crowd)
-    return min(crowded, key=attrgetter("opened_seconds"))
+        groups.setdefault((connection.peer, connection.is_being_answered), []).append(connection)
+    largest = max(map(len, groups.values()))
+    candidates = (connection for group in groups.values() if len(group) == largest for connection in group)
+    return min(candidates, key=attrgetter("opened_seconds"))

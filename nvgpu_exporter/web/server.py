@@ -7,6 +7,7 @@ after its TLS handshake. This loop sleeps until a client or `stop` wakes it.
 from __future__ import annotations
 
 import asyncio
+import errno
 import logging
 import socket
 from concurrent.futures import Future, InvalidStateError
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ACCEPT_PAUSE_SECONDS = 0.1
-_ACCEPTS_A_TURN = 64
-"""Turns of the event loop are long in a flood, so one accept in each would leave a scrape in the kernel's queue."""
+_ACCEPTS_PER_ITERATION = 64
+"""In a flood each iteration of the event loop is slow. One accept in each would leave a scrape waiting for long."""
 
 
 class WebServer:
@@ -104,21 +105,23 @@ class WebServer:
 
             await self._app(scope, receive, send_dated)
         if connection.unsent_bytes:
-            self._connections.shed_unsent()
+            self._connections.limit_unsent_bytes()
 
     async def _accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
         while True:
             await _readable(listener)
             try:
-                for _ in range(_ACCEPTS_A_TURN):
+                for _ in range(_ACCEPTS_PER_ITERATION):
                     await self._connections.wait_for_room()
-                    client, place = listener.accept()
-                    self._admit(client, place[0])
+                    client, address = listener.accept()
+                    self._admit(client, address[0])
             except (BlockingIOError, ConnectionError):
                 continue
             except OSError as error:
                 log.warning("cannot accept a connection: %s", error.strerror)
+                if error.errno in (errno.EMFILE, errno.ENFILE):
+                    self._connections.drop_one()
                 await asyncio.sleep(_ACCEPT_PAUSE_SECONDS)
 
     def _admit(self, client: socket.socket, peer: str) -> None:
@@ -131,25 +134,25 @@ class WebServer:
             client.close()
             state.clear()
 
-        task = asyncio.create_task(self._hold(client, connection))
+        task = asyncio.create_task(self._serve_client(client, connection))
         task.add_done_callback(forget)
-        connection.held_by(task)
+        connection.set_task(task)
         self._connections.admit(connection)
 
-    async def _hold(self, client: socket.socket, connection: Connection) -> None:
+    async def _serve_client(self, client: socket.socket, connection: Connection) -> None:
         """Runs until the connection is dropped."""
         loop = asyncio.get_running_loop()
         try:
             client.setblocking(False)
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             protocol = await self._outer_protocol(client, connection)
-            connection.wire, _ = await loop.connect_accepted_socket(lambda: protocol, client)
+            connection.tcp_transport, _ = await loop.connect_accepted_socket(lambda: protocol, client)
             await loop.create_future()
         except OSError as error:
             log.debug("connection from %s failed: %s", connection.peer, error)
         finally:
-            if connection.wire and client.fileno() >= 0:
-                connection.wire.abort()
+            if connection.tcp_transport and client.fileno() >= 0:
+                connection.tcp_transport.abort()
 
     async def _outer_protocol(self, client: socket.socket, connection: Connection) -> asyncio.BaseProtocol:
         """A TLS port takes plain HTTP too, so that a probe needs no certificate. The handler limits what it gets."""

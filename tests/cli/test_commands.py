@@ -17,12 +17,6 @@ def test_version():
     assert run("--version").stdout == f"nvgpu-exporter {__version__}\n"
 
 
-def test_help_gives_each_flag_its_variable_and_default():
-    text = " ".join(run("--help").stdout.split())
-    assert "[NVGPU_READ_TIMEOUT, default 3s]" in text
-    assert "snapshot print one reading" in text
-
-
 def test_a_bad_variable_or_command_is_one_line_that_names_it():
     assert "NVGPU_READ_TIMEOUT: 'x' is not a duration" in one_line(run("snapshot", env={"NVGPU_READ_TIMEOUT": "x"}))
     assert "there is no command 'snapshop'" in one_line(run("snapshop"))

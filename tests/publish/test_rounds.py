@@ -5,7 +5,7 @@ import pytest
 
 from nvgpu_exporter.publish import rounds
 from nvgpu_exporter.publish.rounds import Publisher, PublishError, Publishers
-from nvgpu_exporter.runtime.logs import SayOnce
+from nvgpu_exporter.runtime.logs import RepeatFilter
 from tests.publish.snapshots import snapshot
 from tests.support.waiting import wait_for
 
@@ -51,7 +51,7 @@ def test_a_read_that_ends_after_the_stop_is_not_sent():
 )
 def test_each_outage_is_logged_once(caplog, monkeypatch, one_outage_seconds, said):
     monkeypatch.setattr(rounds, "_ONE_OUTAGE_SECONDS", one_outage_seconds)
-    monkeypatch.setattr(rounds.log, "filters", [SayOnce()])
+    monkeypatch.setattr(rounds.log, "filters", [RepeatFilter()])
     caplog.set_level(logging.INFO, rounds.log.name)
     causes = iter(["refused", "refused", "", "refused", "refused", "", "silent"])
 

@@ -81,7 +81,7 @@ def test_a_missing_client_gives_the_install_line(monkeypatch):
 
 
 def test_the_help_shows_no_password():
-    shown = run("--help", env={"NVGPU_ETCD_PASSWORD": "hunter2", "NVGPU_KAFKA_PASSWORD": "hunter2"}).stdout
+    shown = run("--help-all", env={"NVGPU_ETCD_PASSWORD": "hunter2", "NVGPU_KAFKA_PASSWORD": "hunter2"}).stdout
     assert "NVGPU_KAFKA_PASSWORD" in shown
     assert "hunter2" not in shown
 

@@ -75,7 +75,8 @@ def json_keys():
 def flags_and_variables():
     found = {}
     for command in _COMMANDS:
-        settings = getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
+        module = importlib.import_module(f"nvgpu_exporter.cli.{command.replace('nomad', 'nomad_plugin')}")
+        settings = getattr(module, f"{command.title()}Settings")
         for name, _, flag in flags(settings):
             found[f"{command}:{flag.name}"] = {variable(name), *flag.aliases, *flag.variables}
     return found

@@ -7,12 +7,12 @@ def record(message, level=logging.WARNING):
     return logging.LogRecord("test", level, "", 0, message, (), None)
 
 
-def test_a_warning_is_said_again_only_after_it_has_been_quiet(monkeypatch):
-    once, said = logs.SayOnce(), []
+def test_a_warning_is_logged_again_only_after_it_has_been_quiet(monkeypatch):
+    once, logged = logs.RepeatFilter(), []
     for now in (0, 1, 500, 1000, 1601):
         monkeypatch.setattr(logs.time, "monotonic", lambda now=now: now)
-        said.append(once.filter(record("fan failed")))
-    assert said == [True, False, False, False, True]
+        logged.append(once.filter(record("fan failed")))
+    assert logged == [True, False, False, False, True]
 
 
 def test_outside_text_cannot_forge_a_line_or_move_the_cursor():

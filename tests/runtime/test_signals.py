@@ -4,9 +4,9 @@ import sys
 
 PROGRAM = """
 import signal, threading
-from nvgpu_exporter.runtime.signals import Signals
+from nvgpu_exporter.runtime.signals import SignalQueue
 
-signals = Signals(signal.SIGUSR1)
+signals = SignalQueue()
 print(signals.get(0))
 threading.Timer(0.1, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)).start()
 print(signals.get())

@@ -1,9 +1,18 @@
+import importlib
+from typing import get_args
+
 import pytest
 
+from nvgpu_exporter.cli import COMMANDS, load_settings
 from nvgpu_exporter.cli.serve import ServeSettings
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import flags, load, variable
+from nvgpu_exporter.settings.help import Usage
 from tests.support.exporter import run
+
+
+def settings_of(command):
+    return getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
 
 
 def test_a_flag_wins_over_its_variable_which_wins_over_the_default(monkeypatch):
@@ -59,6 +68,35 @@ def test_a_bad_flag_is_named(arguments, message):
     with pytest.raises(UserError) as error:
         load(ServeSettings, arguments)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize("command", [each for each in COMMANDS if "format" in settings_of(each).model_fields])
+def test_a_format_that_only_another_command_has_is_ignored_and_a_typo_is_not(command, monkeypatch):
+    def formats(settings):
+        return get_args(settings.model_fields["format"].annotation) if "format" in settings.model_fields else ()
+
+    settings, required = settings_of(command), ["--prometheus=localhost"] * (command == "report")
+    for value in {value for other in COMMANDS for value in formats(settings_of(other))}:
+        monkeypatch.setenv("NVGPU_FORMAT", value)
+        expected = value if value in formats(settings) else settings.model_fields["format"].default
+        assert load_settings(settings, required, Usage()).format == expected
+    monkeypatch.setenv("NVGPU_FORMAT", "tabel")
+    with pytest.raises(UserError, match="NVGPU_FORMAT: Input should be"):
+        load_settings(settings, required, Usage())
+
+
+def test_a_flag_with_another_command_s_value_is_refused():
+    with pytest.raises(UserError, match="--format: Input should be 'text' or 'json'"):
+        load_settings(settings_of("check"), ["--format=table"], Usage())
+
+
+def test_a_flag_wins_over_a_variable_that_it_cannot_be_used_with(monkeypatch):
+    monkeypatch.setenv("NVGPU_PROMETHEUS", "prometheus.invalid")
+    assert load(settings_of("top"), ["--demo"]).prometheus == ""
+    monkeypatch.setenv("NVGPU_DEMO", "true")
+    assert load(settings_of("check"), ["--exporter=localhost"]).source == "nvml"
+    with pytest.raises(UserError, match=r"cannot be used .* \(NVGPU_PROMETHEUS is set\) \(NVGPU_DEMO is set\)"):
+        load(settings_of("top"), [])
 
 
 @pytest.mark.parametrize(

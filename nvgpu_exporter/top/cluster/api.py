@@ -19,7 +19,7 @@ from urllib.parse import urlencode
 
 from ... import __version__
 from ...runtime.errors import UserError, import_extra
-from ...runtime.threads import start
+from ...runtime.threads import start_or_run
 from ..fleet import Fleet
 from .allocations import allocations
 from .pods import FINISHED, Item
@@ -116,7 +116,7 @@ class Cluster:
         request = partial(self._pool.pool_manager.request, "GET", url, headers=headers, retries=False)
         try:
             # The socket's timeout only ends the thread: it bounds neither a name lookup nor a server that drips.
-            response = start(partial(request, timeout=2 * self._timeout_seconds)).result(self._timeout_seconds)
+            response = start_or_run(partial(request, timeout=2 * self._timeout_seconds)).result(self._timeout_seconds)
         except Late:
             late = f"Kubernetes at {host} did not answer within {self._timeout_seconds:g} s; see --remote.timeout"
             raise UserError(late) from None
