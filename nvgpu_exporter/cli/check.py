@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pydantic import model_validator
 
 from ..clients.http import Address, RemoteError
-from ..health.checkup import UNKNOWN_EXIT_STATUS, Checkup, check_node
+from ..health.node_health import UNKNOWN_EXIT_STATUS, NodeHealth, check_node
 from ..health.report import as_json, as_text
 from ..model import Snapshot
 from ..monitor import Monitor
@@ -61,8 +61,8 @@ def main(arguments: Sequence[str]) -> int:
         logs.configure(settings.log_level, settings.log_format)
         if "log_level" not in settings.model_fields_set:
             logging.disable(logging.ERROR)  # the report says all that the log would, and scripts join the two
-        checkup = _check(settings)
-        report = json.dumps(as_json(checkup), indent=2) + "\n" if settings.format == "json" else as_text(checkup)
+        node = _check(settings)
+        report = json.dumps(as_json(node), indent=2) + "\n" if settings.format == "json" else as_text(node)
     except UserError as error:
         print_error(error)
         return UNKNOWN_EXIT_STATUS
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str]) -> int:
         log.critical("the check itself failed", exc_info=True)
         return UNKNOWN_EXIT_STATUS
     _print(report)
-    return checkup.exit_status
+    return node.exit_status
 
 
 def _print(report: str) -> None:
@@ -82,11 +82,11 @@ def _print(report: str) -> None:
         sys.stdout = io.StringIO()  # or the flush at exit would fail, and change the status
 
 
-def _check(settings: CheckSettings) -> Checkup:
+def _check(settings: CheckSettings) -> NodeHealth:
     try:
         snapshot = _ask_exporter(settings) if settings.exporter else _ask_driver(settings)
     except RemoteError as error:
-        return Checkup(None, str(error))
+        return NodeHealth(None, str(error))
     return check_node(snapshot, settings.expect_gpus)
 
 

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import select
 import stat
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from ..model.raw import XidEvent
+from ..model.raw import LoggedFault, XidEvent
+from .kernel_lines import SOURCE, KernelLineParser
 
 log = logging.getLogger(__name__)
 
-SOURCE = "kernel_log"
 _READ_BYTES = 8192  # /dev/kmsg refuses a buffer smaller than its record
 _MAX_LINE_BYTES = 8192
 _ROUND_BYTES = 128 * 1024
@@ -26,32 +24,14 @@ _PAUSE_SECONDS = 0.1
 _FILE_POLL_SECONDS = 0.5
 """The device wakes us; a plain file cannot."""
 
-# The message must begin the line: others quote text that any user can choose, such as a file name.
-_XID_LINE = re.compile(
-    rb"""(?: \d+,\d+,\d+[^;]{0,100};                           # /dev/kmsg
-           | <\d+>                                             # dmesg --raw
-           | (?:[\w.:-]+:\ )?kern\ *:\ ?[a-z]+\ *:\            # dmesg --decode, talosctl dmesg
-           | (?:(?:(?!:\ )[^;'"]){1,160}\ )?kernel:\           # syslog, journalctl
-           | <\d+>1\ \S+\ \S+\ kernel\ -\ -\ -\ {1,2}          # syslog by RFC 5424
-         )?
-         (?: \d{4}-\d\d-\d\dT\S{8,24}\  | (?:\[[^\]]{0,40}\]:?\ ?){1,2} )?  # the time, and the caller's id
-         NVRM:\ Xid\ \( (?:PCI:)? ([0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}) [^)]{0,40} \):\ (\d{1,4})\b""",
-    re.VERBOSE,
-)
-
-
-def parse_xid(line: bytes) -> tuple[str, int] | None:
-    """The PCI address and the code, if the line is the driver's report of an Xid."""
-    match = _XID_LINE.match(line) if b"NVRM: Xid" in line else None
-    return (match[1].decode(), int(match[2])) if match else None
-
 
 class KernelLog:
-    """Reports the Xids that are written to /dev/kmsg, a pipe or a log file from now on."""
+    """Reports the Xids and other faults that are written to /dev/kmsg, a pipe or a log file from now on."""
 
-    def __init__(self, path: Path, report: Callable[[XidEvent], None]) -> None:
+    def __init__(self, path: Path, report: Callable[[XidEvent | LoggedFault], None]) -> None:
         self._path = path
         self._report = report
+        self._parser = KernelLineParser()
         self._descriptor: int | None = None
         self._is_file = False
         self._was_missing = False
@@ -148,9 +128,8 @@ class KernelLog:
     def _count(self, data: bytes) -> None:
         *lines, rest = (self._partial_line + data).split(b"\n")
         self._partial_line = rest[:_MAX_LINE_BYTES]
-        now = time.time()
-        for (address, code), times in Counter(filter(None, map(parse_xid, lines))).items():
-            self._report(XidEvent(code, times, now, SOURCE, pci_bus_id=address))
+        for event in self._parser.parse(lines, time.time()):
+            self._report(event)
 
     def _notice_rotation(self, descriptor: int) -> None:
         held = os.fstat(descriptor)

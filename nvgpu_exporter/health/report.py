@@ -1,4 +1,4 @@
-"""A checkup as text and as JSON."""
+"""A node's health as text and as JSON."""
 
 from __future__ import annotations
 
@@ -6,23 +6,23 @@ from typing import Any
 
 from ..model import Gpu, Health, Problem
 from ..runtime.logs import printable
-from .actions import ACTIONS
-from .checkup import Checkup
+from .actions import ACTIONS, next_step, next_steps
+from .node_health import NodeHealth
 
 
-def as_text(checkup: Checkup) -> str:
+def as_text(node: NodeHealth) -> str:
     """The first line stands alone, since Nagios and a drain reason show no more."""
-    source = checkup.snapshot.source if checkup.snapshot else "nvml"
+    source = node.snapshot.source if node.snapshot else "nvml"
     simulated = "" if source == "nvml" else f" [{source} data]"
-    lines = [f"{_word(checkup.health).upper()}: {checkup.summary}{simulated}", *_explain(checkup.problems)]
-    for gpu in checkup.gpus:
+    lines = [f"{_word(node.health).upper()}: {node.summary}{simulated}", *_explain(node.problems)]
+    for gpu in node.gpus:
         lines.append(f"GPU {gpu.index}  {_word(_health(gpu)):8}  {gpu.uuid}  {gpu.name}".rstrip())
         lines += _explain(_problems(gpu))
     # Nagios takes whatever follows a bar for performance data.
     return "".join(printable(line).replace("|", "/") + "\n" for line in lines)
 
 
-def as_json(checkup: Checkup) -> dict[str, Any]:
+def as_json(node: NodeHealth) -> dict[str, Any]:
     def described(problems: tuple[Problem, ...]) -> list[dict[str, str]]:
         return [
             {
@@ -30,17 +30,17 @@ def as_json(checkup: Checkup) -> dict[str, Any]:
                 "health": _word(p.health),
                 "detail": p.detail,
                 "action": p.action,
-                "next_step": _step(p),
+                "next_step": _step(next_step(p, problems)),
             }
             for p in problems
         ]
 
     return {
-        "health": _word(checkup.health),
-        "summary": checkup.summary,
-        "node": checkup.snapshot and checkup.snapshot.node,
-        "source": checkup.snapshot and checkup.snapshot.source,
-        "problems": described(checkup.problems),
+        "health": _word(node.health),
+        "summary": node.summary,
+        "node": node.snapshot and node.snapshot.node,
+        "source": node.snapshot and node.snapshot.source,
+        "problems": described(node.problems),
         "gpus": [
             {
                 "index": gpu.index,
@@ -49,21 +49,20 @@ def as_json(checkup: Checkup) -> dict[str, Any]:
                 "health": _word(_health(gpu)),
                 "problems": described(_problems(gpu)),
             }
-            for gpu in checkup.gpus
+            for gpu in node.gpus
         ],
     }
 
 
 def _explain(problems: tuple[Problem, ...]) -> list[str]:
-    steps = {problem.action: _step(problem) for problem in problems}
     return [
         *(f"    {problem.reason}: {problem.detail}" for problem in problems),
-        *(f"    next, {action}: {step}" for action, step in steps.items()),
+        *(f"    next, {action}: {_step(action)}" for action in next_steps(problems)),
     ]
 
 
-def _step(problem: Problem) -> str:
-    return ACTIONS.get(problem.action, "See the docs of the exporter's version.")
+def _step(action: str) -> str:
+    return ACTIONS.get(action, "See the docs of the exporter's version.")
 
 
 def _health(gpu: Gpu) -> Health | None:

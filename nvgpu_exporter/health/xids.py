@@ -25,6 +25,7 @@ XID_CLASSES = {
     "watch": XidClass(Health.OK, "check_logs", "worth a look; if it is serious, the driver asks for recovery"),
     "unknown": XidClass(Health.OK, "check_logs", "not in this table, so reported without a judgement"),
     "power": XidClass(Health.DEGRADED, "check_power", "the GPU lacks power"),
+    "link": XidClass(Health.DEGRADED, "check_link", "a link works, but with many errors"),
     "reset_when_idle": XidClass(Health.DEGRADED, "reset_gpu", "running jobs can finish before the reset"),
     "reset": XidClass(Health.FAILED, "reset_gpu", "the GPU is unfit until it is reset"),
     "reboot": XidClass(Health.FAILED, "reboot_node", "the GPU is unfit until the node restarts"),
@@ -69,7 +70,7 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((106, 107), "ignore", "test message"),
     ((109,), "reset_when_idle", "context switch timed out"),
     ((110,), "reset", "security fault"),
-    ((119,), "reset", "GSP timed out"),
+    ((119, 175), "reset", "GSP timed out"),
     ((120,), "reset", "GSP error"),
     ((121,), "watch", "chip-to-chip link error"),
     ((136,), "reset", "link training failed"),
@@ -88,6 +89,10 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((158,), "reset", "fatal timeout"),
     ((159,), "watch", "coherent link error"),
     (tuple(range(162, 173)), "watch", "power smoothing, confidential computing, PCIe or ECC detail"),
+    ((173,), "reset", "fatal chip-to-chip link failure"),
+    ((174,), "watch", "new in driver 595; see its line in the kernel log"),
+    ((176,), "link", "too many corrected PCIe errors"),
+    ((182,), "reset", "PCIe reset failed"),
 )
 
 XIDS = {code: Xid(class_name, meaning) for codes, class_name, meaning in _ROWS for code in codes}

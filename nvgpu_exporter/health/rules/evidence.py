@@ -67,6 +67,8 @@ def hung(given: RuleInput) -> Finding:
 
 
 def stuck(given: RuleInput) -> Finding:
+    if given.gpu.up and given.gpu.stuck_seconds:
+        return f"One call on the GPU has been unanswered for {given.gpu.stuck_seconds:.0f} s."
     if given.gpu.status is Status.STUCK:
         was_hung = any(problem.reason == "hung" for problem in given.past.problems)
         return None if was_hung or _is_hung(given) else _silence(given.gpu)

@@ -1,0 +1,86 @@
+"""One verdict for a whole node, as `nvgpu-exporter check` gives it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..model import DriverState, Gpu, Health, Problem, Snapshot, Status
+from .actions import consistent, next_step
+
+UNKNOWN_EXIT_STATUS = 3
+
+
+class NodeHealth(NamedTuple):
+    """The worst of a node's own verdict and those of its GPUs, with a line that says why."""
+
+    health: Health | None
+    """None where nothing can be said."""
+    summary: str
+    snapshot: Snapshot | None = None
+    problems: tuple[Problem, ...] = ()
+    """Those that belong to no GPU."""
+
+    @property
+    def exit_status(self) -> int:
+        return UNKNOWN_EXIT_STATUS if self.health is None else int(self.health)
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return self.snapshot.gpus if self.snapshot else ()
+
+
+def check_node(snapshot: Snapshot, expected_gpus: int = 0) -> NodeHealth:
+    """Ok needs a verdict on every GPU that this user may open."""
+    own = snapshot.verdict.problems if snapshot.verdict else ()
+    problems = consistent([*_shortfall(snapshot, expected_gpus), *own])
+    headlines = [(problem.health, f"{_node_words(problem)} ({next_step(problem, problems)})") for problem in problems]
+    for gpu in snapshot.gpus:
+        if gpu.verdict and gpu.verdict.problems:
+            worst = gpu.verdict.problems[0]
+            action = next_step(worst, gpu.verdict.problems)
+            headlines.append((gpu.verdict.health, f"GPU {gpu.index} {worst.reason} ({action})"))
+    headlines.sort(key=lambda headline: -headline[0])
+    health = headlines[0][0] if headlines else Health.OK
+    trouble = ", ".join(text for severity, text in headlines if severity is not Health.OK)
+
+    # "Degraded" would hide that a driver which is down runs no work at all.
+    is_away = snapshot.driver.state is not DriverState.UP and snapshot.stalled_seconds is None
+    if health is Health.FAILED or (health is Health.DEGRADED and not is_away):
+        return NodeHealth(health, trouble, snapshot, problems)
+    if why := _why_unknown(snapshot):
+        return NodeHealth(None, why, snapshot, problems)
+    hidden = sum(gpu.verdict is None for gpu in snapshot.gpus)
+    all_well = f"{_gpus(len(snapshot.gpus) - hidden)} ok" + (f", {hidden} hidden from this user" if hidden else "")
+    return NodeHealth(Health.OK, all_well, snapshot, problems)
+
+
+def _shortfall(snapshot: Snapshot, expected_gpus: int) -> list[Problem]:
+    driver = snapshot.driver
+    present = max(driver.device_count or 0, sum(gpu.status is not Status.GONE for gpu in snapshot.gpus))
+    if driver.state is not DriverState.UP or snapshot.stalled_seconds is not None or present >= expected_gpus:
+        return []
+    return [Problem("gpus_missing", "reboot_node", Health.FAILED, f"{_gpus(present)} found, {expected_gpus} expected.")]
+
+
+def _node_words(problem: Problem) -> str:
+    return problem.detail.rstrip(".") if problem.reason == "gpus_missing" else f"node {problem.reason}"
+
+
+def _why_unknown(snapshot: Snapshot) -> str | None:
+    driver = snapshot.driver
+    if driver.state is DriverState.RELEASED:
+        return "the driver is released; SIGUSR2 takes it back"
+    if driver.state is DriverState.DOWN:
+        return "; ".join(filter(None, (driver.cause.rstrip("."), driver.cure))) or "the driver is down"
+    if not snapshot.gpus:
+        return "the driver lists no GPU"
+    visible = [gpu for gpu in snapshot.gpus if gpu.status is not Status.NO_PERMISSION]
+    if not visible:
+        return "this user may open no GPU; check /dev/nvidia*"
+    if unjudged := [str(gpu.index) for gpu in visible if gpu.verdict is None]:
+        return f"the driver is slow: no verdict yet on GPU {', '.join(unjudged)}"
+    return None
+
+
+def _gpus(count: int) -> str:
+    return f"{count} GPU{'' if count == 1 else 's'}"
