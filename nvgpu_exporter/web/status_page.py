@@ -11,13 +11,14 @@ import json
 from pathlib import Path
 
 from ..health.actions import ACTIONS
+from ..health.xids import XIDS
 from .messages import Request, Response
 
 _PAGE = "status.html"
 _TYPES = {
     _PAGE: "text/html; charset=utf-8",
     "status.css": "text/css; charset=utf-8",
-    "status.js": "text/javascript; charset=utf-8",
+    **{f"{name}.js": "text/javascript; charset=utf-8" for name in ("elements", "owners", "gpu", "node", "status")},
     "icon.svg": "image/svg+xml",
 }
 _POLICY = (
@@ -27,6 +28,8 @@ _POLICY = (
 
 
 class StatusPage:
+    """Answers a browser's requests for the page and its files."""
+
     def __init__(self) -> None:
         self._files = {f"file={name}": _load(name) for name in _TYPES}
 
@@ -39,5 +42,10 @@ class StatusPage:
 
 def _load(name: str) -> Response:
     text = (Path(__file__).parent / "static" / name).read_text(encoding="utf-8")
-    body = text.replace("{{actions}}", html.escape(json.dumps(ACTIONS))).encode()
+    tables = {
+        "actions": ACTIONS,
+        "repairs": ("reset_gpu", "reboot_node", "replace_gpu"),
+        "xids": {code: xid.meaning for code, xid in XIDS.items()},
+    }
+    body = text.replace("{{tables}}", html.escape(json.dumps(tables))).encode()
     return Response(200, body, _TYPES[name], (("content-security-policy", _POLICY), ("vary", "Accept")))

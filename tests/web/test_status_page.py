@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -18,7 +19,7 @@ from tests.web.served import NODE
 GIB = 2**30
 OK = m.Verdict(m.Health.OK)
 BUSY = m.Gpu(
-    "GPU-0", 0, 0, "NVIDIA H100", verdict=OK, xids=(m.XidCount(31, 2, 1.0), m.XidCount(79, 0, 0.0)),
+    "GPU-0", 0, 0, "NVIDIA H100", verdict=OK, xids=(m.XidCount(31, 2, time.time() - 3 * 3600 + 900), m.XidCount(79, 0, 0.0)),
     readings={"utilization_ratio": 0.97, "memory_used_bytes": 61.5 * GIB, "memory_total_bytes": 80 * GIB,
               "power_watts": 612.4, "power_limit_watts": 700, "temperature_celsius": 71},
     workloads=(
@@ -75,21 +76,20 @@ def test_only_a_browser_at_the_root_gets_the_page(serve):
         assert served.get(path, {"Accept": accept}).body.startswith(b"nvidia_gpu_")
 
 
-def test_each_gpu_has_a_card_and_nothing_comes_from_outside(serve, visit):
+def test_each_gpu_has_a_panel_and_nothing_comes_from_outside(serve, visit):
     served = serve(snapshot=THREE)
     page = visit(served.url)
     busy, sliced, lost = map(words, page.locator(".gpu").all())
     assert busy == (
         "GPU 0 NVIDIA H100 OK Utilization 97% Memory 61.5 / 80.0 GiB Power 612 / 700 W Temperature 71 °C USED BY "
-        "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle Xid 31 × 2 GPU-0"  # noqa: RUF001
+        "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle "
+        "XID ERRORS Xid 31 GPU memory page fault 3 h ago 2 times in all GPU-0"
     )
-    assert "see the slices" in sliced
-    assert "#5 1g.10gb 2.5 GiB USED BY dev/forgotten shell · slice #5 allocated no process" in sliced
+    assert "#5 1g.10gb held 2.5 / 10.0 GiB dev/forgotten shell allocated no process" in sliced
     assert lost == f"GPU 2 NVIDIA H100 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} GPU-2"
     totals = words(page.locator("#totals"))
-    assert totals.startswith("Health 1 failed 2 OK Utilization 97% 1 of 3 GPUs")
+    assert totals.startswith("Health 1 failed 2 OK Free None the node needs a reboot Utilization 97% 1 of 3 GPUs")
     assert totals.endswith("Power 712 W · 2 of 3 GPUs")
-    assert words(page.locator("#notices")) == ""
     assert page.errors == []
     assert all(url.startswith(served.url + "/") for url in page.requested)
 
@@ -98,25 +98,46 @@ def test_each_gpu_has_a_card_and_nothing_comes_from_outside(serve, visit):
     "change",
     [
         {"sources": {"processes": False}},
+        {"gpus": (BUSY, replace(SLICED, owners_known=False))},
         {"gpus": (BUSY, replace(SLICED, workloads=(m.Workload(m.Owner(pod="only-its-uid"), 5, 1),)))},
     ],
-    ids=["unseen", "unnamed"],
+    ids=["unseen", "unlisted", "unnamed"],
 )
 def test_a_pod_is_not_called_idle_when_a_process_may_be_its_own(serve, visit, change):
     page = visit(serve(snapshot=replace(THREE, **change)).url)
     assert "allocated GPU-1" in words(page.locator(".gpu").nth(1))
 
 
-def test_a_hidden_tab_pauses_and_keeps_no_old_verdict_in_its_title(serve, visit):
+def test_a_hidden_tab_pauses_and_comes_back_with_no_old_number(serve, visit):
     served = serve(snapshot=THREE)
     page = visit(served.url)
-    assert page.title().startswith("1 failed")
     page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
     hurry_until(page, "#link", "Paused")
     assert page.title() == f"Paused · {THREE.node} · nvgpu-exporter"
+    served.source.hang()
     page.evaluate("delete document.hidden; document.dispatchEvent(new Event('visibilitychange'))")
+    expect(page.locator("#link")).to_have_text("Reading…")
+    assert not re.search(r"612|97%|OK|llm-0", words(page.locator("main")))
+    served.source.resume()
     hurry_until(page, "#link", "Live")
     assert page.title().startswith("1 failed")
+
+
+def test_a_read_that_takes_eight_seconds_is_no_lost_connection(serve, visit):
+    served = serve(snapshot=THREE)
+    page = visit(served.url)
+    served.source.hang()
+    page.evaluate("""() => { window.titles = [];
+        new MutationObserver(() => titles.push(document.title.split(" · ")[0]))
+            .observe(document.querySelector("title"), {childList: true}); }""")
+    with page.expect_request("**/snapshot"):
+        page.clock.fast_forward(2000)
+    with page.expect_response("**/livez"):
+        page.clock.fast_forward(8000)
+    assert words(page.locator("#link")).startswith("Waiting · as of ")
+    served.source.resume()
+    expect(page.locator("#link")).to_have_text("Live")
+    assert set(page.evaluate("titles")) == {"1 failed: GPU 2"}
 
 
 def test_it_refreshes_and_a_missing_reading_is_a_gap(serve, visit):
@@ -148,30 +169,178 @@ def test_it_says_when_data_is_not_real_or_the_driver_is_away(serve, visit):
     served = serve(snapshot=replace(NODE, source="demo"))
     page = visit(served.url)
     assert words(page.locator("#notices")).startswith("Demo data.")
-    down = m.Driver(m.DriverState.DOWN, cause="There is no library.", cure="Install the driver.")
+    down = m.Driver(m.DriverState.DOWN, cause="there is no library", cure="install the driver")
     for change, said in [
         ({"source": "replay"}, "Replayed data."),
-        ({"driver": down, "gpus": ()}, "The driver is down. There is no library. Install the driver."),
-        ({"driver": m.Driver(m.DriverState.RELEASED)}, "The driver is released."),
+        (
+            {"driver": down, "gpus": ()},
+            "The driver is down. The cause is that there is no library. Install the driver.",
+        ),
+        ({"driver": down._replace(reason="starting")}, "The driver is starting."),
+        ({"driver": m.Driver(m.DriverState.RELEASED)}, "To end the release now, send the exporter SIGUSR2."),
         ({"gpus": ()}, "No GPUs."),
     ]:
         served.source.current = replace(NODE, **change)
         hurry_until(page, "#notices", said)
+        assert (words(page.locator("#link")) == "Live") == ("driver" not in change)
 
 
 def test_names_are_only_text_and_long_ones_fit_a_phone(serve, visit):
     name = "<script>document.title='x'</script><img src=x onerror=alert(1)>" + "W" * 100
     owner = m.Workload(m.Owner(*[name] * 6), 1, 1, GIB, 0.5)
-    problem = m.Problem(name, name, m.Health.DEGRADED, name)
+    problem = m.Problem(name, name, m.Health.DEGRADED, name, (owner.owner,))
+    event = m.Event(1, 0.0, m.EventKind.XID, name, name + "2", victims=(owner.owner,))
     gpu = replace(SLICED, uuid=name, name=name, workloads=(owner,) * 7, verdict=m.Verdict(problem.health, (problem,)))
     page = visit(
-        serve(snapshot=replace(THREE, node=name, gpus=(gpu, BUSY))).url, viewport={"width": 320, "height": 640}
+        serve(snapshot=replace(THREE, node=name, gpus=(gpu, BUSY), events=(event,))).url,
+        viewport={"width": 320, "height": 640},
     )
     assert page.locator("h2 small").first.inner_text() == name
     assert page.locator("main script, main img, h1 *").count() == 0
-    assert "and 3 more" in words(page.locator(".gpu").first)
+    assert "and 2 more" in words(page.locator(".gpu").first)
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     assert page.errors == []
+
+
+def empty(index, **more):
+    more = {"verdict": OK, "readings": {"memory_used_bytes": 42 * 2**20, "memory_total_bytes": 80 * GIB}} | more
+    return m.Gpu(f"GPU-{index}", index, index, "NVIDIA H100", **more)
+
+
+def verdict(*problems):
+    return m.Verdict(problems[0].health, problems)
+
+
+JOB = m.Owner("ada", "python", slurm_job="42")
+HOT = m.Problem("too_hot", "check_cooling", m.Health.DEGRADED, "The GPU is at 91 °C.")
+XID_13 = m.Problem("xid_13", "check_app", m.Health.OK, "Xid 13: graphics engine exception.")
+STALLED = m.Problem("driver_stalled", "check_logs", m.Health.DEGRADED, "The driver has stalled.")
+SLICES = empty(
+    1,
+    mig_instances=tuple(m.MigInstance(number, "1g.10gb", 1, {"memory_total_bytes": 10 * GIB}) for number in range(4)),
+    mig_devices=(m.MigDevice("MIG-3", 3, 0, "1g.10gb"),),
+    workloads=(m.Workload(m.Owner(namespace="ml", pod="two"), 0, 1),),
+    allocations=(m.Allocation("ml", "two", "", 0), m.Allocation("ml", "two", "", 1), m.Allocation("", "", "", 2)),
+)
+EVENTS = (
+    m.Event(1, 0.0, m.EventKind.BOOT, "The node booted."),
+    m.Event(2, 9.0, m.EventKind.PROBLEM, "It fell off.", "GPU-7", 7, health=m.Health.FAILED, victims=(JOB,)),
+)
+SICK = replace(
+    THREE,
+    gpus=(
+        BUSY,
+        SLICES,
+        empty(2, verdict=verdict(XID_13)),
+        *(empty(index, verdict=verdict(HOT)) for index in (3, 4)),
+        empty(5, verdict=None),
+        empty(6),
+        replace(LOST, uuid="GPU-7", index=7, verdict=verdict(replace(FELL_OFF, victims=(JOB,)))),
+    ),
+    events=EVENTS * 5,
+)
+
+
+@pytest.mark.parametrize(("width", "height"), [(1280, 800), (375, 667)])
+def test_the_first_screen_says_what_is_broken_and_leads_there(serve, visit, width, height):
+    page = visit(serve(snapshot=SICK).url, viewport={"width": width, "height": height})
+    assert page.title() == "1 failed: GPU 7 · node-1 · nvgpu-exporter"
+    assert list(map(words, page.locator(".sick").all())) == [
+        f"GPU 7 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} It hit Slurm job 42 (ada).",
+        f"GPU 3 GPU 4 Degraded The GPU is at 91 °C. {ACTIONS['check_cooling']}",
+        "GPU 5 No verdict The readings that a verdict needs were not taken in time.",
+    ]
+    expect(page.locator(".sick").last).to_be_in_viewport(ratio=1)
+    page.locator(".sick a").first.click()
+    expect(page.locator(".gpu.failed")).to_be_in_viewport(ratio=0.99)
+    assert "DRAIN OR WARN Slurm job 42 (ada)" in words(page.locator(".gpu.failed"))
+    assert page.locator(".gpu").nth(2).locator(".problem").get_attribute("class") == "problem unknown"
+    newest, older, *_ = map(words, page.locator(".event").all())
+    assert newest.endswith("GPU 7 It fell off. It hit Slurm job 42 (ada).")
+    assert older.endswith("Node The node booted.")
+
+
+def test_only_the_strongest_repair_is_advised(serve, visit):
+    reset = m.Problem("xid_119", "reset_gpu", m.Health.FAILED, "GSP timed out.")
+    page = visit(serve(snapshot=replace(NODE, gpus=(empty(0, verdict=verdict(FELL_OFF, reset)),))).url)
+    assert words(page.locator(".problem")) == f"The GPU fell off the bus. GSP timed out. {ACTIONS['reboot_node']}"
+
+
+def test_a_problem_of_the_node_comes_first_and_blames_no_gpu(serve, visit):
+    unread = empty(0, status=m.Status.UNREAD, verdict=None, readings={}, owners_known=False)
+    page = visit(serve(snapshot=replace(NODE, gpus=(unread,), verdict=verdict(STALLED))).url)
+    assert words(page.locator(".notice").first).startswith("The node is degraded. The driver has stalled.")
+    assert words(page.locator("#totals")).startswith("Health Node degraded 1 with no verdict Free Unknown")
+    assert page.title().startswith("Node degraded")
+
+
+def test_each_gpu_and_slice_is_free_held_or_unknown(serve, visit):
+    page = visit(serve(snapshot=replace(THREE, gpus=(empty(0), SLICES, empty(2, owners_known=False)))).url)
+    assert "Free 1 GPU 1 slice · 1 unknown GPU 0 on GPU 1" in words(page.locator("#totals"))
+    whole, _, unknown = map(words, page.locator(".gpu").all())
+    assert whole.startswith("GPU 0 NVIDIA H100 Free OK") and "Memory 42 MiB / 80.0 GiB" in whole
+    assert "Owners unknown" in unknown and "Free" not in unknown
+    assert list(map(words, page.locator(".slice").all())) == [
+        "#0 1g.10gb held 10.0 GiB ml/two",
+        "#1 1g.10gb held 10.0 GiB ml/two allocated no process",
+        "#2 1g.10gb held 10.0 GiB Unnamed owner allocated no process",
+        "#3 1g.10gb Free 10.0 GiB MIG-3",
+    ]
+    for link, number in (("see the slices", "#0"), ("on GPU 1", "#3")):
+        page.get_by_role("link", name=link).click()
+        assert words(page.locator(":target")).startswith(number)
+
+
+def test_every_owner_can_be_seen_and_the_busy_one_comes_first(serve, visit):
+    idle = [m.Workload(m.Owner(f"idle-{number}"), None, 1, 9 * GIB, 0.0) for number in range(6)]
+    crowded = empty(0, workloads=(*idle, m.Workload(m.Owner("busy"), None, 1, GIB, 0.9)))
+    served = serve(snapshot=replace(NODE, gpus=(crowded,)))
+    page = visit(served.url)
+    assert "USED BY busy" in words(page.locator(".gpu")) and "idle-5" not in words(page.locator(".gpu"))
+    page.get_by_text("and 2 more").click()
+    served.source.current = replace(NODE, gpus=(replace(crowded, name="refreshed"),))
+    hurry_until(page, ".gpu", "refreshed")
+    assert "idle-5" in words(page.locator(".gpu"))
+
+
+def test_a_gpu_that_is_gone_is_told_from_the_one_that_has_its_index(serve, visit):
+    gone = replace(LOST, status=m.Status.GONE)
+    page = visit(serve(snapshot=replace(NODE, gpus=(gone, replace(empty(2), uuid="GPU-3")))).url)
+    assert list(map(words, page.locator(".gpu h2").all())) == ["Former GPU 2 NVIDIA H100", "GPU 2 NVIDIA H100"]
+    assert page.title().startswith("1 failed: Former GPU 2")
+
+
+# WCAG's contrast ratio of each piece of text. A canvas blends the backgrounds, in whatever form CSS gives them.
+CONTRASTS = """() => {
+  const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+  const luminance = (colours) => {
+    for (canvas.fillStyle of colours) canvas.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
+      .map((part) => (part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4));
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (node) => (node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : []);
+  const hasText = (node) => [...node.childNodes].some((child) => child.data?.trim());
+  return [...document.body.querySelectorAll(":not(noscript)")].filter(hasText).map((node) => {
+    const pair = [luminance(behind(node)), luminance([getComputedStyle(node).color])];
+    return [node.textContent, Math.max(...pair) / Math.min(...pair)];
+  });
+}"""
+
+
+def test_text_is_readable_and_links_have_room_for_a_finger(serve, visit):
+    served = serve(snapshot=replace(SICK, source="demo"))
+    page = visit(served.url, viewport={"width": 375, "height": 667})
+    for snapshot, state in ((served.source.current, "Free None"), (replace(SICK, gpus=SICK.gpus[:7]), "on GPU 1")):
+        served.source.current = snapshot
+        hurry_until(page, "#totals", state)
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            contrasts = page.evaluate(CONTRASTS)
+            assert len(contrasts) > 100
+            assert [text for text, ratio in contrasts if ratio < 4.5] == []
+        boxes = page.locator("a, summary").evaluate_all("all => all.map((one) => one.getBoundingClientRect().toJSON())")
+        assert min(min(box["width"], box["height"]) for box in boxes) >= 44
 
 
 def test_it_follows_light_and_dark_mode(serve, visit):

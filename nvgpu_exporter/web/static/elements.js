@@ -1,0 +1,85 @@
+// How figures are written, and how elements are made. Text from the snapshot only ever becomes text nodes.
+"use strict";
+
+const GIB = 2 ** 30;
+const MIB = 2 ** 20;
+
+const known = (value) => value !== undefined && value !== null;
+const whole = (value) => Math.round(value).toLocaleString("en");
+const percent = (ratio) => `${whole(ratio * 100)}%`;
+const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const joined = (...parts) => parts.filter(Boolean).join(" · ");
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const unique = (values) => [...new Set(values.filter(Boolean))];
+const sentence = (text) => text && text[0].toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+
+/** A figure and the unit that fits it. */
+function sizeParts(bytes) {
+  if (bytes < 1023.5 * MIB) return [whole(bytes / MIB), "MiB"];
+  return [bytes < 99.95 * GIB ? (bytes / GIB).toFixed(1) : whole(bytes / GIB), "GiB"];
+}
+
+const size = (bytes) => sizeParts(bytes).join(" ");
+
+/** The used figure, and the rest of the text: `/ 80.0 GiB`, or `MiB / 80.0 GiB` where the units differ. */
+function sizeOutOf(usedBytes, totalBytes) {
+  const [amount, unit] = sizeParts(usedBytes);
+  if (!known(totalBytes)) return [amount, unit];
+  return [amount, `${unit === sizeParts(totalBytes)[1] ? "" : `${unit} `}/ ${size(totalBytes)}`];
+}
+
+function duration(seconds) {
+  if (seconds < 60) return `${whole(Math.max(seconds, 0))} s`;
+  if (seconds < 3600) return `${whole(seconds / 60)} min`;
+  return seconds < 2 * 86400 ? `${whole(seconds / 3600)} h` : `${whole(seconds / 86400)} days`;
+}
+
+/** In the reader's time zone. The day is given unless it is today. */
+function clockTime(seconds) {
+  const date = new Date(seconds * 1000);
+  const day = date.toDateString() === new Date().toDateString() ? {} : { dateStyle: "medium" };
+  return date.toLocaleString([], { ...day, timeStyle: "medium" });
+}
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat(Infinity).filter(Boolean));
+  return node;
+}
+
+const html = (tag, classes, ...children) => fill(document.createElement(tag), classes ? { class: classes } : {}, children);
+const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+/** Changes only what differs, so that selected text stays selected and screen readers hear only what is new. */
+function patch(parent, wanted) {
+  wanted.forEach((fresh, index) => {
+    const old = parent.childNodes[index];
+    if (!old) return parent.append(fresh);
+    if (old.isEqualNode(fresh)) return;
+    if (old.nodeName !== fresh.nodeName || !fresh.attributes) return old.replaceWith(fresh);
+    for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+    for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+    patch(old, [...fresh.childNodes]);
+  });
+  while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
+}
+
+const show = (id, ...children) => patch(document.getElementById(id), [...html("div", "", children).childNodes]);
+const withId = (id, node) => fill(node, { id }, []);
+const linkTo = (id, ...children) => fill(html("a", "", children), { href: `#${encodeURIComponent(id)}` }, []);
+const pill = (tone, text) => html("span", `pill ${tone}`, text);
+const figure = (value, unit) => html("span", "", value, unit && [" ", html("small", "", unit)]);
+const section = (title, ...children) => html("section", "", html("h3", "", title), children);
+
+function notice(tone, title, text, ...more) {
+  return html("div", `notice ${tone}`, html("p", "", html("strong", "", title), " ", text), more);
+}
+
+/** A list whose rows after the first few can be opened. `id` keeps it open from one refresh to the next. */
+function foldedList(id, rows, shown) {
+  const rest = rows.slice(shown);
+  const more = withId(id, html("details", "", html("summary", "", `and ${rest.length} more`), html("ul", "", rest)));
+  more.open = document.getElementById(id)?.open ?? false;
+  return [html("ul", "", rows.slice(0, shown)), rest.length > 0 && more];
+}

@@ -1,0 +1,104 @@
+// Who holds a GPU or a MIG slice, and what is free. The rule for "free" is the same as that of `top --free`.
+"use strict";
+
+const OWNERS_SHOWN = 5;
+const IDLE_RATIO = 0.01;
+const OVERHEAD_BYTES = 512 * MIB; // used memory that no process accounts for, on a GPU whose processes are all known
+const PROHIBITED = 2; // a compute mode
+
+const problemsOf = ({ verdict }) => verdict?.problems ?? [];
+const healthOf = ({ verdict }) => verdict?.health ?? "unknown";
+const running = ({ workloads }) => workloads.filter(({ processes }) => processes > 0);
+const sliceNumbers = (gpu) => gpu.mig_instances.map(({ gpu_instance }) => gpu_instance);
+
+/** The slice that a workload or an allocation is on. Null for the whole GPU, and for a slice that is not listed. */
+const placeOf = (gpu, { gpu_instance }) => (sliceNumbers(gpu).includes(gpu_instance) ? gpu_instance : null);
+
+/** Why no GPU of this node should get new work, if that is so. */
+function nodeObstacle(snapshot) {
+  const problems = [snapshot, ...snapshot.gpus].flatMap(problemsOf);
+  if (problems.some(({ action }) => action === "reboot_node")) return "the node needs a reboot";
+  return healthOf(snapshot) === "failed" && "the node has failed";
+}
+
+/** Of a slice, or with `instance` null of the whole GPU: `free`, `held`, `unknown` or `unusable`, and why. */
+function availability(snapshot, gpu, instance) {
+  const holders = [...running(gpu).filter(({ is_system }) => !is_system), ...gpu.allocations];
+  if (holders.some((holder) => placeOf(gpu, holder) === instance)) return { state: "held" };
+  if (!gpu.up || !gpu.owners_known) return { state: "unknown", why: "the GPU's processes cannot be seen" };
+  if (holders.some((holder) => placeOf(gpu, holder) === null)) return { state: "unknown", why: "an owner's slice is not known" };
+  const namedBytes = sum(running(gpu).map(({ memory_used_bytes }) => memory_used_bytes ?? 0));
+  if (gpu.readings.memory_used_bytes - namedBytes >= OVERHEAD_BYTES) {
+    return { state: "unknown", why: "memory is in use by no known process" };
+  }
+  const why =
+    (healthOf(gpu) === "failed" && "the GPU has failed") ||
+    nodeObstacle(snapshot) ||
+    (gpu.readings.compute_mode === PROHIBITED && "its compute mode admits no process") ||
+    (instance === null && gpu.readings.mig_mode_enabled && "it is in MIG mode, and no slice can be seen");
+  return why ? { state: "unusable", why } : { state: "free" };
+}
+
+/** All that a job could be given: each slice, and each GPU that has no slices. */
+function devices(snapshot) {
+  return snapshot.gpus.flatMap((gpu) =>
+    (gpu.mig_instances.length > 0 ? sliceNumbers(gpu) : [null]).map((instance) => ({
+      gpu, instance, ...availability(snapshot, gpu, instance),
+    })),
+  );
+}
+
+function availabilityLine({ state, why }) {
+  if (state === "unknown") return html("p", "quiet", `Owners unknown: ${why}.`);
+  return state === "unusable" && html("p", "quiet", `Nobody holds it, but ${why}.`);
+}
+
+/** The most telling name first. */
+function ownerNames({ user, command, container, namespace, pod, slurm_job }) {
+  return unique([[namespace, pod].filter(Boolean).join("/"), slurm_job && `Slurm job ${slurm_job}`, container, user, command]);
+}
+
+function ownerRow(owner, ...figures) {
+  const [title = "Unnamed owner", ...rest] = ownerNames(owner);
+  return html("li", "row", html("span", "", title, html("small", "", joined(...rest))), html("span", "figures", figures));
+}
+
+function workloadRow({ owner, memory_used_bytes: bytes, utilization_ratio: busy, is_system }) {
+  const use = known(busy) && (busy < IDLE_RATIO ? html("small", "idle", "idle") : html("small", "", `${percent(busy)} busy`));
+  return ownerRow(owner, known(bytes) && size(bytes), is_system ? html("small", "", "system") : use);
+}
+
+/** The workloads on a slice or a GPU, busiest first, and then those who were given it and run nothing on it. */
+function ownerList(snapshot, gpu, instance) {
+  const here = (holder) => placeOf(gpu, holder) === instance;
+  const more = (a, b, key) => (b[key] ?? 0) - (a[key] ?? 0);
+  const workloads = running(gpu).filter(here);
+  workloads.sort((a, b) => a.is_system - b.is_system || more(a, b, "utilization_ratio") || more(a, b, "memory_used_bytes"));
+  const tenant = ({ namespace, pod, slurm_job }) => slurm_job || (namespace && pod ? `${namespace}/${pod}` : "");
+  const tenants = workloads.filter(({ is_system }) => !is_system).map(({ owner }) => tenant(owner));
+  // A process whose job or pod is not known may belong to the one that was given the GPU.
+  const allAreNamed = gpu.owners_known && snapshot.sources.processes && !tenants.includes("");
+  const unused = gpu.allocations.filter((given) => here(given) && !tenants.includes(tenant(given)));
+  const rows = [
+    ...workloads.map(workloadRow),
+    ...unused.map((given) => ownerRow(given, "allocated", allAreNamed && html("small", "idle", "no process"))),
+  ];
+  return rows.length > 0 && foldedList(`owners-${gpu.uuid}-${instance}`, rows, OWNERS_SHOWN);
+}
+
+function victimNames(victims) {
+  return unique(victims.map((owner) => {
+    const [title] = ownerNames(owner);
+    return owner.slurm_job && owner.user ? `${title} (${owner.user})` : title;
+  }));
+}
+
+const victimsSentence = (victims) => victimNames(victims).length > 0 && `It hit ${victimNames(victims).join(", ")}.`;
+
+/** A GPU that cannot be read lists no processes. Those who were on it, or were given it, stand in. */
+function strandedOwners(gpu) {
+  const names = victimNames([...problemsOf(gpu).flatMap(({ victims }) => victims), ...gpu.allocations]);
+  const rows = names.map((name) => html("li", "row", name));
+  const title = healthOf(gpu) === "unknown" ? "Given to" : "Drain or warn";
+  return rows.length > 0 && section(title, foldedList(`stranded-${gpu.uuid}`, rows, OWNERS_SHOWN));
+}
