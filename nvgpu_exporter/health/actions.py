@@ -19,22 +19,22 @@ ACTIONS = {
 """From the weakest to the strongest."""
 
 _STRENGTH = {action: strength for strength, action in enumerate(ACTIONS)}
-_REPAIRS = ("reset_gpu", "reboot_node", "replace_gpu")
+REPAIRS = ("reset_gpu", "reboot_node", "replace_gpu")
 """Each makes those before it needless."""
 
 
 def consistent(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     """Worst first, then by strength of action. "The GPU can stay in service" is dropped where it cannot."""
     ordered = sorted(problems, key=lambda problem: (-problem.health, -_STRENGTH.get(problem.action, 0)))
-    needs_service = any(problem.action in _REPAIRS for problem in ordered)
+    needs_service = any(problem.action in REPAIRS for problem in ordered)
     return tuple(problem for problem in ordered if not (needs_service and problem.action == "check_app"))
 
 
 def next_step(problem: Problem, problems: Iterable[Problem]) -> str:
     """The action to take for one of a GPU's problems: its own, or a stronger repair that another one asks for."""
-    if problem.action not in _REPAIRS:
+    if problem.action not in REPAIRS:
         return problem.action
-    return max((other.action for other in (problem, *problems) if other.action in _REPAIRS), key=_REPAIRS.index)
+    return max((other.action for other in (problem, *problems) if other.action in REPAIRS), key=REPAIRS.index)
 
 
 def next_steps(problems: Iterable[Problem]) -> list[str]:

@@ -10,7 +10,7 @@ import html
 import json
 from pathlib import Path
 
-from ..health.actions import ACTIONS
+from ..health.actions import ACTIONS, REPAIRS
 from ..health.xids import XIDS
 from .messages import Request, Response
 
@@ -42,10 +42,6 @@ class StatusPage:
 
 def _load(name: str) -> Response:
     text = (Path(__file__).parent / "static" / name).read_text(encoding="utf-8")
-    tables = {
-        "actions": ACTIONS,
-        "repairs": ("reset_gpu", "reboot_node", "replace_gpu"),
-        "xids": {code: xid.meaning for code, xid in XIDS.items()},
-    }
+    tables = {"actions": ACTIONS, "repairs": REPAIRS, "xids": {code: xid.meaning for code, xid in XIDS.items()}}
     body = text.replace("{{tables}}", html.escape(json.dumps(tables))).encode()
     return Response(200, body, _TYPES[name], (("content-security-policy", _POLICY), ("vary", "Accept")))

@@ -19,7 +19,8 @@ from tests.web.served import NODE
 GIB = 2**30
 OK = m.Verdict(m.Health.OK)
 BUSY = m.Gpu(
-    "GPU-0", 0, 0, "NVIDIA H100", verdict=OK, xids=(m.XidCount(31, 2, time.time() - 3 * 3600 + 900), m.XidCount(79, 0, 0.0)),
+    "GPU-0", 0, 0, "NVIDIA H100", verdict=OK,
+    xids=(m.XidCount(31, 2, time.time() - 3 * 3600 + 900), m.XidCount(79, 0, 0.0)),
     readings={"utilization_ratio": 0.97, "memory_used_bytes": 61.5 * GIB, "memory_total_bytes": 80 * GIB,
               "power_watts": 612.4, "power_limit_watts": 700, "temperature_celsius": 71},
     workloads=(

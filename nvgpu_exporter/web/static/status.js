@@ -20,7 +20,7 @@ function accept(snapshot) {
   const versions = [driver.version && `Driver ${driver.version}`, driver.cuda_version && `CUDA ${driver.cuda_version}`];
   show("identity", html("h1", "", node), html("p", "", joined("nvgpu-exporter", ...versions)));
   show("notices",
-    driverNotice(snapshot), nodeNotices(snapshot), sickNotices(snapshot), SOURCES[source] && notice("note", ...SOURCES[source]),
+    SOURCES[source] && notice("note", ...SOURCES[source]), driverNotice(snapshot), nodeNotices(snapshot), sickNotices(snapshot),
   );
   show("totals", gpus.length > 0 && [
     healthTile(snapshot), freeTile(snapshot), ["utilization", "memory", "power"].map((name) => totalTile(gpus, name)),
