@@ -22,6 +22,7 @@ __all__ = [
     "Source",
     "Unit",
     "kind_of",
+    "priority_of",
     "row_and_labels",
 ]
 
@@ -41,6 +42,11 @@ INFO = {
     "driver_model": "`WDDM`, `TCC` or `MCDM`; only on Windows",
     "driver_model_pending": "the same, after the next reboot",
 }
+
+
+def priority_of(key: str) -> Priority:
+    """For a key of a GPU's skipped or failed readings. The lists `processes` and `mig_devices` have no row."""
+    return BY_KEY[key].priority if key in BY_KEY else Priority.CORE
 
 
 def row_and_labels(key: str) -> tuple[Reading, dict[str, str]]:

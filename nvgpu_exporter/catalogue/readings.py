@@ -103,8 +103,8 @@ READINGS: tuple[Reading, ...] = (
     *(_row("clocks", f"clock_max_hertz.{name}", u.MEGAHERTZ, "Maximum clock.", Call("MaxClockInfo", (nvml,)), by="clock", static=True)
       for name, nvml in _CLOCKS.items()),
     _row("clocks", "clock_events_mask", u.BITS, "The active clock event reasons, as NVML's bits.", Call("CurrentClocksEventReasons"), Call("CurrentClocksThrottleReasons"), exported=False, priority=VITAL),
-    _row("clocks", "clock_events_supported_mask", u.BITS, "The clock event reasons that the GPU can report, as NVML's bits.", Call("SupportedClocksEventReasons"), Call("SupportedClocksThrottleReasons"), static=True, exported=False),
-    *(_row("clocks", f"clock_event_active.{reason}", u.FLAG, "Whether this reason holds the clocks down now.", Computed("CurrentClocksEventReasons"), by="reason")
+    _row("clocks", "clock_events_supported_mask", u.BITS, "The clock event reasons that the GPU can report, as NVML's bits.", Call("SupportedClocksEventReasons"), Call("SupportedClocksThrottleReasons"), static=True, exported=False, priority=VITAL),
+    *(_row("clocks", f"clock_event_active.{reason}", u.FLAG, "Whether this reason holds the clocks down now.", Computed("CurrentClocksEventReasons"), by="reason", priority=VITAL)
       for reason in CLOCK_EVENT_BITS),
     _time_held("gpu_idle", Field("PERF_POLICY_LOW_UTILIZATION")),
     _time_held("sw_power_cap", Field("PERF_POLICY_POWER")),

@@ -1,119 +1,94 @@
-"""Answers every read by its deadline, whatever the worker does."""
+"""Answers every read by its deadline, whatever the worker does. `lifecycle` decides; this runs its commands."""
 
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
 
-from ..model.raw import Driver, DriverState, RawGpu, RawRead, Status, XidEvent
-from .brood import Brood
-from .child import EXIT_SECONDS, Child
-from .keeper import Keeper
-from .wire import Setup
+from ..model.messages import Setup
+from ..model.raw import RawRead, XidEvent
+from ..runtime.threads import start_thread
+from . import lifecycle, outcome, wire
+from .process import KILL_SECONDS, WorkerProcess
+from .states import Ask, Event, Exited, Log, ReadRequested, Released, Reply, Start, StartFailed, State, Stop, Tick
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.5
+_TICK_SECONDS = 0.25
 
 
 class Supervisor:
+    """Owns the worker processes. Any thread may call it, but only one at a time may call `read`."""
+
     def __init__(self, setup: Callable[[], Setup], budget_seconds: float, on_xid: Callable[[XidEvent], None]) -> None:
-        self._changed = threading.Condition()
-        self._brood = Brood(self._changed, on_xid)
-        self._keeper = Keeper(self._brood, setup, budget_seconds)
-        self._releases = 0
-        self._released_until: float | None = None
+        self._setup, self._on_xid = setup, on_xid
+        self._lock = threading.RLock()
+        self._replied, self._needs_ticks = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._state = State(budget_seconds)
+        self._processes: dict[int, WorkerProcess] = {}
+        self._reply: RawRead | None = None
         self._closed = False
-        threading.Thread(target=self._keep, name="supervisor", daemon=True).start()
+        self._ticker = start_thread(self._tick, "supervisor")
 
     def read(self, deadline: float) -> RawRead:
-        """One caller at a time."""
-        with self._changed:
-            driver, gpus = self._read(deadline)
-            if not self._keeper.is_calm:
-                self._changed.notify_all()
-            return RawRead(driver, gpus, self._releases, max(0, self._keeper.starts - 1))
+        with self._lock:
+            self._reply = None
+            self._dispatch(ReadRequested(deadline))
+            while (reply := self._replied.wait_for(lambda: self._reply, deadline - time.monotonic())) is None:
+                self._dispatch(Tick())
+            return reply
 
     def release(self, seconds: float) -> None:
         """Let go of the driver for this long; 0 takes it back now."""
-        with self._changed:
-            if seconds:
-                self._releases += 1
-                self._keeper.let_go(time.monotonic())
-            if seconds or self._released_until is not None:
-                self._released_until = time.monotonic() + seconds
-            self._changed.notify_all()
+        with self._lock:
+            if not self._closed:
+                self._dispatch(Released(time.monotonic() + seconds, time.time() + seconds))
 
     def driver_down_seconds(self) -> float:
-        with self._changed:
-            since = self._keeper.down_since
-            return 0.0 if since is None else time.monotonic() - since
+        return outcome.down_seconds(self._state, time.monotonic())
 
     def close(self) -> None:
-        with self._changed:
+        """Waits for the workers to exit, except for one that is stuck in the kernel."""
+        with self._lock:
             self._closed = True
-            self._keeper.let_go(time.monotonic())
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: not self._brood.unreaped, EXIT_SECONDS + 0.3)
+            self._dispatch(Released(math.inf))
+            threads = [self._ticker, *(process.thread for process in self._processes.values())]
+        deadline = time.monotonic() + wire.SHUTDOWN_SECONDS + 2 * KILL_SECONDS
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
 
-    def _read(self, deadline: float) -> tuple[Driver, tuple[RawGpu, ...]]:
-        """Goes round again, with what it has, when the worker dies or is replaced."""
-        keeper = self._keeper
-        driver: Driver | None = None
-        answers: dict[int, RawGpu] = {}
-        while (now := time.monotonic()) < deadline and not self._closed:
-            self._tend(now, on_demand=True)
-            worker = keeper.worker
-            if self._released_until is not None:
-                return Driver(DriverState.RELEASED), ()
-            if worker is None:
-                if keeper.failure:
-                    return keeper.failure, ()
-                self._changed.wait(deadline - now)  # for an old child to make room
-                continue
-            if (due := worker.driver_deadline) is not None and due <= now:
-                return keeper.silence(), ()
-            keeper.ask(worker, now, deadline)
-            self._wait_for(worker, deadline)
-            if worker.driver_answered and worker.driver:
-                driver = worker.driver
-                if driver.device_count is None:
-                    return driver, ()
-                if keeper.take_count(worker, driver.device_count, time.monotonic()):
-                    answers = {}
-                    continue
-                answers |= worker.answers
-            if worker.answered and not keeper.judge(worker, time.monotonic()):
-                break
-        if self._closed:  # the GPUs that had not answered yet are not at fault
-            return Driver(DriverState.RELEASED), ()
-        self._tend(time.monotonic())
-        if driver is None:
-            return keeper.silence(), ()
-        barred = keeper.quarantine.barred
-        positions = range(driver.device_count or 0)
-        return driver, tuple(answers.get(each) or RawGpu(each, barred.get(each, Status.STUCK)) for each in positions)
-
-    def _wait_for(self, worker: Child, deadline: float) -> None:
-        keeper = self._keeper
-        self._changed.wait_for(
-            lambda: worker.answered or worker.ended or worker is not keeper.worker or keeper.skipped_wrongly(worker),
-            deadline - time.monotonic(),
-        )
-
-    def _keep(self) -> None:
-        """Without this, a worker that died between scrapes would leave Xids unheard."""
-        with self._changed:
+    def _tick(self) -> None:
+        with self._lock:
             while not self._closed:
-                self._tend(time.monotonic())
-                self._changed.wait(None if self._keeper.is_calm else _TICK_SECONDS)
+                self._dispatch(Tick())
+                self._needs_ticks.wait(None if outcome.is_idle(self._state) else _TICK_SECONDS)
 
-    def _tend(self, now: float, *, on_demand: bool = False) -> None:
-        if self._closed or (self._released_until is not None and now < self._released_until):
-            return
-        if self._released_until is not None:
-            self._released_until = None
-            log.info("taking the driver back")
-        self._keeper.tend(now, on_demand=on_demand)
+    def _dispatch(self, event: Event) -> None:
+        with self._lock:
+            was_idle, failed_start = outcome.is_idle(self._state), None
+            self._state, commands = lifecycle.step(self._state, event, time.monotonic())
+            for command in commands:
+                match command:
+                    case Start(number):
+                        try:
+                            self._processes[number] = WorkerProcess(number, self._setup(), self._dispatch, self._on_xid)
+                        except OSError:
+                            failed_start = StartFailed(number)
+                    case Ask(number, request) if number in self._processes:
+                        self._processes[number].send(request)
+                    case Stop(number) if number in self._processes:
+                        self._processes[number].stop()
+                    case Reply(read):
+                        self._reply = read
+                        self._replied.notify()
+                    case Log(level, text, key):
+                        log.log(level, "%s", text, extra={"once": key})
+            if isinstance(event, Exited):
+                del self._processes[event.worker]
+            if self._closed or (was_idle and not outcome.is_idle(self._state)):
+                self._needs_ticks.notify()
+            if failed_start:
+                self._dispatch(failed_start)

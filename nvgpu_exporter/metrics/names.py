@@ -26,6 +26,8 @@ NODE = {
     "driver_info": Name(("driver_version", "cuda_version"), "The driver's version, and the newest CUDA that it runs."),
     "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, processes or kubelet."),
     "read_duration_seconds": Name((), "How long this read took."),
+    "readings_skipped": Name(("priority",), "Readings, over all GPUs, that a slow driver left no time for in this read: vital, core or extra."),
+    "worker_errors_total": Name((), "Errors of the exporter's own in the process that reads the driver, and deaths of it that no GPU caused."),
     "worker_restarts_total": Name((), "Times that the process which reads the driver was started again."),
 }
 GPU = {

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import lru_cache
 
 from .. import __version__
-from ..catalogue import INFO, PREFIX, kind_of, row_and_labels
+from ..catalogue import INFO, PREFIX, Priority, kind_of, priority_of, row_and_labels
 from ..model import DriverState, Gpu, Owner, Snapshot
 from .families import Families, Labels, number_label
 from .names import MIG_READINGS, NAMES
@@ -51,6 +52,11 @@ def _node(out: _Out, snapshot: Snapshot) -> None:
         out.put("source_up", {"source": source}, works)
     out.put("read_duration_seconds", {}, snapshot.duration_seconds)
     out.put("worker_restarts_total", {}, snapshot.worker_restarts)
+    out.put("worker_errors_total", {}, snapshot.worker_errors)
+    if any(gpu.up for gpu in snapshot.gpus):
+        skipped = Counter(priority_of(key) for gpu in snapshot.gpus for key in gpu.skipped_readings)
+        for priority in Priority:
+            out.put("readings_skipped", {"priority": priority.name.lower()}, skipped[priority])
 
 
 @lru_cache(maxsize=4096)

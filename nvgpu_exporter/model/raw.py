@@ -43,6 +43,14 @@ class Driver(NamedTuple):
     cure: str = ""
     error_code: int | None = None
     """While down, NVML's return code, if it gave one."""
+    cures: tuple[str, ...] = ()
+    """The alternatives that `cure` joins."""
+    released_until_seconds: float | None = None
+    """While released, the Unix time at which the exporter takes the driver back."""
+
+
+def driver_down(reason: str, cause: str, *cures: str, error_code: int | None = None) -> Driver:
+    return Driver(DriverState.DOWN, None, "", "", reason, cause, "; ".join(cures), error_code, cures)
 
 
 class Owner(NamedTuple):

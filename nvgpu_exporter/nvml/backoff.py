@@ -1,86 +1,56 @@
-"""Leaves out the calls that make a GPU miss its deadline, until they are quick again."""
+"""Leaves out a call that takes longer than a whole read may, until it is quick again."""
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
-_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 5.0, 600.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 600.0
 
-StartThread = Callable[[Callable[[], None]], object]
+StartThread = Callable[[Callable[[], None]], threading.Thread]
 
 
-class Timed(NamedTuple):
-    seconds: float
-    name: str
+@dataclass
+class _SlowCall:
     repeat: Callable[[], object]
+    retry_at: float = 0.0
+    pause_seconds: float = _FIRST_PAUSE_SECONDS
 
 
 class Backoff:
-    def __init__(self, budget_seconds: float, start_thread: StartThread, report: Callable[[str], object]) -> None:
-        self._budget_seconds, self._start_thread, self._report = budget_seconds, start_thread, report
-        self.slow: dict[str, _Slow] = {}
-        self.begin()
+    """One GPU's slow calls. They are timed again on one extra thread, where they delay no read."""
 
-    def begin(self) -> None:
-        self.timed: list[Timed] = []
-        """This read's calls that took noticeable time."""
-        self._began = time.monotonic()
-
-    def blame(self, batch: str, parts: list[Timed]) -> None:
-        """The time that a batch took was due to these parts of it."""
-        self.timed = [timed for timed in self.timed if timed.name != batch] + parts
-
-    def end(self) -> None:
-        """If this read missed its deadline, back off its slowest calls until the rest fit easily."""
-        if time.monotonic() - self._began < self._budget_seconds:
-            return
-        by_name: dict[str, Timed] = {}
-        for timed in self.timed:
-            earlier = by_name.get(timed.name)
-            by_name[timed.name] = timed._replace(seconds=timed.seconds + earlier.seconds) if earlier else timed
-        remaining_seconds = sum(timed.seconds for timed in by_name.values())
-        for timed in sorted(by_name.values(), key=lambda timed: timed.seconds, reverse=True):
-            if remaining_seconds < self._budget_seconds / 2:
-                break
-            remaining_seconds -= timed.seconds
-            single_seconds = max(each.seconds for each in self.timed if each.name == timed.name)
-            self.slow[timed.name] = _Slow(quick_seconds=min(single_seconds / 2, self._budget_seconds / 4))
-            # Tried again at once, since a GPU that hung for a moment has no slow call.
-            self.is_backed_off(timed.name, timed.repeat)
-
-    @property
-    def retry_seconds(self) -> float:
-        """How long the oldest retry has been in flight."""
-        began = [since for slow in list(self.slow.values()) if (since := slow.retrying_since) is not None]
-        return time.monotonic() - min(began) if began else 0.0
-
-    def is_backed_off(self, name: str, repeat: Callable[[], object]) -> bool:
-        """Now and then this also tries the call on a thread of its own, where it can delay no scrape."""
-        slow = self.slow.get(name)
-        if slow is None:
-            return False
-        self._report(f"{name} is too slow for the read timeout, and is left out until it is quick again")
-        if time.monotonic() >= slow.retry_at:
-            slow.retry_at, slow.retrying_since = float("inf"), time.monotonic()
-            self._start_thread(lambda: self._retry(name, slow, repeat))
-        return True
-
-    def _retry(self, name: str, slow: _Slow, repeat: Callable[[], object]) -> None:
-        began = time.monotonic()
-        with suppress(Exception):  # only the time matters here; the next read reports the error
-            repeat()
-        if time.monotonic() - began < slow.quick_seconds:
-            self.slow.pop(name, None)
-        slow.retry_at, slow.retrying_since = time.monotonic() + slow.pause_seconds, None
-        slow.pause_seconds = min(slow.pause_seconds * 4, _LONGEST_RETRY_SECONDS)
-
-
-class _Slow:
-    def __init__(self, quick_seconds: float) -> None:
-        self.quick_seconds = quick_seconds
-        self.retry_at = 0.0
+    def __init__(self, budget_seconds: float, start_thread: StartThread) -> None:
+        self._budget_seconds, self._start_thread = budget_seconds, start_thread
+        self.slow: dict[str, _SlowCall] = {}
         self.retrying_since: float | None = None
-        self.pause_seconds = _FIRST_RETRY_SECONDS
+
+    def add(self, name: str, repeat: Callable[[], object]) -> None:
+        """It is retried at once, since it may only have waited for a driver that stalled."""
+        self.slow[name] = _SlowCall(repeat)
+        self.retry(others_are_quick=False)
+
+    def retry(self, *, others_are_quick: bool) -> None:
+        """The pause grows only while the other calls are quick. Otherwise the driver is slow, and not this call."""
+        due = {name: call for name, call in self.slow.copy().items() if call.retry_at <= time.monotonic()}
+        if due and self.retrying_since is None:
+            self.retrying_since = time.monotonic()
+            try:
+                self._start_thread(lambda: self._time_again(due, others_are_quick))
+            except RuntimeError:  # at the limit on threads
+                self.retrying_since = None
+
+    def _time_again(self, due: dict[str, _SlowCall], others_are_quick: bool) -> None:
+        for name, call in due.items():
+            began = self.retrying_since = time.monotonic()
+            with suppress(Exception):  # only the time matters here; the next read reports the error
+                call.repeat()
+            if time.monotonic() - began < self._budget_seconds:
+                self.slow.pop(name, None)
+            grown_seconds = min(call.pause_seconds * 4, _LONGEST_PAUSE_SECONDS)
+            call.pause_seconds = grown_seconds if others_are_quick else _FIRST_PAUSE_SECONDS
+            call.retry_at = time.monotonic() + call.pause_seconds
+        self.retrying_since = None

@@ -11,7 +11,7 @@ import pynvml as nvml
 
 from ..catalogue import Unit
 from ..model.raw import Status
-from .backoff import Backoff, StartThread, Timed
+from .backoff import Backoff, StartThread
 
 _UNSUPPORTED_CODES = frozenset(
     (
@@ -25,16 +25,24 @@ _UNSUPPORTED_CODES = frozenset(
 )
 _FATAL_CODES = {nvml.NVML_ERROR_GPU_IS_LOST: Status.LOST, nvml.NVML_ERROR_RESET_REQUIRED: Status.RESET_REQUIRED}
 _CODE_NAMES: dict[int, str] = {code: name[11:] for name, code in vars(nvml).items() if name.startswith("NVML_ERROR_")}
-_NOTICEABLE_SECONDS = 0.005
 
 
 class Missing(Enum):
+    """Why a call or a field gave no value."""
+
     UNSUPPORTED = "the GPU or driver does not have it, so another source may be tried"
-    ABSENT = "it failed, or is backed off"
+    ABSENT = "it failed"
+    SKIPPED = "it is a field that is too slow, and was not asked for"
     NOTHING = "the driver has nothing to list: no samples, an empty slot"
 
 
+class Skipped(Exception):
+    """A call was not made, because the read is out of time or the call is too slow. This ends the step."""
+
+
 class GpuDown(Exception):
+    """The GPU cannot be read at all. This ends its read."""
+
     def __init__(self, status: Status) -> None:
         self.status = status
 
@@ -52,19 +60,30 @@ def text_of(function: Callable[..., str], *arguments: object) -> str:
 
 
 class Calls:
-    """Makes one GPU's calls, and remembers which are constant or unsupported."""
+    """Makes one GPU's calls, times them, and remembers which are constant or unsupported."""
 
     def __init__(self, budget_seconds: float, start_thread: StartThread) -> None:
         self.budget_seconds = budget_seconds
-        self.backoff = Backoff(budget_seconds, start_thread, self.fail)
+        self.backoff = Backoff(budget_seconds, start_thread)
         self._known: dict[str, object] = {}
         self.denied: set[str] = set()
-        self.begin()
+        self.waiting_since: float | None = None
+        """When the call that is in flight began."""
+        self.answered_at = self._last_call_seconds = 0.0
+        self.begin(float("inf"))
 
-    def begin(self) -> None:
+    def begin(self, deadline: float) -> None:
+        self.deadline = deadline
         self.errors: list[str] = []
-        self.answers = 0
-        self.backoff.begin()
+        self.left_out: list[str] = []
+        """A line for each call that is backed off."""
+
+    def is_backed_off(self, name: str) -> bool:
+        if name not in self.backoff.slow:
+            return False
+        self.left_out.append(f"{name} is too slow for the read timeout, and is left out until it is quick again")
+        self.backoff.retry(others_are_quick=self._last_call_seconds < self.budget_seconds / 10)
+        return True
 
     def forget_unsupported(self) -> None:
         self._known = {name: value for name, value in self._known.items() if value is not Missing.UNSUPPORTED}
@@ -81,21 +100,27 @@ class Calls:
     def ask(
         self, name: str, function: Callable[..., Any], *arguments: object, keep: bool = False, remember: bool = True
     ) -> Any:
-        """The result, or a `Missing`. `keep` is for a constant; `remember=False` asks again even if unsupported."""
+        """The result, or a `Missing`. Raises `Skipped` and `GpuDown`.
+
+        `keep` is for a constant. `remember=False` asks again next time, even if the call is unsupported.
+        """
         if name in self._known:
             return self._known[name]
-        if name in self.backoff.slow and self.backoff.is_backed_off(name, lambda: function(*arguments)):
-            return Missing.ABSENT
         began = time.monotonic()
+        if began >= self.deadline or self.is_backed_off(name):
+            raise Skipped
+        self.waiting_since = began
         try:
             result = function(*arguments)
-            self.answers += 1
         except nvml.NVMLError as error:
             result = self.outcome(name, error.value)
         except (UnicodeDecodeError, ValueError, IndexError, MemoryError) as error:  # pynvml, given junk
             result = self.fail(f"{name} gave an answer that cannot be read ({type(error).__name__})")
-        if (seconds := time.monotonic() - began) > _NOTICEABLE_SECONDS:
-            self.backoff.timed.append(Timed(seconds, name, lambda: function(*arguments)))
+        finally:
+            self.waiting_since, self.answered_at = None, time.monotonic()
+        self._last_call_seconds = self.answered_at - began
+        if self._last_call_seconds >= self.budget_seconds and not (keep and not isinstance(result, Missing)):
+            self.backoff.add(name, lambda: function(*arguments))
         if (remember and result is Missing.UNSUPPORTED) or (keep and not isinstance(result, Missing)):
             self._known[name] = result
         return result

@@ -5,34 +5,40 @@ from __future__ import annotations
 import pynvml as nvml
 
 from ..catalogue import BY_KEY, CLOCK_EVENT_BITS
-from .calls import Calls, Missing
+from .calls import Missing, Skipped
+from .gpu_read import GpuRead
 
 _MAX_FANS = 16
 _REASONS_OF_EVERY_DRIVER = 0x1FF
 _REASON_KEYS = [(f"clock_event_active.{reason}", bit) for reason, bit in CLOCK_EVENT_BITS.items()]
 
 
-def read_fans(calls: Calls, handle: object, readings: dict[str, float]) -> None:
-    unit = BY_KEY["fan_speed_ratio"].unit
+def read_fans(read: GpuRead) -> None:
+    calls, handle, unit = read.calls, read.handle, BY_KEY["fan_speed_ratio"].unit
     count = calls.ask("NumFans", nvml.nvmlDeviceGetNumFans, handle, keep=True)
     for fan in range(1 if isinstance(count, Missing) else min(count, _MAX_FANS)):
         percent = calls.ask(f"FanSpeed_v2({fan})", nvml.nvmlDeviceGetFanSpeed_v2, handle, fan)
         if percent is Missing.UNSUPPORTED and fan == 0:
             percent = calls.ask("FanSpeed", nvml.nvmlDeviceGetFanSpeed, handle)
-        calls.store(readings, f"fan_speed_ratio.{fan}", unit, percent)
+        calls.store(read.readings, f"fan_speed_ratio.{fan}", unit, percent)
 
 
-def split_clock_events(readings: dict[str, float]) -> None:
+def split_clock_events(read: GpuRead) -> None:
     """A reason that the GPU cannot report is absent, not inactive."""
-    if "clock_events_mask" in readings:
+    readings = read.readings
+    if not {"clock_events_mask", "clock_events_supported_mask"} <= read.asked:
+        raise Skipped
+    if "clock_events_mask" in read.failed:
+        read.failed.update(key for key, _ in _REASON_KEYS)
+    elif "clock_events_mask" in readings:
         active = int(readings["clock_events_mask"])
         known = active | int(readings.get("clock_events_supported_mask", _REASONS_OF_EVERY_DRIVER))
-        readings.update((key, 1.0 if active & bit else 0.0) for key, bit in _REASON_KEYS if known & bit)
+        readings.update({key: 1.0 if active & bit else 0.0 for key, bit in _REASON_KEYS if known & bit})
 
 
-def read_licence(calls: Calls, handle: object, readings: dict[str, float]) -> None:
-    licensed = calls.ask("GridLicensableFeatures", _is_licensed, handle)
-    calls.store(readings, "vgpu_licensed", BY_KEY["vgpu_licensed"].unit, licensed)
+def read_licence(read: GpuRead) -> None:
+    licensed = read.calls.ask("GridLicensableFeatures", _is_licensed, read.handle)
+    read.calls.store(read.readings, "vgpu_licensed", BY_KEY["vgpu_licensed"].unit, licensed)
 
 
 def _is_licensed(handle: object) -> bool | Missing:

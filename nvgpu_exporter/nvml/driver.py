@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pynvml as nvml
 
-from ..model.raw import Driver, DriverState
+from ..model.raw import Driver, DriverState, driver_down
 from .calls import code_name, text_of
 from .structs import drop_text_hooks
 
@@ -14,7 +14,8 @@ _MAX_GPUS = 1024
 _FAILURES = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "libnvidia-ml.so.1 was not found",
-        "install the NVIDIA driver; start a container with the NVIDIA container toolkit (--gpus all); "
+        "install the NVIDIA driver",
+        "start a container with the NVIDIA container toolkit (--gpus all)",
         "to try the exporter without a GPU, pass --demo",
     ),
     nvml.NVML_ERROR_DRIVER_NOT_LOADED: (
@@ -35,12 +36,15 @@ _FAILURES = {
     ),
     nvml.NVML_ERROR_UNKNOWN: (
         "the driver gave an unknown error, as it does when a container has lost access to its devices",
-        "restart the container (--exit-after-driver-down does that by itself); on a host, see nvidia-smi and dmesg",
+        "restart the container (--exit-after-driver-down does that by itself)",
+        "on a host, see nvidia-smi and dmesg",
     ),
 }
 
 
 class DriverSession:
+    """Opens NVML on first use, and counts its GPUs."""
+
     def __init__(self) -> None:
         drop_text_hooks()
         self.is_open = False
@@ -72,6 +76,6 @@ class DriverSession:
 
 
 def _down(code: int) -> Driver:
-    cause, cure = _FAILURES.get(code, (f"the driver answered {code_name(code)}", "see nvidia-smi and dmesg"))
+    cause, *cures = _FAILURES.get(code, (f"the driver answered {code_name(code)}", "see nvidia-smi and dmesg"))
     reason = code_name(code).lower().replace(" ", "_")
-    return Driver(DriverState.DOWN, reason=reason, cause=cause, cure=cure, error_code=code)
+    return driver_down(reason, cause, *cures, error_code=code)

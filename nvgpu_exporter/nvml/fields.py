@@ -9,7 +9,6 @@ from typing import Any
 
 import pynvml as nvml
 
-from .backoff import Timed
 from .calls import Calls, Missing
 from .structs import VALUE_FORMATS
 
@@ -37,6 +36,8 @@ def _values_layout(value_types: tuple[int, ...]) -> struct.Struct:
 
 
 class Fields:
+    """Fetches one GPU's fields, and remembers which are unsupported."""
+
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
         self._unsupported: set[FieldId] = set()
@@ -50,8 +51,8 @@ class Fields:
         results: dict[FieldId, Any] = dict.fromkeys(ids, Missing.UNSUPPORTED)
         wanted = [field for field in results if field not in self._unsupported]
         if calls.backoff.slow:
-            slow = [field for field in wanted if calls.backoff.is_backed_off(_name(field), _alone(handle, field))]
-            results |= dict.fromkeys(slow, Missing.ABSENT)
+            slow = [field for field in wanted if calls.is_backed_off(_name(field))]
+            results |= dict.fromkeys(slow, Missing.SKIPPED)
             wanted = [field for field in wanted if field not in slow]
         if not wanted:
             return results
@@ -61,10 +62,9 @@ class Fields:
         heads = _heads_layout(len(wanted)).unpack(values)
         latencies, value_types, codes = heads[0::3], heads[1::3], heads[2::3]
         results.update(zip(wanted, _values_layout(value_types).unpack(values), strict=True))
-        slow_microseconds = calls.budget_seconds / 2 * 1e6
+        slow_microseconds = calls.budget_seconds * 1e6
         if not any(codes) and max(value_types) < len(VALUE_FORMATS) and max(latencies) <= slow_microseconds:
             return results
-        culprits = []
         for field, microseconds, value_type, code in zip(wanted, latencies, value_types, codes, strict=True):
             if code:
                 results[field] = calls.outcome(_name(field), code)
@@ -73,17 +73,10 @@ class Fields:
             elif value_type >= len(VALUE_FORMATS):
                 results[field] = calls.fail(f"{_name(field)} has a type of value that is new to us")
             if microseconds > slow_microseconds:
-                culprits.append(Timed(microseconds / 1e6, _name(field), _alone(handle, field)))
-        if all(type(value) is Missing for value in results.values()):
-            calls.answers -= 1  # the call succeeds even on a GPU that gives nothing
-        if culprits:
-            calls.backoff.blame(batch, culprits)
+                calls.backoff.slow.pop(batch, None)  # the other fields need not wait with this one
+                calls.backoff.add(_name(field), partial(nvml.nvmlDeviceGetFieldValues, handle, [field]))
         return results
 
 
 def _name(field: FieldId) -> str:
     return f"field {field[0]}"
-
-
-def _alone(handle: object, field: FieldId) -> partial[object]:
-    return partial(nvml.nvmlDeviceGetFieldValues, handle, [field])

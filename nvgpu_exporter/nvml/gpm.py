@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import pynvml as nvml
 
 from ..catalogue import READINGS, Gpm
 from ..model.raw import Activity
-from .calls import Calls, Missing
+from .calls import Calls, Missing, Skipped
 
 _MIN_INTERVAL_SECONDS = 0.11  # the driver needs more than 100 ms between samples
 _ROWS = [
@@ -22,29 +22,23 @@ _ROWS = [
 ]
 
 
-class GpmTurn:
+class GpmLock:
     """Keeps GPM calls from overlapping, which has panicked kernels, without letting a hung one hold up other GPUs."""
 
-    def __init__(self, patience_seconds: float) -> None:
-        self._patience_seconds = patience_seconds
-        self._lock = threading.RLock()
-        self._taken_at: float | None = None
+    def __init__(self, timeout_seconds: float) -> None:
+        self._timeout_seconds = timeout_seconds
+        self._lock = threading.Lock()
+        self._taken_at = 0.0
 
-    @property
-    def is_free(self) -> bool:
-        return self._taken_at is None
-
-    def run(self, work: Callable[[], Any], give_up_at: float = float("inf")) -> Any:
-        """The work's result, or ABSENT if the turn did not come."""
-        while not self._lock.acquire(timeout=0.005):
-            taken_at, now = self._taken_at, time.monotonic()
-            if now > give_up_at or (taken_at is not None and now - taken_at > self._patience_seconds):
-                return Missing.ABSENT
-        outer, self._taken_at = self._taken_at, time.monotonic()
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Raises `Skipped` once the call that holds the lock has taken longer than the timeout."""
+        while not self._lock.acquire(timeout=self._timeout_seconds / 10):
+            if time.monotonic() - self._taken_at > self._timeout_seconds:
+                raise Skipped
+        self._taken_at = time.monotonic()
         try:
-            return work()
+            return function(*arguments)
         finally:
-            self._taken_at = outer
             self._lock.release()
 
 
@@ -55,31 +49,26 @@ class _Samples:
 
 
 class GpmReader:
-    def __init__(self, calls: Calls, turn: GpmTurn) -> None:
-        self._calls, self._turn = calls, turn
+    """Reads the activity of one GPU and of its MIG instances."""
+
+    def __init__(self, calls: Calls, lock: GpmLock) -> None:
+        self._calls, self._lock = calls, lock
         self._samples: dict[tuple[int | None, Hashable], _Samples] = {}
         self._spare: list[object] = []
         self._request: Any = None
 
-    def read(
-        self, handle: object, instances: Mapping[int, Hashable], readings: dict[str, float]
-    ) -> dict[int | None, Activity]:
-        """`instances` gives each GPU instance an identity, since the driver reuses their ids."""
-        activity: dict[int | None, Activity] = {}
-        give_up_at = time.monotonic() + self._calls.budget_seconds / 3
-        if not self._is_supported(handle, give_up_at):
-            return activity
-        readings["gpm_supported"] = 1.0
-        targets: list[tuple[int | None, Hashable]] = [(None, None), *instances.items()]
-        self.drop_samples(keep=targets)
+    def is_supported(self, handle: object) -> bool:
+        support = self._ask("GpmQueryDeviceSupport", nvml.nvmlGpmQueryDeviceSupport, handle, keep=True)
+        return not isinstance(support, Missing) and bool(support.isSupportedDevice)
+
+    def read(self, handle: object, instances: Mapping[int, Hashable] | None) -> Iterator[tuple[int | None, Activity]]:
+        """`instances` gives each GPU instance an identity, since the driver reuses their ids. None if not known."""
+        targets: list[tuple[int | None, Hashable]] = [(None, None), *(instances or {}).items()]
+        if instances is not None:
+            self.drop_samples(keep=targets)
         for target in targets:
-            result = self._turn.run(lambda target=target: self._measure(handle, target), give_up_at)  # type: ignore[misc]
-            if result is Missing.ABSENT:
-                self._calls.fail("GPM is held up by a slow call")
-                break
-            if result:
-                activity[target[0]] = result
-        return activity
+            if activity := self._measure(handle, target):
+                yield target[0], activity
 
     def drop_samples(self, keep: list[tuple[int | None, Hashable]]) -> None:
         """Their buffers are kept for reuse: freeing one is a GPM call, and a slow call may still be writing to it."""
@@ -90,23 +79,10 @@ class GpmReader:
     def close(self) -> None:
         self.drop_samples(keep=[])
         while self._spare:
-            self._turn.run(lambda: nvml.nvmlGpmSampleFree(self._spare[-1]))
-            self._spare.pop()
+            self._lock.call(nvml.nvmlGpmSampleFree, self._spare.pop())
 
-    def _is_supported(self, handle: object, give_up_at: float) -> bool:
-        def query() -> Any:
-            return self._turn.run(lambda: bool(nvml.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice), give_up_at)
-
-        return self._calls.ask("GpmQueryDeviceSupport", query, keep=True) is True
-
-    def _ask(self, name: str, function: Any, *arguments: object, remember: bool = True) -> Any:
-        # The turn is taken again, for when a slow call is retried on another thread.
-        def call() -> Any:
-            if (result := self._turn.run(lambda: function(*arguments))) is Missing.ABSENT:
-                time.sleep(self._calls.budget_seconds)  # a retry that never ran must not pass for a quick one
-            return result
-
-        return self._calls.ask(name, call, remember=remember)
+    def _ask(self, name: str, function: Any, *arguments: object, **options: bool) -> Any:
+        return self._calls.ask(name, self._lock.call, function, *arguments, **options)
 
     def _measure(self, handle: object, target: tuple[int | None, Hashable]) -> Activity | None:
         samples = self._samples.get(target) or self._allocate(target)
@@ -124,11 +100,11 @@ class GpmReader:
         if isinstance(taken, Missing):
             samples.taken_at = None
             return None
-        samples.older, samples.newer, samples.taken_at = samples.newer, samples.older, time.monotonic()
-        if previous_at is None:
-            return None
-        rates = self._rates(samples)
-        return Activity(samples.taken_at - previous_at, rates) if rates else None
+        taken_at = time.monotonic()
+        # If the read ends here, the previous sample stays, and the next read covers this time too.
+        rates = {} if previous_at is None else self._rates(samples.newer, samples.older)
+        samples.older, samples.newer, samples.taken_at = samples.newer, samples.older, taken_at
+        return Activity(taken_at - previous_at, rates) if rates and previous_at else None
 
     def _allocate(self, target: tuple[int | None, Hashable]) -> _Samples | None:
         while len(self._spare) < 2:
@@ -138,13 +114,13 @@ class GpmReader:
         samples = self._samples[target] = _Samples(self._spare.pop(), self._spare.pop())
         return samples
 
-    def _rates(self, samples: _Samples) -> dict[str, float]:
+    def _rates(self, first: object, second: object) -> dict[str, float]:
         if self._request is None:
             self._request = nvml.c_nvmlGpmMetricsGet_t(version=nvml.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(_ROWS))
             self._metrics = self._request.metrics[: len(_ROWS)]
             for metric, (_, metric_id) in zip(self._metrics, _ROWS, strict=True):
                 metric.metricId = metric_id
-        self._request.sample1, self._request.sample2 = samples.older, samples.newer
+        self._request.sample1, self._request.sample2 = first, second
         rates: dict[str, float] = {}
         if not isinstance(self._ask("GpmMetricsGet", nvml.nvmlGpmMetricsGet, self._request, remember=False), Missing):
             for metric, (row, _) in zip(self._metrics, _ROWS, strict=True):

@@ -1,28 +1,34 @@
-"""One read of one GPU, on that GPU's own thread."""
+"""Reads one GPU, stage by stage. One thread at a time runs a stage, and another may take the result at any moment."""
 
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable, Set
+from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pynvml as nvml
 
+from ..catalogue import READINGS
 from ..model.raw import RawGpu, Status
-from . import computed, nvlink
 from .backoff import StartThread
-from .calls import Calls, GpuDown, Missing, text_of
+from .calls import Calls, GpuDown, Missing, Skipped, text_of
 from .fields import Fields
-from .gpm import GpmReader, GpmTurn
+from .gpm import GpmLock, GpmReader
+from .gpu_read import GpuRead
 from .identity import read_identity
 from .mig import MigReader, Slices
 from .processes import ProcessReader
 from .samples import SampleReader
+from .steps import COMPUTED, Stage, Step, computed_steps, plan, run_as_one
 from .table import Table
 from .xids import XidListener, address_of
 
 _UNSUPPORTED_MEMORY_SECONDS = 60.0
+_IDENTITY = ("uuid", "minor_number", "name", "info")
+_GPM_METRICS = ("gpm_supported", *(row.metric for row in READINGS if row.group == "gpm"))
 
 
 class Shared(NamedTuple):
@@ -31,70 +37,134 @@ class Shared(NamedTuple):
     groups: frozenset[str]
     budget_seconds: float
     table: Table
-    gpm_turn: GpmTurn
+    gpm_lock: GpmLock
     xids: XidListener | None
+    report_bug: Callable[[], None]
+    """Called while an exception of our own is being handled."""
 
 
 class GpuReader:
     """Reads whichever GPU has this index now. All that it remembers is dropped when that is another GPU."""
 
-    def __init__(self, position: int, shared: Shared, start_thread: StartThread) -> None:
-        self._position, self._shared = position, shared
-        self._calls = Calls(shared.budget_seconds, start_thread)
-        self._gpm = GpmReader(self._calls, shared.gpm_turn)
-        self._handle: object = Missing.ABSENT
-        self._start_afresh(0, "")
+    def __init__(self, index: int, shared: Shared, start_thread: StartThread) -> None:
+        self.index, self._shared = index, shared
+        self.calls = Calls(shared.budget_seconds, start_thread)
+        self._gpm = GpmReader(self.calls, shared.gpm_lock)
+        self._handle: object = Missing.SKIPPED
+        self._forget_gpu(0, "")
+        table_steps = plan(shared.table)
+        steps = [*table_steps, *computed_steps(COMPUTED, shared.groups), *self._own_steps()]
+        self._steps = [deque(step for step in steps if step.stage is stage) for stage in Stage]
+        self._keys = frozenset(key for step in steps for key in step.keys)
+        self._sensor_keys = frozenset(key for step in table_steps if not step.static for key in step.keys)
+        self.begin(0.0, frozenset())
 
-    def _start_afresh(self, address: int, uuid: str) -> None:
-        self._address, self._uuid = address, uuid
-        self._calls.forget()
-        self._gpm.drop_samples(keep=[])
-        self._fields = Fields(self._calls)
-        self._mig = MigReader(self._calls, self._fields, with_memory="memory" in self._shared.groups)
-        self._samples = SampleReader(self._calls)
-        self._processes = ProcessReader(self._calls)
-        self._mig_on = False
-        self._probed_at = time.monotonic()
+    def begin(self, deadline: float, disabled_groups: Set[str]) -> None:
+        self.calls.begin(deadline)
+        self._read = GpuRead(self.calls, self._fields, self._shared.groups - disabled_groups)
+        self._status = Status.UNREAD
+        self._slices: Slices | None = None
+        for group in disabled_groups & self._shared.groups:
+            self.calls.left_out.append(f"the group {group} hung or crashed the library, and is left out for a while")
+        self._began = time.monotonic()  # last, so that `result` never takes the old read for this one
 
-    @property
-    def side_call_seconds(self) -> float:
-        return max(self._calls.backoff.retry_seconds, self._shared.xids.silent_seconds if self._shared.xids else 0.0)
-
-    def read(self, spared_groups: Set[str], *, identity_only: bool) -> RawGpu:
-        calls = self._calls
-        calls.begin()
-        gpu = RawGpu(self._position, Status.OK)
+    def run(self, stage: Stage, *, constants_only: bool = False) -> bool:
+        """Returns whether the later stages are worth running."""
         try:
-            handle = self._open()
-            gpu = gpu._replace(uuid=self._uuid)
-            minor_number, name, info = read_identity(calls, handle)
-            watched = "xids" not in spared_groups and self._watch_xids(handle, info.get("pci_bus_id", ""))
-            gpu = gpu._replace(minor_number=minor_number, name=name, info=info, xids_watched=watched)
-            if not identity_only:
-                gpu = self._measure(handle, gpu, self._shared.groups - spared_groups)
-            for group in spared_groups & self._shared.groups:
-                calls.fail(f"the group {group} hung or crashed the library, and is left out for a while")
+            if stage is Stage.TEMPERATURE:
+                self._try(self._identify)
+            if self._status is Status.OK:
+                self._run_steps(self._steps[stage], constants_only, rotate=stage is Stage.EXTRA)
         except GpuDown as down:
-            gpu = gpu._replace(status=down.status, xids_watched=False)
-            self._handle = Missing.ABSENT
-            self._start_afresh(0, "")
-        calls.backoff.end()
-        return gpu._replace(errors=tuple(calls.errors))
+            self._status, self._handle = down.status, Missing.SKIPPED
+            self._forget_gpu(0, "")
+        return self._status is Status.OK
+
+    def result(self, read_began: float) -> RawGpu:
+        """What has been read so far. Nothing, if its thread is still busy with an earlier read."""
+        if self._began < read_began:
+            return RawGpu(self.index, Status.UNREAD)
+        read, status, errors = self._read, self._status, (*self.calls.errors, *self.calls.left_out)
+        asked, failed, readings, parts = read.asked.copy(), read.failed.copy(), read.readings.copy(), read.parts.copy()
+        if self.calls.answered_at < self._began:
+            status = Status.UNREAD
+        elif len(failed) > 2 and self._sensor_keys <= asked and self._sensor_keys.isdisjoint(readings):
+            status = Status.ERROR
+        if status is not Status.OK:
+            return RawGpu(self.index, status, errors=errors, **{name: parts[name] for name in parts.keys() & _IDENTITY})
+        gpu = RawGpu(self.index, status, errors=errors, **parts)
+        skipped = self._keys.difference(asked, readings)
+        return gpu._replace(
+            readings=readings, failed_readings=tuple(sorted(failed)), skipped_readings=tuple(sorted(skipped))
+        )
 
     def close(self) -> None:
         self._gpm.close()
 
+    def _run_steps(self, steps: deque[Step], constants_only: bool, *, rotate: bool) -> None:
+        for done, step in enumerate(steps):
+            if constants_only and not step.static:
+                continue
+            if not self._try(step.run) and time.monotonic() >= self.calls.deadline:
+                # What was cut goes first next time. A step that was first, and was still cut, must not block the rest.
+                steps.rotate(-max(done, 1) if rotate else 0)
+                return
+
+    def _try(self, run: Callable[[GpuRead], None]) -> bool:
+        try:
+            run(self._read)
+        except Skipped:
+            return False
+        except GpuDown:
+            raise
+        except Exception:  # our own fault, so the readings count as skipped and not as failed
+            self._shared.report_bug()
+        return True
+
+    def _forget_gpu(self, address: int, uuid: str) -> None:
+        self._address, self._uuid = address, uuid
+        self.calls.forget()
+        self._gpm.drop_samples(keep=[])
+        self._fields = Fields(self.calls)
+        self._mig = MigReader(self.calls, self._fields, with_memory="memory" in self._shared.groups)
+        self._samples = SampleReader(self.calls)
+        self._processes = ProcessReader(self.calls)
+        self._mig_on: bool | None = None
+        self._probed_at = time.monotonic()
+
+    def _forget_unsupported(self) -> None:
+        self._probed_at = time.monotonic()
+        self.calls.forget_unsupported()
+        self._fields.forget_unsupported()
+
+    def _identify(self, read: GpuRead) -> None:
+        calls, xids = self.calls, self._shared.xids
+        read.handle = self._open()
+        read.fields, read.parts["uuid"], self._status = self._fields, self._uuid, Status.OK
+        minor_number, name, info = read_identity(calls, read.handle)
+        read.parts.update(minor_number=minor_number, name=name, info=info)
+        if xids and "xids" in read.groups:
+            gpu = (read.handle, self._uuid, info.get("pci_bus_id", ""))
+            registered = calls.ask("RegisterEvents", xids.register, *gpu, keep=True)
+            read.parts["xids_watched"] = registered is True and xids.listening
+
     def _open(self) -> object:
-        calls = self._calls
+        calls = self.calls
         # A lookup that is only slow leaves the last handle in use, and the UUID says whose that is.
-        if not calls.backoff.is_backed_off("HandleByIndex", lambda: nvml.nvmlDeviceGetHandleByIndex(self._position)):
-            self._handle = calls.ask("HandleByIndex", nvml.nvmlDeviceGetHandleByIndex, self._position, remember=False)
-        handle = self._handle
+        with suppress(Skipped):
+            self._handle = calls.ask("HandleByIndex", nvml.nvmlDeviceGetHandleByIndex, self.index, remember=False)
+        if (handle := self._handle) is Missing.SKIPPED:
+            raise Skipped
         if isinstance(handle, Missing):
             raise GpuDown(Status.NO_PERMISSION if "HandleByIndex" in calls.denied else Status.ERROR)
         if not (address := address_of(handle)):  # the library crashes on a null handle
             raise GpuDown(Status.ERROR)
-        uuid = calls.ask("UUID", text_of, nvml.nvmlDeviceGetUUID, handle, remember=False)
+        try:
+            uuid = calls.ask("UUID", text_of, nvml.nvmlDeviceGetUUID, handle, remember=False)
+        except Skipped:
+            if address != self._address or time.monotonic() >= calls.deadline:
+                raise
+            uuid = self._uuid
         if uuid is Missing.UNSUPPORTED:
             uuid = ""
         elif isinstance(uuid, Missing):
@@ -102,63 +172,46 @@ class GpuReader:
                 raise GpuDown(Status.ERROR)
             uuid = self._uuid
         if (address, uuid) != (self._address, self._uuid):
-            self._start_afresh(address, uuid)
+            self._forget_gpu(address, uuid)
         return handle
 
-    def _watch_xids(self, handle: object, pci_bus_id: str) -> bool:
-        xids = self._shared.xids
-        if xids is None:
-            return False
-        registered = self._calls.ask("RegisterEvents", xids.register, handle, self._uuid, pci_bus_id, keep=True)
-        return registered is True and xids.listening
+    def _own_steps(self) -> list[Step]:
+        """The steps that remember something from one read to the next."""
+        groups = self._shared.groups
+        lists = (("mig", ("mig_devices",), self._read_mig), ("workloads", ("processes",), self._read_processes))
+        extras = {self._read_peaks: ("utilization_peak_ratio", "power_peak_watts"), self._read_gpm: _GPM_METRICS}
+        return [
+            *(Step(Stage.CORE, keys, partial(run_as_one, run, keys)) for group, keys, run in lists if group in groups),
+            *computed_steps({**extras}, groups),
+            Step(Stage.EXTRA, (), self._ask_unsupported_again),
+        ]
 
-    def _measure(self, handle: object, gpu: RawGpu, groups: Set[str]) -> RawGpu:
-        calls = self._calls
-        answered = {"MigMode": calls.ask("MigMode", nvml.nvmlDeviceGetMigMode, handle)} if "mig" in groups else {}
-        mode = answered.get("MigMode", Missing.ABSENT)
+    def _ask_unsupported_again(self, _: GpuRead) -> None:
+        """What a GPU supports can change. This is an extra, so a driver that has no time for it is spared the calls."""
+        if time.monotonic() - self._probed_at > _UNSUPPORTED_MEMORY_SECONDS:
+            self._forget_unsupported()
+
+    def _read_mig(self, read: GpuRead) -> None:
+        mode = read.answers.get("MigMode") or self.calls.ask("MigMode", nvml.nvmlDeviceGetMigMode, read.handle)
         mig_on = not isinstance(mode, Missing) and mode[0] == nvml.NVML_DEVICE_MIG_ENABLE
-        # What a GPU supports changes with MIG mode, and can with anything else.
-        if mig_on != self._mig_on or time.monotonic() - self._probed_at > _UNSUPPORTED_MEMORY_SECONDS:
-            self._mig_on, self._probed_at = mig_on, time.monotonic()
-            calls.forget_unsupported()
-            self._fields.forget_unsupported()
-        readings: dict[str, float] = {}
-        slices = self._mig.read(handle, readings) if mig_on else Slices()
-        identities = {device.gpu_instance: device for device in slices.devices}
-        activity, wants_gpm = None, "gpm" in groups
-        # GPUs are read in step, so they would all queue for GPM at once. Each takes the first turn that is free.
-        for step in self._steps(handle, groups, answered, readings):
-            if wants_gpm and self._shared.gpm_turn.is_free:
-                activity, wants_gpm = self._gpm.read(handle, identities, readings), False
-            step()
-        utilization = readings.get("utilization_ratio")
-        return gpu._replace(
-            readings=readings,
-            mig_devices=slices.devices,
-            mig_instances=slices.instances,
-            notes=slices.notes,
-            samples=self._samples.read(handle) if "peaks" in groups else None,
-            processes=self._processes.read(handle, slices.handles, utilization) if "workloads" in groups else None,
-            activity=self._gpm.read(handle, identities, readings) if wants_gpm else activity,
-        )
+        if self._mig_on not in (None, mig_on):  # what a GPU supports changes with its MIG mode
+            self._forget_unsupported()
+        self._mig_on = mig_on
+        slices = self._slices = self._mig.read(read.handle, read.readings) if mig_on else Slices()
+        read.parts.update(mig_devices=slices.devices, mig_instances=slices.instances, notes=slices.notes)
 
-    def _steps(
-        self, handle: object, groups: Set[str], answered: dict[str, Any], readings: dict[str, float]
-    ) -> list[Callable[[], None]]:
-        calls, each_link = self._calls, "nvlink_links" in groups
-        steps = (
-            ("modes", partial(computed.read_licence, calls, handle, readings)),
-            ("fans", partial(computed.read_fans, calls, handle, readings)),
-            ("nvlink", partial(nvlink.read_links, calls, self._fields, handle, readings, each_link=each_link)),
-            ("nvlink", partial(nvlink.read_fabric, calls, handle, readings)),
-        )
-        table = partial(self._read_table, handle, answered, readings)
-        return [*(step for group, step in steps if group in groups), table]
+    def _read_processes(self, read: GpuRead) -> None:
+        if self._mig_on and self._slices is None:
+            raise Skipped
+        mig_handles = self._slices.handles if self._slices else ()
+        read.parts["processes"] = self._processes.read(read.handle, mig_handles, read.readings.get("utilization_ratio"))
 
-    def _read_table(self, handle: object, answered: dict[str, Any], readings: dict[str, float]) -> None:
-        calls = self._calls
-        errors_before, answers_before = len(calls.errors), calls.answers
-        readings |= self._shared.table.read(calls, self._fields, handle, answered)
-        if calls.answers == answers_before and len(calls.errors) - errors_before > 2:  # every call fails
-            raise GpuDown(Status.ERROR)
-        computed.split_clock_events(readings)
+    def _read_peaks(self, read: GpuRead) -> None:
+        read.parts["samples"] = self._samples.read(read.handle)
+
+    def _read_gpm(self, read: GpuRead) -> None:
+        if "gpm" in read.groups and self._gpm.is_supported(read.handle):
+            read.readings["gpm_supported"] = 1.0
+            instances = self._slices and {device.gpu_instance: device for device in self._slices.devices}
+            for instance, activity in self._gpm.read(read.handle, instances):
+                read.parts["activity"] = {**read.parts.get("activity", {}), instance: activity}

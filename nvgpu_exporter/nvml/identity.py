@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml as nvml
 
-from .calls import Calls, Missing, text_of
+from .calls import Calls, Missing, Skipped, text_of
 
 _ARCHITECTURES = {
     2: "Kepler",
@@ -52,13 +52,20 @@ _FACTS: dict[str, Callable[[Any], dict[str, str]]] = {
 }
 
 
+def _constant(calls: Calls, name: str, *call: Any) -> Any:
+    try:
+        return calls.ask(name, *call, keep=True)
+    except Skipped:
+        return Missing.SKIPPED
+
+
 def read_identity(calls: Calls, handle: object) -> tuple[int | None, str, dict[str, str]]:
     """Minor number, name and `catalogue.INFO`."""
-    minor = calls.ask("MinorNumber", nvml.nvmlDeviceGetMinorNumber, handle, keep=True)
-    name = calls.ask("Name", text_of, nvml.nvmlDeviceGetName, handle, keep=True)
+    minor = _constant(calls, "MinorNumber", nvml.nvmlDeviceGetMinorNumber, handle)
+    name = _constant(calls, "Name", text_of, nvml.nvmlDeviceGetName, handle)
     info: dict[str, str] = {}
     for call, read in _FACTS.items():
-        if not isinstance(facts := calls.ask(call, read, handle, keep=True), Missing):
+        if not isinstance(facts := _constant(calls, call, read, handle), Missing):
             info |= facts
     return (
         None if isinstance(minor, Missing) or minor > _MAX_MINOR_NUMBER else minor,

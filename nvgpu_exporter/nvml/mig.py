@@ -21,6 +21,8 @@ _PRIVILEGE_NOTE = (
 
 
 class Slices(NamedTuple):
+    """What one GPU is divided into."""
+
     devices: tuple[MigDevice, ...] = ()
     instances: tuple[MigInstance, ...] = ()
     handles: tuple[object, ...] = ()
@@ -28,6 +30,8 @@ class Slices(NamedTuple):
 
 
 class MigReader:
+    """Lists one GPU's MIG devices, with their memory."""
+
     def __init__(self, calls: Calls, fields: Fields, *, with_memory: bool) -> None:
         self._calls, self._fields = calls, fields
         self._memory = Table((row for row in READINGS if with_memory and row.group == "memory"), "")
@@ -51,7 +55,7 @@ class MigReader:
                 described[uuid, instance] = device, slices
             devices[device] = handle
             if instance not in instances:
-                memory = self._memory.read(self._calls, self._fields, handle, {}, of_mig_device=True)
+                memory = self._memory.read_mig_device(self._calls, self._fields, handle)
                 instances[instance] = MigInstance(instance, re.sub(r"^\d+c\.", "", device.profile), slices, memory, {})
         self._described = described
         notes = (_PRIVILEGE_NOTE,) if self._calls.denied else ()

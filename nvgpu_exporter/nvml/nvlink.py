@@ -9,8 +9,9 @@ from typing import Any
 import pynvml as nvml
 
 from ..catalogue import BY_KEY, units
-from .calls import Calls, Missing
-from .fields import Fields, field_id
+from .calls import Missing, Skipped
+from .fields import field_id
+from .gpu_read import GpuRead
 
 _MAX_LINKS = 64
 _LINK_COUNT = field_id("NVLINK_LINK_COUNT")
@@ -30,7 +31,9 @@ _ERRORS = {
 _PER_LINK = [_STATE, *(field for fields in _ERRORS.values() for field in fields)]
 
 
-def read_links(calls: Calls, fields: Fields, handle: object, readings: dict[str, float], *, each_link: bool) -> None:
+def read_links(read: GpuRead) -> None:
+    calls, fields, handle, readings = read.calls, read.fields, read.handle, read.readings
+    each_link = "nvlink_links" in read.groups
     count = fields.fetch("NVLink count", handle, [_LINK_COUNT])[_LINK_COUNT]
     if isinstance(count, Missing) or count == 0:
         return
@@ -41,6 +44,8 @@ def read_links(calls: Calls, fields: Fields, handle: object, readings: dict[str,
     links = range(int(count))
     wanted = [*_PER_LINK, *_TRAFFIC.values()] if each_link else _PER_LINK
     answers = list(fields.fetch("NVLink FieldValues", handle, product(wanted, links)).values())
+    if Missing.SKIPPED in answers:
+        raise Skipped
     values = {field: answers[row * len(links) : (row + 1) * len(links)] for row, field in enumerate(wanted)}
 
     def total(key: str, link_key: str, numbers: list[Any]) -> None:
@@ -69,7 +74,8 @@ def read_links(calls: Calls, fields: Fields, handle: object, readings: dict[str,
             calls.store(readings, f"nvlink_link_bytes_total.{link}.{way}", units.TRAFFIC_KIB, values[field][link])
 
 
-def read_fabric(calls: Calls, handle: object, readings: dict[str, float]) -> None:
+def read_fabric(read: GpuRead) -> None:
+    calls, handle, readings = read.calls, read.handle, read.readings
     fabric = calls.ask("GpuFabricInfoV", _fabric, nvml.nvmlDeviceGetGpuFabricInfoV, nvml.c_nvmlGpuFabricInfoV_t, handle)
     if fabric is Missing.UNSUPPORTED:
         fabric = calls.ask(

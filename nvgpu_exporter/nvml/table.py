@@ -11,6 +11,9 @@ import pynvml as nvml
 from ..catalogue import Call, Field, Reading
 from .calls import Calls, Missing
 from .fields import FieldId, Fields, field_id
+from .gpu_read import GpuRead
+
+_FIELDS = "FieldValues"
 
 
 class _BoundCall(NamedTuple):
@@ -26,10 +29,19 @@ def _bind(call: Call) -> _BoundCall:
     return _BoundCall(name, getattr(nvml, f"nvmlDeviceGet{call.function}"), arguments, call.pick)
 
 
+class TableRow(NamedTuple):
+    """A catalogue row, with those of its sources that this driver has."""
+
+    reading: Reading
+    sources: tuple[_BoundCall | FieldId, ...]
+
+
 class Table:
+    """The plain rows of some groups. `batches` has them grouped by the call that answers them."""
+
     def __init__(self, rows: Iterable[Reading], driver_version: str) -> None:
         version = tuple(map(int, re.findall(r"[0-9]{1,6}", driver_version)))
-        self._rows: list[tuple[Reading, list[_BoundCall | FieldId]]] = []
+        self.batches: dict[str, list[TableRow]] = {}
         self._field_ids: list[FieldId] = []
         for row in rows:
             sources: list[_BoundCall | FieldId] = []
@@ -43,38 +55,52 @@ class Table:
                     sources.append(field)
                     self._field_ids.append(field)
             if sources:
-                self._rows.append((row, sources))
+                call = next((source.name for source in sources if isinstance(source, _BoundCall)), _FIELDS)
+                self.batches.setdefault(call, []).append(TableRow(row, tuple(sources)))
 
-    def read(
-        self, calls: Calls, fields: Fields, handle: object, answered: dict[str, Any], *, of_mig_device: bool = False
-    ) -> dict[str, float]:
-        """`answered` has the calls that this read has already made.
-
-        A MIG device's handle can die at any moment, so nothing is remembered of its calls.
-        """
-        readings: dict[str, float] = {}
-        field_values = fields.fetch("FieldValues", handle, self._field_ids)
-        results = dict(answered)
-        prefix = "MIG " if of_mig_device else ""
-        for row, sources in self._rows:
+    def read(self, rows: Iterable[TableRow], read: GpuRead, prefix: str = "") -> None:
+        """With a `prefix`, the calls get that name and nothing is remembered of them."""
+        calls, found = read.calls, dict[str, float]()
+        for row, sources in rows:
+            errors_before = len(calls.errors)
             for source in sources:
-                if isinstance(source, _BoundCall):
-                    name, function, arguments, pick = source
-                    if (value := results.get(name)) is None:
-                        value = results[name] = calls.ask(
-                            prefix + name, function, handle, *arguments, keep=row.static, remember=not of_mig_device
-                        )
-                    if pick is not None and type(value) is not Missing:
-                        value = value[pick] if isinstance(pick, int) else getattr(value, pick)
-                else:
-                    value = field_values[source]
-                if value is not Missing.UNSUPPORTED:
-                    calls.store(readings, row.key, row.unit, value)
-                    if row.static and row.key not in readings and isinstance(source, _BoundCall):
-                        calls.forget(source.name)  # junk is no constant
+                if (value := self._value(row, source, read, prefix)) is not Missing.UNSUPPORTED:
                     break
-        _drop_parts_larger_than_their_whole(calls, readings)
-        return readings
+            calls.store(found, row.key, row.unit, value)
+            if value is Missing.ABSENT or (row.key not in found and len(calls.errors) > errors_before):
+                read.failed.add(row.key)
+                if row.static and isinstance(source, _BoundCall):
+                    calls.forget(source.name)  # junk is no constant
+            if value is not Missing.SKIPPED:
+                read.asked.add(row.key)
+        for part in found.keys() & _WHOLES:
+            if found[part] > found.get(_WHOLES[part], float("inf")):
+                del found[part]
+                read.failed.add(part)
+                calls.fail(f"{part} had an impossible value")
+        read.readings.update(found)
+
+    def read_mig_device(self, calls: Calls, fields: Fields, handle: object) -> dict[str, float]:
+        """A MIG device's handle can die at any moment, so nothing is remembered of its calls."""
+        read = GpuRead(calls, fields, frozenset(), handle)
+        for rows in self.batches.values():
+            self.read(rows, read, "MIG ")
+        return read.readings
+
+    def _value(self, row: Reading, source: _BoundCall | FieldId, read: GpuRead, prefix: str) -> Any:
+        answers = read.answers
+        if not isinstance(source, _BoundCall):
+            if _FIELDS not in answers:
+                answers[_FIELDS] = read.fields.fetch(_FIELDS, read.handle, self._field_ids)
+            return answers[_FIELDS][source]
+        name, function, arguments, pick = source
+        if (value := answers.get(name)) is None:
+            value = answers[name] = read.calls.ask(
+                prefix + name, function, read.handle, *arguments, keep=row.static, remember=not prefix
+            )
+        if pick is None or type(value) is Missing:
+            return value
+        return value[pick] if isinstance(pick, int) else getattr(value, pick)
 
 
 _WHOLES = {
@@ -83,10 +109,3 @@ _WHOLES = {
     "memory_reserved_bytes": "memory_total_bytes",
     "bar1_memory_used_bytes": "bar1_memory_total_bytes",
 }
-
-
-def _drop_parts_larger_than_their_whole(calls: Calls, readings: dict[str, float]) -> None:
-    for part, whole in _WHOLES.items():
-        if readings.get(part, 0) > readings.get(whole, float("inf")):
-            del readings[part]
-            calls.fail(f"{part} had an impossible value")

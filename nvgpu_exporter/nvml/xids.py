@@ -27,7 +27,7 @@ def address_of(handle: Any) -> int:
 
 
 class XidListener:
-    """Its thread starts with the first GPU that registers, and makes every call on the event set but that one."""
+    """Waits for Xid events on a thread, which starts when the first GPU registers. `listen` starts the waiting."""
 
     def __init__(
         self, report: Callable[[XidEvent], None], start_thread: Callable[[Callable[[], None]], threading.Thread]
@@ -37,6 +37,7 @@ class XidListener:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._created, self._wanted, self._stopping = threading.Event(), threading.Event(), threading.Event()
+        self._drained = threading.Event()
         self._events: object = None
         self._healthy = True
         self._heard_at = time.monotonic()
@@ -62,16 +63,18 @@ class XidListener:
             return Missing.UNSUPPORTED
         self._gpus[address_of(handle)] = (uuid, pci_bus_id)
         nvml.nvmlDeviceRegisterEvents(handle, nvml.nvmlEventTypeXidCriticalError, self._events)
-        if not self._wanted.is_set():
-            self._heard_at = time.monotonic()
-            self._wanted.set()
         return True
 
-    def ask_to_stop(self) -> None:
+    def listen(self, timeout_seconds: float) -> None:
+        """The first time, wait until the queued events are reported, since a read could crash and lose them."""
+        if self._gpus and not self._wanted.is_set():
+            self._heard_at = time.monotonic()
+            self._wanted.set()
+            self._drained.wait(timeout_seconds)
+
+    def stop(self, timeout_seconds: float) -> None:
         self._stopping.set()
         self._wanted.set()
-
-    def wait_until_stopped(self, timeout_seconds: float) -> None:
         if self._thread:
             self._thread.join(timeout_seconds)
 
@@ -81,8 +84,11 @@ class XidListener:
         self._created.set()
         self._wanted.wait()
         while not self._stopping.is_set():
-            if first := self._next(_WAIT_MILLISECONDS):
+            if first := self._next(_WAIT_MILLISECONDS if self._drained.is_set() else 0):
                 self._report_batch(first)
+            self._drained.set()
+            if first:
+                self._stopping.wait(_BATCH_SECONDS)
         if self._events is not None:
             with suppress(nvml.NVMLError):
                 nvml.nvmlEventSetFree(self._events)
@@ -96,7 +102,6 @@ class XidListener:
         for (address, code), times in counts.items():
             if gpu := self._gpus.get(address):
                 self._report(XidEvent(code, times, time.time(), "xid_events", *gpu))
-        self._stopping.wait(_BATCH_SECONDS)
 
     def _next(self, timeout_milliseconds: int) -> tuple[int, int] | None:
         began = self._heard_at = time.monotonic()

@@ -14,6 +14,8 @@ _POLL_SECONDS = 0.05
 
 
 class Events:
+    """The one event set that a process has."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._registered_at: dict[int, float] = {}
@@ -40,8 +42,8 @@ class Events:
                 raise Refusal(nvml.NVML_ERROR_TIMEOUT)
             time.sleep(_POLL_SECONDS)
             self._world.refresh()
-        position, code = event
-        put(out, handle_of(position), ctypes.c_void_p)
+        gpu_number, code = event
+        put(out, handle_of(gpu_number), ctypes.c_void_p)
         members = {"eventData": code, "gpuInstanceId": NO_INSTANCE, "computeInstanceId": NO_INSTANCE}
         fill(nvml.c_nvmlEventData_t, out, eventType=nvml.nvmlEventTypeXidCriticalError, **members)
 
@@ -49,9 +51,9 @@ class Events:
         now = time.time()
         due: dict[tuple[int, int, float], int] = {}
         for change in self._world.xids:
-            for position, since in list(self._registered_at.items()):
-                if change.get("gpu", position) == position and since <= change.get("at", 0) <= now:
-                    key = (position, change["xid"], change["at"])
+            for gpu_number, since in list(self._registered_at.items()):
+                if change.get("gpu", gpu_number) == gpu_number and since <= change.get("at", 0) <= now:
+                    key = (gpu_number, change["xid"], change["at"])
                     due[key] = due.get(key, 0) + change.get("times", 1)
         for key, times in due.items():
             if self._delivered.get(key, 0) < times:

@@ -1,11 +1,13 @@
-"""Stands in for `libnvidia-ml.so.1`: C-callable functions, each behind a gate that can make it fail."""
+"""Stands in for `libnvidia-ml.so.1`: C-callable functions, each of which a script can make fail."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from .world import Scenario, World, holds
 
 _C_TYPES = {"d": ctypes.c_void_p, "p": ctypes.c_void_p, "u": ctypes.c_uint, "i": ctypes.c_int, "q": ctypes.c_ulonglong}
 _HANG_POLL_SECONDS = 0.02
+_EVENT_WAIT = "nvmlEventSetWait_v2"  # waits in poll(), where it holds no lock
 _IDENTITY_CALLS = tuple(f"nvmlDeviceGet{name}" for name in ("HandleByIndex", "UUID", "Name", "MinorNumber", "PciInfo"))
 
 
@@ -30,9 +33,12 @@ def install(scenario: Scenario) -> None:
 
 
 class Library:
+    """What pynvml takes for the loaded library: each attribute is a C function."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._blockers: list[Change] = []
+        self._lock = threading.Lock()
         self._gpm_calls_in_flight: list[str] = []
         self._functions: dict[str, Function] = {
             "nvmlInitWithFlags": Function("u", lambda flags: None),
@@ -66,20 +72,20 @@ class Library:
         world = self._world
         world.refresh()
         on_device = function.signature.startswith("d")
-        position = position_of(arguments[0]) if on_device else None
+        gpu_number = position_of(arguments[0]) if on_device else None
         if name == "nvmlDeviceGetHandleByIndex_v2" and arguments[0] < len(world.order):
-            position = world.order[arguments[0]]
-        self._note(name, position)
+            gpu_number = world.order[arguments[0]]
+        self._note(name, gpu_number)
         if is_gpm := name.startswith("nvmlGpm"):
             self._gpm_calls_in_flight.append(name)
             if len(self._gpm_calls_in_flight) > 1:
                 self._note("overlap", None)
         try:
-            partial_faults = self._gate(name, position) if world.faults or self._blockers else []
-            if position is not None:
-                if position not in world.order:
+            partial_faults = self._act_out_faults(name, gpu_number) if world.faults or self._blockers else []
+            if gpu_number is not None:
+                if gpu_number not in world.order:
                     return int(nvml.NVML_ERROR_GPU_IS_LOST)
-                gpu = world.gpu(position)
+                gpu = world.gpu(gpu_number)
                 if "error" in gpu and not ("uuid" in gpu and name.startswith(_IDENTITY_CALLS)):
                     return gpu["error"]
                 if on_device:
@@ -99,27 +105,29 @@ class Library:
                 self._gpm_calls_in_flight.pop()
         return int(nvml.NVML_SUCCESS)
 
-    def _faults(self, name: str, position: int | None) -> list[Change]:
+    def _faults(self, name: str, gpu_number: int | None) -> list[Change]:
         now = time.time()
         return [
             fault
             for fault in self._world.faults
-            if fault.get("gpu", position) == position
+            if fault.get("gpu", gpu_number) == gpu_number
             and fnmatchcase(name, fault.get("call", "*"))
             and holds(fault, now)
+            and not (fault.get("spares_first_open") and self._world.scenario.is_first)
         ]
 
-    def _gate(self, name: str, position: int | None) -> list[Change]:
+    def _act_out_faults(self, name: str, gpu_number: int | None) -> list[Change]:
         """Act out the faults of this call, and return those that concern single fields of it."""
         while self._blockers:
             time.sleep(_HANG_POLL_SECONDS)
-        faults = self._faults(name, position)
+        faults = self._faults(name, gpu_number)
         for fault in faults:
             if "field" in fault:
                 continue
-            time.sleep(fault.get("delay_seconds", 0))
+            with self._lock if fault.get("queued") and name != _EVENT_WAIT else nullcontext():
+                time.sleep(fault.get("delay_seconds", 0))
             if fault.get("hang"):
-                self._hang(fault, name, position)
+                self._hang(fault, name, gpu_number)
             if fault.get("crash"):
                 ctypes.string_at(0)
             if fault.get("exit"):
@@ -130,16 +138,16 @@ class Library:
                 raise Refusal(fault["error"])
         return [fault for fault in faults if "field" in fault]
 
-    def _hang(self, fault: Change, name: str, position: int | None) -> None:
+    def _hang(self, fault: Change, name: str, gpu_number: int | None) -> None:
         if fault.get("blocks_driver"):
             self._blockers.append(fault)
-        while fault in self._faults(name, position):
+        while fault in self._faults(name, gpu_number):
             time.sleep(_HANG_POLL_SECONDS)
             self._world.refresh()
         if fault.get("blocks_driver"):
             self._blockers.remove(fault)
 
-    def _note(self, name: str, position: int | None) -> None:
+    def _note(self, name: str, gpu_number: int | None) -> None:
         if self._world.journal:
             with Path(self._world.journal).open("a") as journal:
-                journal.write(f"{name} {'-' if position is None else position}\n")
+                journal.write(f"{name} {'-' if gpu_number is None else gpu_number}\n")

@@ -154,6 +154,8 @@ class Change(TypedDict, total=False):
     error: int  # an NVML return code
     field: int  # with `error` or `delay_seconds`: only this field id or GPM metric id
     delay_seconds: float
+    queued: bool  # with `delay_seconds`: the call holds the driver's one lock meanwhile, so such calls take turns
+    spares_first_open: bool  # holds only in processes that open the driver after the first
     hang: bool  # until the change is withdrawn
     blocks_driver: bool  # with `hang`: every other call in the process waits too
     crash: bool

@@ -25,7 +25,7 @@ class Simulation:
     def owners(self) -> tuple[dict[int, Owner], dict[str, tuple[Allocation, ...]]]:
         """Owners by pid, and allocations by GPU."""
         self._world.refresh()
-        gpus: list[Any] = [self._world.gpu(position) for position in self._world.order]
+        gpus: list[Any] = [self._world.gpu(gpu_number) for gpu_number in self._world.order]
         owners = {
             process["pid"]: Owner(**process.get("owner", {})) for gpu in gpus for process in gpu.get("processes", [])
         }

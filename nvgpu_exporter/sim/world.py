@@ -25,12 +25,19 @@ class Scenario(NamedTuple):
     listening_since_seconds: float | None = None
     """Unix time from which Xids are delivered, if that is before registration."""
 
+    @property
+    def is_first(self) -> bool:
+        """No other process has opened the driver before this one."""
+        return self.listening_since_seconds is not None
+
 
 def holds(change: Change, now_unix_seconds: float) -> bool:
     return change.get("at", 0) <= now_unix_seconds < change.get("until", float("inf"))
 
 
 class World:
+    """The machine, with the changes that hold at this moment."""
+
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self._script_path = Path(scenario.script_path) if scenario.script_path else None
@@ -58,8 +65,8 @@ class World:
         self.xids = [change for change in changes if "xid" in change]
         self._settings = [change for change in changes if "set" in change]
         self.machine = machine
-        positions = range(len(machine.get("gpus", [])))
-        self.order = [position for position in script.get("order", positions) if position in positions]
+        gpu_numbers = range(len(machine.get("gpus", [])))
+        self.order = [gpu_number for gpu_number in script.get("order", gpu_numbers) if gpu_number in gpu_numbers]
         self.journal = script.get("journal")
         self._moments: dict[int, tuple[int, SimGpu]] = {}
 
@@ -67,19 +74,19 @@ class World:
     def age_seconds(self) -> float:
         return time.monotonic() - self.scenario.start_seconds
 
-    def gpu(self, position: int) -> SimGpu:
+    def gpu(self, gpu_number: int) -> SimGpu:
         age_seconds = self.age_seconds
         step = int(age_seconds / _MOTION_STEP_SECONDS)
         moments = self._moments  # if the script changes meanwhile, this result is dropped with the old cache
-        if (moment := moments.get(position)) and moment[0] == step:
+        if (moment := moments.get(gpu_number)) and moment[0] == step:
             return moment[1]
         now = time.time()
         overrides: dict[str, Any] = {}
         for change in self._settings:
-            if change.get("gpu", position) == position and holds(change, now):
+            if change.get("gpu", gpu_number) == gpu_number and holds(change, now):
                 overrides |= change["set"]
-        gpu = _overridden(moved(_overridden(self.machine["gpus"][position], overrides), age_seconds), overrides)
-        moments[position] = (step, gpu)
+        gpu = _overridden(moved(_overridden(self.machine["gpus"][gpu_number], overrides), age_seconds), overrides)
+        moments[gpu_number] = (step, gpu)
         return gpu
 
 

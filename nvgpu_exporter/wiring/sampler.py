@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..attribution import OwnerFacts, OwnerSource
 from ..health import Examiner
 from ..isolation.supervisor import Supervisor
-from ..isolation.wire import Setup
+from ..model.messages import Setup
 from ..model.raw import RawGpu
 from ..runtime.threads import WorkerThread
 from ..sampler import Sampler, driver_budget_seconds

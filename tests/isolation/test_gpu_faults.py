@@ -51,7 +51,7 @@ def test_the_scrape_that_meets_a_crash_has_the_other_gpus(start_exporter, death,
     exporter.scrape_until(all_up())
     exporter.play(*({"gpu": gpu, "call": "*ClockInfo", death: True} for gpu in (2, 5)))
     metrics = exporter.scrape()
-    assert up(metrics) == {position: position not in (2, 5) for position in range(8)}
+    assert up(metrics) == {index: index not in (2, 5) for index in range(8)}
     assert metrics.value("worker_restarts_total") == restarts
 
 
@@ -101,7 +101,7 @@ def test_a_gpu_that_is_slow_to_look_up_is_still_read(exporter):
     exporter.scrape_until(lambda metrics: all_up(3)(metrics) and did_not_wait(metrics))
 
 
-def test_a_gpu_that_comes_back_while_a_scout_is_out_stays_back(exporter, tmp_path):
+def test_a_gpu_that_comes_back_while_a_probe_runs_stays_back(exporter, tmp_path):
     journal = tmp_path / "journal"
     slow_start = {"call": "nvmlInit*", "hang": True}
     exporter.play({"gpu": 1, **FAULTS["lost"]}, slow_start, order=THREE, journal=str(journal))
@@ -117,7 +117,6 @@ def test_a_gpu_that_comes_back_while_a_scout_is_out_stays_back(exporter, tmp_pat
 
 def test_a_hang_that_blocks_the_whole_library_is_traced_to_its_gpu(exporter):
     exporter.play({"gpu": 1, "call": "*PowerUsage", "hang": True, "blocks_driver": True}, order=THREE)
-    assert up(exporter.scrape())[1] == 0
     exporter.scrape_until(lambda metrics: all_up(3, but=[1])(metrics) and did_not_wait(metrics))
     assert len(children(exporter.process.pid)) <= 2
     exporter.play(order=THREE)
@@ -133,7 +132,7 @@ def test_a_hang_that_blocks_the_whole_library_is_traced_to_its_gpu(exporter):
 )
 def test_a_call_that_is_always_too_slow_is_backed_off(exporter, slow, name):
     exporter.play({"delay_seconds": TIMEOUT_SECONDS + 0.5, **slow}, order=THREE)
-    assert set(up(exporter.scrape()).values()) == {0}
+    assert len(exporter.scrape().find("temperature_celsius")) == 3
     metrics = exporter.scrape_until(lambda metrics: all_up(3)(metrics) and did_not_wait(metrics))
     assert metrics.find(name) == []
     assert len(metrics.find("power_instant_watts")) == 3
@@ -149,14 +148,14 @@ def test_a_gpu_that_never_answered_is_unknown_until_it_does(start_exporter):
     exporter.scrape_until(all_up(3))
 
 
-@pytest.mark.parametrize("barred", [False, True], ids=["its thread is stuck", "it is barred"])
-def test_a_healthy_gpu_that_takes_the_index_of_a_hung_one_is_served_at_once(start_exporter, barred):
+@pytest.mark.parametrize("excluded", [False, True], ids=["its thread is stuck", "it is excluded"])
+def test_a_healthy_gpu_that_takes_the_index_of_a_hung_one_is_served_at_once(start_exporter, excluded):
     exporter = start_exporter(*DEMO, "--read-timeout=5s", script={"order": THREE})
     exporter.scrape_until(all_up(3))
-    if barred:
+    if excluded:
         exporter.play({"gpu": 1, **FAULTS["crash"]}, order=THREE)
         exporter.scrape_until(all_up(3, but=[1]))
-    hang = {"gpu": 1, **FAULTS["hang"]}
+    hang = {"gpu": 1, **FAULTS["hang on opening"]}
     exporter.play(hang, order=THREE)
     assert up(exporter.scrape()) == {0: 1, 1: 0, 2: 1}
     exporter.play(hang, order=[1, 2])

@@ -5,9 +5,11 @@ import signal
 import subprocess
 import time
 
-from nvgpu_exporter.isolation.brood import MAX_CHILDREN
+import pytest
+
+from nvgpu_exporter.isolation.lifecycle import MAX_WORKERS
 from nvgpu_exporter.isolation.supervisor import Supervisor
-from nvgpu_exporter.isolation.wire import Setup
+from nvgpu_exporter.model.messages import Setup
 from nvgpu_exporter.model.raw import DriverState
 from nvgpu_exporter.sim.simulation import Simulation
 from tests.support.processes import children
@@ -15,8 +17,13 @@ from tests.support.simulator import GPUS
 from tests.support.waiting import wait_for
 
 
-def test_children_that_will_not_die_are_limited_and_never_waited_for(monkeypatch):
+@pytest.fixture(autouse=True)
+def kills_miss(monkeypatch):
     monkeypatch.setattr(subprocess.Popen, "kill", lambda process: None)
+    monkeypatch.setattr("nvgpu_exporter.isolation.wire.SHUTDOWN_SECONDS", 0.5)
+
+
+def test_children_that_will_not_die_are_limited_and_never_waited_for():
     simulation = Simulation({"gpus": GPUS[:1]}, [], None, time.time())
     others = set(children(os.getpid()))
     supervisor = Supervisor(lambda: Setup(frozenset({"power"}), 1, simulation.scenario()), 1, print)
@@ -26,13 +33,14 @@ def test_children_that_will_not_die_are_limited_and_never_waited_for(monkeypatch
         return supervisor.read(time.monotonic() + 1).driver.state
 
     try:
-        for _ in range(MAX_CHILDREN):
+        for _ in range(MAX_WORKERS):
             wait_for(lambda: state() is DriverState.UP)
             [worker] = set(children(os.getpid())) - others - frozen
             os.kill(worker, signal.SIGSTOP)
             frozen.add(worker)
             supervisor.release(0.01)
             wait_for(lambda: state() is not DriverState.RELEASED)
+        wait_for(lambda: supervisor.driver_down_seconds())
         assert [state() for _ in range(3)] == [DriverState.DOWN] * 3
         assert set(children(os.getpid())) - others == frozen
         os.kill(frozen.pop(), signal.SIGKILL)
@@ -43,8 +51,7 @@ def test_children_that_will_not_die_are_limited_and_never_waited_for(monkeypatch
             os.kill(worker, signal.SIGKILL)
 
 
-def test_beside_a_child_that_will_not_die_a_gpu_that_crashed_still_comes_back(monkeypatch, tmp_path):
-    monkeypatch.setattr(subprocess.Popen, "kill", lambda process: None)
+def test_beside_a_child_that_will_not_die_a_gpu_that_crashed_still_comes_back(tmp_path):
     script = tmp_path / "script"
     script.write_text("{}")
     simulation = Simulation({"gpus": GPUS[:2]}, [], script, time.time())

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 #define MIB (1024ULL * 1024)
 
 enum { MAX_GPUS = 256, MIG_SLOTS = 7, MAX_PIDS = 16384, LINKS = 18, FANS = 2, FIRST_UNUSED_PID = 4100000 };
+enum { POLL_MICROSECONDS = 20000, SLOW_OPEN_MICROSECONDS = 30000000 };
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -27,6 +29,7 @@ struct nvmlDevice_st {
 
 static struct nvmlDevice_st devices[MAX_GPUS][1 + MIG_SLOTS];
 static u32 gpu_count, mig_count, pid_count, pids[MAX_PIDS], latency_microseconds, serial, moving;
+static const char *stall_file, *slow_file, *hang_file;
 static u64 *call_count, loaded_at;
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -48,6 +51,9 @@ __attribute__((constructor)) static void configure(void) {
     latency_microseconds = setting("NVML_STUB_LATENCY_MICROSECONDS", 0, UINT32_MAX);
     serial = setting("NVML_STUB_SERIAL", 0, 1);
     moving = setting("NVML_STUB_MOVING", 0, 1);
+    stall_file = getenv("NVML_STUB_STALL_FILE");
+    slow_file = getenv("NVML_STUB_SLOW_FILE");
+    hang_file = getenv("NVML_STUB_HANG_FILE");
     loaded_at = now_microseconds();
     for (u32 index = 0; index < gpu_count; index++)
         for (u32 instance = 0; instance <= MIG_SLOTS; instance++)
@@ -73,15 +79,32 @@ static void sleep_microseconds(u64 length) {
     nanosleep(&(struct timespec){length / 1000000, length % 1000000 * 1000}, NULL);
 }
 
+/* Whether there is a path, and a file at it. */
+static int is_flagged(const char *path) { return path && *path && access(path, F_OK) == 0; }
+
 /* The cost of one trip to the driver. */
 static nvmlReturn_t answer(nvmlReturn_t code) {
     if (call_count) __atomic_fetch_add(call_count, 1, __ATOMIC_RELAXED);
-    if (latency_microseconds) {
+    while (is_flagged(stall_file)) sleep_microseconds(POLL_MICROSECONDS);
+    if (latency_microseconds && (!(slow_file && *slow_file) || is_flagged(slow_file))) {
         if (serial) pthread_mutex_lock(&driver_lock);
         sleep_microseconds(latency_microseconds);
         if (serial) pthread_mutex_unlock(&driver_lock);
     }
     return code;
+}
+
+/* The process that locks the file first is the first to open the driver. The lock ends with that process. */
+static nvmlReturn_t open_driver(void) {
+    const char *path = getenv("NVML_STUB_OPEN_FILE"), *second = getenv("NVML_STUB_SECOND_OPEN");
+    sleep_microseconds(setting("NVML_STUB_OPEN_MICROSECONDS", 0, UINT32_MAX));
+    int file = path && *path && second ? open(path, O_RDWR | O_CREAT, 0666) : -1;
+    if (file >= 0 && flock(file, LOCK_EX | LOCK_NB) != 0) {
+        if (strcmp(second, "fails") == 0) return answer(NVML_ERROR_LIB_RM_VERSION_MISMATCH);
+        if (strcmp(second, "hangs") == 0) flock(file, LOCK_EX);
+        if (strcmp(second, "slow") == 0) sleep_microseconds(SLOW_OPEN_MICROSECONDS);
+    }
+    return answer(NVML_SUCCESS);
 }
 
 /* 0, or a number below `span` that differs on every call. */
@@ -106,8 +129,8 @@ static u64 growth(u64 per_millisecond) {
 
 /* The driver */
 
-nvmlReturn_t nvmlInitWithFlags(u32 flags) { return DONE; }
-nvmlReturn_t nvmlInit_v2(void) { return DONE; }
+nvmlReturn_t nvmlInitWithFlags(u32 flags) { return open_driver(); }
+nvmlReturn_t nvmlInit_v2(void) { return open_driver(); }
 nvmlReturn_t nvmlShutdown(void) { return DONE; }
 const char *nvmlErrorString(nvmlReturn_t code) { return "an error of the stub"; }
 nvmlReturn_t nvmlSystemGetDriverVersion(char *out, u32 size) { snprintf(out, size, "590.48.01"); return DONE; }
@@ -116,6 +139,7 @@ nvmlReturn_t nvmlDeviceGetCount_v2(u32 *out) { *out = gpu_count; return DONE; }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(u32 index, nvmlDevice_t *out) {
     if (index >= gpu_count) return answer(NVML_ERROR_INVALID_ARGUMENT);
+    while (index == 0 && is_flagged(hang_file)) sleep_microseconds(POLL_MICROSECONDS);
     *out = devices[index];
     return DONE;
 }
