@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
@@ -47,7 +48,7 @@ class Monitor:
         self._collector: Collector | None = None
         self._app: AsgiApp | None = None
         self._extra_schemes: list[Scheme] = []
-        self._closed = threading.Event()
+        self._closed, self._pid = False, os.getpid()
         with ExitStack() as stack:
             self._sampler = stack.enter_context(open_sampler(settings))
             self._source = self._redacted(settings.workloads_labels, settings.collector_processes)
@@ -65,7 +66,7 @@ class Monitor:
 
     def _redacted(self, labels: Collection[str], with_pids: bool) -> SnapshotSource:
         """Every output reads from one of these. None is given the sampler itself."""
-        return _RedactedSource(self._sampler, labels, with_pids, self._closed)
+        return _RedactedSource(self._sampler, labels, with_pids, self._require_open)
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         """Read the GPUs, or reuse a snapshot that is at most this old. Returns within the read timeout."""
@@ -110,8 +111,10 @@ class Monitor:
 
     def close(self) -> None:
         """Shut NVML down, and end the child process and all threads. A second call does nothing."""
+        if os.getpid() != self._pid:  # the worker process belongs to the parent
+            return
         with self._lock:
-            self._closed.set()
+            self._closed = True
             self._stack.close()
 
     def __enter__(self) -> Monitor:
@@ -121,8 +124,10 @@ class Monitor:
         self.close()
 
     def _require_open(self) -> None:
-        if self._closed.is_set():
+        if self._closed:
             raise ClosedError("the monitor is closed")
+        if os.getpid() != self._pid:  # a fork copies no threads, so a read would wait for ever
+            raise ClosedError("a monitor cannot be used in a forked process; create one after the fork")
 
     def _schemes(self) -> list[Scheme]:
         from .wiring.schemes import build_schemes
@@ -134,14 +139,13 @@ class _RedactedSource:
     """A `SnapshotSource` whose snapshots have only the given owner labels, and pids only if they are allowed."""
 
     def __init__(
-        self, source: SnapshotSource, labels: Collection[str], with_pids: bool, closed: threading.Event
+        self, source: SnapshotSource, labels: Collection[str], with_pids: bool, require_open: Callable[[], None]
     ) -> None:
-        self._source, self._labels, self._with_pids, self._closed = source, labels, with_pids, closed
+        self._source, self._labels, self._with_pids, self._require_open = source, labels, with_pids, require_open
         self._latest: tuple[Future[Snapshot], Future[Snapshot]] | None = None
 
     def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
-        if self._closed.is_set():
-            raise ClosedError("the monitor is closed")
+        self._require_open()
         read, latest = self._source.request(max_age_seconds), self._latest
         if latest and latest[0] is read:  # callers that share a read get the same object, and so share its rendering
             return latest[1]

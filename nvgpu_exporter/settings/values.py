@@ -1,5 +1,6 @@
 """Kinds of value that several settings share."""
 
+from datetime import timedelta
 from typing import Annotated, cast
 
 from pydantic import BeforeValidator
@@ -13,7 +14,7 @@ def duration(text: str) -> float:
 
 
 def _duration(value: object) -> float:
-    seconds = parse_duration(str(value))
+    seconds = parse_duration(str(value.total_seconds() if isinstance(value, timedelta) else value))
     if seconds <= 0:
         raise ValueError("the duration must be more than zero")
     return seconds

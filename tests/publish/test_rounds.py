@@ -25,8 +25,8 @@ def test_a_bug_fails_one_round_and_not_the_next(caplog):
     divisors = iter([0])
     publisher = Publisher("etcd", "", lambda _: 1 / next(divisors, 1), 0.01, Source())
     with Publishers([publisher]):
-        wait_for(lambda: publisher.tally.successes)
-    assert publisher.tally.failures == 1
+        wait_for(lambda: publisher.counts.successes)
+    assert publisher.counts.failures == 1
     assert "ZeroDivisionError" in caplog.text
 
 
@@ -37,7 +37,7 @@ def test_a_read_that_ends_after_the_stop_is_not_sent():
         source.asked.wait()
     source.may_answer.set()
     source.thread.join()
-    assert (sent, publisher.tally) == ([], (0, 0, None))
+    assert (sent, publisher.counts) == ([], (0, 0, None))
     assert source.max_age_seconds == 1
 
 
@@ -61,5 +61,5 @@ def test_each_outage_is_logged_once(caplog, monkeypatch, one_outage_seconds, sai
 
     publisher = Publisher("etcd", "", send, 0.001, Source())
     with Publishers([publisher]):
-        wait_for(lambda: publisher.tally.successes >= 3)
+        wait_for(lambda: publisher.counts.successes >= 3)
     assert [line.partition("etcd")[2].strip(": ") for line in caplog.messages[1:]] == said
