@@ -1,8 +1,4 @@
-"""Accepts connections and hands them to uvicorn's HTTP protocol.
-
-uvicorn's own server wakes ten times a second, waits for hung requests before it stops, and sees a connection only
-after its TLS handshake. This loop sleeps until a client or `stop` wakes it.
-"""
+"""Accepts connections and hands them to uvicorn's HTTP protocol. It sleeps until a client or `stop` wakes it."""
 
 from __future__ import annotations
 
@@ -15,20 +11,18 @@ from contextlib import ExitStack, suppress
 from email.utils import formatdate
 from typing import TYPE_CHECKING, Any
 
-from uvicorn.config import Config
-from uvicorn.protocols.http.h11_impl import H11Protocol
-from uvicorn.server import ServerState
-
 from .address import ListenAddress
 from .asgi import AsgiApp, Message, Receive, Scope, Send, with_headers
 from .connections import Connection, ConnectionLimits, Connections
-from .tls_layer import HANDSHAKE_BYTE, TlsLayer
+from .internals import HttpProtocols, TlsLayer
 
 if TYPE_CHECKING:
     from .security.config_file import ConfigFile
 
 log = logging.getLogger(__name__)
 
+_TLS_FIRST_BYTE = b"\x16"
+"""No HTTP request starts with it."""
 _ACCEPT_PAUSE_SECONDS = 0.1
 _ACCEPTS_PER_ITERATION = 64
 """In a flood each iteration of the event loop is slow. One accept in each would leave a scrape waiting for long."""
@@ -47,20 +41,7 @@ class WebServer:
         self._app: AsgiApp
         self._limits = limits or ConnectionLimits()
         self._connections = Connections(self._limits)
-        self._uvicorn_state = ServerState()
-        self._uvicorn_config = Config(
-            self._answer,
-            interface="asgi3",
-            http="h11",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",  # Its warnings are about what clients send.
-            access_log=False,
-            proxy_headers=False,
-            timeout_keep_alive=int(self._limits.idle_seconds) + 1,
-            h11_max_incomplete_event_size=self._limits.request_bytes,
-        )
+        self._http = HttpProtocols(self._answer, self._limits)
         self._stopped: Future[None] = Future()
         self._listeners = address.listen()
         self.address = address._replace(port=self._listeners[0].getsockname()[1])
@@ -90,7 +71,7 @@ class WebServer:
         for task in accepting:
             task.cancel()
         self._connections.drop_all()
-        await asyncio.wait([*accepting, *self._uvicorn_state.tasks], timeout=0.2)
+        await asyncio.wait([*accepting, *self._http.tasks], timeout=0.2)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Runs the app for one request. No client deadline runs until the app starts to send."""
@@ -126,8 +107,7 @@ class WebServer:
 
     def _admit(self, client: socket.socket, peer: str) -> None:
         state: dict[str, Any] = {}
-        http = H11Protocol(config=self._uvicorn_config, server_state=self._uvicorn_state, app_state=state)
-        connection = state["connection"] = Connection(peer, self._limits, http)
+        connection = state["connection"] = Connection(peer, self._limits, self._http.create(state))
 
         def forget(_: object) -> None:
             self._connections.drop(connection)
@@ -155,10 +135,12 @@ class WebServer:
                 connection.tcp_transport.abort()
 
     async def _outer_protocol(self, client: socket.socket, connection: Connection) -> asyncio.BaseProtocol:
-        """A TLS port takes plain HTTP too, so that a probe needs no certificate. The handler limits what it gets."""
+        """A TLS port takes plain HTTP too, so that a probe needs no certificate. The middleware limits its paths."""
         if self._config_file:
             await _readable(client)
-            if client.recv(1, socket.MSG_PEEK) == HANDSHAKE_BYTE and (context := await self._config_file.tls_context()):
+            if client.recv(1, socket.MSG_PEEK) == _TLS_FIRST_BYTE and (
+                context := await self._config_file.tls_context()
+            ):
                 return TlsLayer(connection, context)
         return connection
 
