@@ -1,17 +1,48 @@
 #!/bin/sh
-# Slurm's HealthCheckProgram: drains the node if a GPU has failed, or if no verdict can be had.
-# A degraded GPU keeps working. Resuming the node is left to a person.
+# Slurm's HealthCheckProgram: drains the node if a GPU has failed, or if the driver is down.
+# It never drains for a degraded GPU, nor for a driver that is starting, slow or released. It ends within Slurm's 60 s.
+
+# Set this to "yes" to resume a node that this script drained, once all of its GPUs are ok again.
+resume=${NVGPU_SLURM_RESUME:-no}
+exporter=${NVGPU_SLURM_EXPORTER:-localhost}
+
 export PATH="${PATH:-/usr/bin:/bin}:/usr/local/bin"
 node=${SLURMD_NODENAME:-$(hostname -s)}
 
-# A node that is out of service keeps its reason, and nothing here gets in the way of a GPU reset.
-[ -n "$(sinfo --noheader --nodes="$node" --states=drain,down --format=%N)" ] && exit 0
-
-report=$(nvgpu-exporter check --exporter localhost 2>&1)
-status=$?
-if [ $status -eq 3 ]; then # an exporter that is away is no reason to drain: ask the driver
-    report=$(nvgpu-exporter check 2>&1)
+# Each sets $source, $status and $line. Status 124 or 137 means that the time was up.
+ask() {
+    report=$(timeout --kill-after=1 "$@" 2>&1)
     status=$?
+    line=$(printf '%s\n' "$report" | head -n 1)
+}
+ask_exporter() { source=nvgpu-exporter; ask 7 nvgpu-exporter check --exporter "$exporter" --wait 0; }
+ask_driver() { source=nvgpu-check; ask 38 nvgpu-exporter check --wait 30s; }
+is_temporary() {
+    case "$status $line" in
+    124\ * | 137\ * | 3\ *"(starting)"* | 3\ *"(slow)"* | 3\ *"driver is released"*) return 0 ;;
+    *) return 1 ;;
+    esac
+}
+
+# A node that is out of service keeps its reason. Only the source that drained it may resume it: the driver alone
+# does not know of an earlier Xid.
+reason=$(timeout 5 sinfo --noheader --nodes="$node" --states=drain,down --format=%E) || exit 0
+if [ -n "$reason" ]; then
+    case "$resume $reason" in
+    "yes nvgpu-exporter: "*) ask_exporter ;;
+    "yes nvgpu-check: "*) ask_driver ;;
+    *) exit 0 ;;
+    esac
+    [ $status -eq 0 ] && timeout 5 scontrol update NodeName="$node" State=RESUME
+    exit 0
 fi
-[ $status -le 1 ] && exit 0
-scontrol update NodeName="$node" State=DRAIN Reason="$(printf '%s\n' "$report" | head -n 1)"
+
+ask_exporter
+if [ $status -eq 3 ] && ! is_temporary; then # an exporter that is away is no reason to drain
+    ask_driver
+fi
+if [ $status -le 1 ] || is_temporary; then
+    exit 0
+fi
+[ "$resume" = yes ] && line="$source: $line"
+timeout 5 scontrol update NodeName="$node" State=DRAIN Reason="$line"

@@ -87,11 +87,11 @@ class WorkerProcess:
         except Exception:  # a worker that nobody listens to would never be replaced
             log.exception("the worker sent what cannot be understood")
         self.stop()
-        if not self._exits(wire.SHUTDOWN_SECONDS + 0.5):
+        if not self._exits(wire.SHUTDOWN_SECONDS + KILL_SECONDS):
             process.kill()
         self._report(self._cause_of_death(stderr_tail.decode(errors="replace").strip()))
         if process.returncode in (None, wire.EXIT_SHUTDOWN_UNFINISHED):
-            log.warning("the driver did not shut down within %g s, so its worker was ended", wire.SHUTDOWN_SECONDS)
+            log.warning("NVML did not shut down in time (at most %g s), so its worker was ended", wire.SHUTDOWN_SECONDS)
         if not self._exits(KILL_SECONDS):
             self._report(SurvivedKill(self._number))
             process.wait()

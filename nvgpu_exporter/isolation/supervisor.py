@@ -56,7 +56,7 @@ class Supervisor:
             self._closed = True
             self._dispatch(Released(math.inf))
             threads = [self._ticker, *(process.thread for process in self._processes.values())]
-        deadline = time.monotonic() + wire.SHUTDOWN_SECONDS + 2 * KILL_SECONDS
+        deadline = time.monotonic() + wire.SHUTDOWN_SECONDS + 3 * KILL_SECONDS
         for thread in threads:
             thread.join(max(0.0, deadline - time.monotonic()))
 

@@ -17,11 +17,13 @@ from ..model.messages import ReadRequest, Setup
 from ..nvml.node import NodeReader
 from .wire import EXIT_BUG, EXIT_SHUTDOWN_UNFINISHED, EXIT_STOPPED, SHUTDOWN_SECONDS, Inbox, encode
 
+_LAST_CALL_SECONDS = 0.5
+
 
 def _serve(connection: socket.socket, setup: Setup) -> int:
     """Until the pipe closes, which it also does when the parent is killed. Returns the exit status."""
     requests: SimpleQueue[ReadRequest | None] = SimpleQueue()
-    send_lock = threading.Lock()
+    send_lock, closing = threading.Lock(), threading.Event()
 
     def send(message: object) -> None:
         data = encode(message)
@@ -31,6 +33,7 @@ def _serve(connection: socket.socket, setup: Setup) -> int:
     def answer_requests() -> None:
         while request := requests.get():
             send(reader.answer(request))
+        closing.set()
         reader.close()
 
     reader, inbox = NodeReader(setup, send), Inbox(connection)
@@ -41,7 +44,8 @@ def _serve(connection: socket.socket, setup: Setup) -> int:
             requests.put(message)
     reader.cancel()
     requests.put(None)
-    thread.join(SHUTDOWN_SECONDS)
+    if closing.wait(_LAST_CALL_SECONDS):
+        thread.join(SHUTDOWN_SECONDS)
     return EXIT_SHUTDOWN_UNFINISHED if thread.is_alive() and reader.has_opened else EXIT_STOPPED
 
 

@@ -48,14 +48,7 @@ class Events:
         fill(nvml.c_nvmlEventData_t, out, eventType=nvml.nvmlEventTypeXidCriticalError, **members)
 
     def _next(self) -> tuple[int, int] | None:
-        now = time.time()
-        due: dict[tuple[int, int, float], int] = {}
-        for change in self._world.xids:
-            for gpu_number, since in list(self._registered_at.items()):
-                if change.get("gpu", gpu_number) == gpu_number and since <= change.get("at", 0) <= now:
-                    key = (gpu_number, change["xid"], change["at"])
-                    due[key] = due.get(key, 0) + change.get("times", 1)
-        for key, times in due.items():
+        for key, times in self._world.xids_since(self._registered_at.copy()).items():
             if self._delivered.get(key, 0) < times:
                 self._delivered[key] = self._delivered.get(key, 0) + 1
                 return key[:2]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -69,6 +71,15 @@ class World:
         self.order = [gpu_number for gpu_number in script.get("order", gpu_numbers) if gpu_number in gpu_numbers]
         self.journal = script.get("journal")
         self._moments: dict[int, tuple[int, SimGpu]] = {}
+
+    def xids_since(self, since_by_gpu: Mapping[int, float]) -> Counter[tuple[int, int, float]]:
+        """How many Xids each of these GPUs has had since its Unix time, by GPU, code and time."""
+        now, due = time.time(), Counter[tuple[int, int, float]]()
+        for change in self.xids:
+            for gpu_number, since in since_by_gpu.items():
+                if change.get("gpu", gpu_number) == gpu_number and since <= change.get("at", 0) <= now:
+                    due[gpu_number, change["xid"], change["at"]] += change.get("times", 1)
+        return due
 
     @property
     def age_seconds(self) -> float:
