@@ -48,6 +48,8 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         if reads_kernel_log and (kernel_log := start_kernel_log(settings, examiner)):
             stack.callback(kernel_log.close)
             side_sources["kernel_log"] = lambda: kernel_log.up
+        elif simulation and "xids" in groups and settings.kernel_log:
+            stack.enter_context(simulation.kernel_log(examiner.record_xid))
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
             owners = build_host_owners(settings)

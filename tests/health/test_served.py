@@ -45,7 +45,7 @@ def kill_worker(exporter):
 
 
 def test_xids_are_heard_between_scrapes_and_outlive_a_worker_and_a_release(start_exporter):
-    exporter = start_exporter("--demo", script={})
+    exporter = start_exporter("--demo", "--no-kernel-log", script={})
     at_start = listening(exporter)
     assert counts(at_start, gpu=7) == {"31": 1}  # the demo's harmless history
     assert [verdict(at_start, gpu) for gpu in range(8)] == [(0, {})] * 8
@@ -103,7 +103,7 @@ def test_the_kernel_log_adds_what_events_miss_and_nothing_twice(start_exporter, 
 
 def test_a_gpu_that_cannot_register_for_events_is_served_all_the_same(start_exporter):
     refusal = {"gpu": 2, "call": "nvmlDeviceRegisterEvents", "error": 4}
-    exporter = start_exporter("--demo", script={"changes": [refusal]})
+    exporter = start_exporter("--demo", "--no-kernel-log", script={"changes": [refusal]})
     metrics = exporter.scrape_until(lambda m: sum(ups(m)) == 8)
     assert (metrics.value("source_up", source="xid_events"), verdict(metrics, 2)) == (0, (0, {}))
     exporter.play(refusal, xid(31))

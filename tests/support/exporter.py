@@ -74,6 +74,8 @@ class Exporter(Server):
 
     def __init__(self, *flags, script=None, env=None):
         super().__init__()
+        self.always = None
+        """What must hold for every scrape."""
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
@@ -96,10 +98,16 @@ class Exporter(Server):
     def get(self, path, headers=None):
         return get(self.url + path, headers)
 
-    def scrape(self):
+    def scrape(self, always=None):
         response = self.get("/metrics")
         assert response.status == 200
-        return Metrics(response.body.decode())
+        metrics = Metrics(response.body.decode())
+        for invariant in filter(None, (always, self.always)):
+            assert invariant(metrics), [metrics.find(name) for name in ("health_problem", "node_problem", "driver_up")]
+        return metrics
 
-    def scrape_until(self, condition):
-        return wait_for(lambda: (metrics := self.scrape()) and condition(metrics) and metrics, "a matching scrape")
+    def scrape_until(self, condition, always=None):
+        """`always` must hold for every scrape on the way, so that a wrong answer cannot hide behind a later one."""
+        return wait_for(
+            lambda: (metrics := self.scrape(always)) and condition(metrics) and metrics, "a matching scrape"
+        )

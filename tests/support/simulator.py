@@ -11,12 +11,25 @@ UUIDS = [gpu["uuid"] for gpu in GPUS]
 
 
 def up(metrics):
-    """`up` by position in the demo node."""
+    """`up` by index in the demo node."""
     return {UUIDS.index(uuid) if uuid in UUIDS else uuid: value for uuid, value in metrics.by("uuid", "up").items()}
 
 
 def all_up(count=8, but=()):
-    return lambda metrics: up(metrics) == {position: position not in but for position in range(count)}
+    return lambda metrics: up(metrics) == {index: index not in but for index in range(count)}
+
+
+def nobody_failed(metrics):
+    return all(sample.value < 2 for sample in metrics.find("health_status"))
+
+
+def blames_only(*indexes):
+    return lambda metrics: (
+        {each.labels["uuid"] for each in metrics.find("health_problem")} <= {UUIDS[i] for i in indexes}
+    )
+
+
+nobody_blamed = blames_only()
 
 
 def calls(journal):
