@@ -34,4 +34,4 @@ def _own(command):
     return markdown
 
 
-serve, snapshot, check, top = map(_own, ("serve", "snapshot", "check", "top"))
+serve, snapshot, check, top, report = map(_own, ("serve", "snapshot", "check", "top", "report"))

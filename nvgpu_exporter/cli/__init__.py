@@ -22,6 +22,7 @@ COMMANDS = {
     "snapshot": "print one reading and exit",
     "check": "print each GPU's health; exit 0 ok, 1 degraded, 2 failed, 3 unknown",
     "top": "show what is allocated beside what is used, for a machine or a cluster",
+    "report": "add up GPU-hours, waste and cost from Prometheus, or explain one job",
 }
 """Each is a module here, such as `top` with `TopSettings` and `main(arguments) -> int`, imported when it runs."""
 

@@ -16,8 +16,11 @@ _MARKS = (
 )
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    """The file's text, with `\\n` line endings. Raises UserError if it cannot be read or is too large."""
+def read_text(path: Path, max_bytes: int, legacy_encoding: str = "utf-8") -> str:
+    """The file's text, with `\\n` line endings. Raises UserError if it cannot be read or is too large.
+
+    `legacy_encoding` is for a file that is not Unicode.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -25,7 +28,11 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise UserError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise UserError(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
-    return data.decode(_encoding(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = data.decode(encoding := _encoding(data))
+    except UnicodeDecodeError:
+        text = data.decode(legacy_encoding if encoding == "utf-8" else encoding, errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_secret(path: Path) -> str:

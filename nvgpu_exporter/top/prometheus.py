@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ..catalogue import PREFIX
-from ..clients.prometheus import Labels, Prometheus, Vector, exported_label
+from ..clients.prometheus import Labels, Prometheus, Vector, exported_label, exported_owner
 from ..model import Health, Owner
 from ..runtime.threads import start_or_run
 from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
@@ -144,7 +144,7 @@ def _describe(gpu: FleetGpu, name: str, labels: Labels, value: float) -> None:
 def _add_holders(targets: Mapping[_Key, _Target], series: Vector) -> None:
     workloads: dict[tuple[int, Owner, int | None], tuple[FleetGpu, dict[str, float]]] = {}
     for target, name, labels, value in _ours(targets, series):
-        gpu, owner = _gpu(target, labels), _owner(labels, target.labels)
+        gpu, owner = _gpu(target, labels), exported_owner(labels, target.labels)
         instance = _number(labels.get("gpu_instance"))
         if name == "allocation_info":
             gpu.holder(Owner(namespace=owner.namespace, pod=owner.pod), instance).allocated = True
@@ -152,19 +152,3 @@ def _add_holders(targets: Mapping[_Key, _Target], series: Vector) -> None:
             workloads.setdefault((id(gpu), owner, instance), (gpu, {}))[1][name] = value
     for (_, owner, instance), (gpu, values) in workloads.items():
         gpu.add_use(owner, instance, values.get("workload_memory_used_bytes"), values.get("workload_utilization_ratio"))
-
-
-_OWNER_LABELS = tuple((label, f"exported_{label}") for label in Owner._fields)
-
-
-def _owner(labels: Labels, target: Labels) -> Owner:
-    """Where we leave a label empty, Prometheus fills in the target's: that of the exporter's own pod."""
-    owner = Owner(
-        *[
-            labels.get(exported) or ("" if (value := labels.get(label, "")) == target.get(label) else value)
-            for label, exported in _OWNER_LABELS
-        ]
-    )
-    if owner.pod and not owner.namespace and "exported_pod" not in labels:  # a neighbour in the exporter's namespace
-        return owner._replace(namespace=labels.get("namespace", ""))
-    return owner

@@ -9,6 +9,7 @@ from tests.support.programs import require
 from tests.support.prometheus import Prometheus
 
 START = 1_750_003_200  # on a boundary of Prometheus's blocks, so that promtool needs few passes
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def prometheus_with(samples):
@@ -16,10 +17,12 @@ def prometheus_with(samples):
     server = Prometheus(flags=["--storage.tsdb.retention.time=100y"])
     with (server.folder / "history").open("w") as history:
         for name, labels, points in samples:
-            series = name + "{" + ",".join(f'{label}="{value}"' for label, value in labels.items() if value) + "}"
+            pairs = (f'{label}="{value.translate(_ESCAPES)}"' for label, value in labels.items() if value)
+            series = name + "{" + ",".join(pairs) + "}"
             history.writelines(f"{series} {value} {START + seconds}\n" for seconds, value in points)
         history.write("# EOF\n")
     command = [require("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
+    command.append("--max-block-duration=2000h")  # promtool reads the whole file once for each block
     subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
     return server
 

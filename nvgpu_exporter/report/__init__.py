@@ -1,0 +1,1 @@
+"""Bills, and the story of one job, from the history in Prometheus."""

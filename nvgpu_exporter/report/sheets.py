@@ -1,0 +1,53 @@
+"""Reads a small table that somebody keeps in a spreadsheet or an editor."""
+
+from __future__ import annotations
+
+import csv
+import io
+from pathlib import Path
+from typing import NamedTuple
+
+from ..runtime.errors import UserError
+from ..text.files import read_text
+
+_MAX_BYTES = 8 * 2**20
+_SEPARATORS = "\t;,|"
+
+
+class SheetRow(NamedTuple):
+    """The cells of one line by their column's name, and where the line is."""
+
+    place: str
+    cells: dict[str, str]
+
+
+def read_sheet(path: Path, keys: dict[str, str], value: str) -> list[SheetRow]:
+    """The rows below the header, which is the first line that names the column `value` and a key column.
+
+    `keys` gives the name to use for each accepted title of a key column. Other columns are ignored. Raises UserError.
+    """
+    text = read_text(path, _MAX_BYTES, legacy_encoding="cp1252")  # what Excel saves on Windows
+    titles = keys | {value: value}
+    for separator in _SEPARATORS:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        try:
+            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        except csv.Error as error:
+            raise UserError(f"{path}, line {reader.line_num}: {error}") from None
+        for at, (_, header) in enumerate(lines):
+            names = [titles.get(title.lower().lstrip("# "), "") for title in header]
+            if value in names and set(names) & set(keys.values()):
+                rows = (line for line in lines[at + 1 :] if _is_data(line[1], header))
+                return [_row(f"{path}, line {number}", names, cells) for number, cells in rows]
+    choices = " or ".join(f"'{name},{value}'" for name in dict.fromkeys(keys.values()))
+    raise UserError(f"{path} has no header line; start it with {choices}, and save it as CSV")
+
+
+def _is_data(cells: list[str], header: list[str]) -> bool:
+    return any(cells) and not cells[0].startswith("#") and cells != header
+
+
+def _row(place: str, names: list[str], cells: list[str]) -> SheetRow:
+    if any(cells[len(names) :]):
+        raise UserError(f"{place}: it has more cells than the header; put quotes around a cell with a separator in it")
+    return SheetRow(place, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell})

@@ -1,0 +1,81 @@
+"""The exporters of a period: when they have data, which GPUs they have, and the labels that Prometheus gives them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ..catalogue import PREFIX
+from ..clients.prometheus import Labels, Prometheus, exported_label, exported_owner
+from ..model import Owner
+from .periods import Period
+from .queries import Selection, label_list
+
+NODE_INFO, GPU_INFO, GPU_UP = (f"{PREFIX}{name}" for name in ("node_info", "info", "up"))
+RESOLUTION_SECONDS = 300
+"""Data is looked for this often. A shorter gap goes unnoticed, and costs nothing: the counters go on through it."""
+_LEAST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The scrape targets of a period."""
+
+    data_by_node: Mapping[str, list[Period]]
+    """When each node has data."""
+    owner_labels: Mapping[str, set[str]]
+    """The values of `namespace`, `pod` and so on that Prometheus adds to the series: those of the exporters' pods."""
+
+    def owner(self, labels: Labels) -> Owner:
+        added = {name: labels[name] for name, values in self.owner_labels.items() if labels.get(name) in values}
+        return exported_owner(labels, added)
+
+
+def read_targets(prometheus: Prometheus, selection: Selection, metric: str, period: Period) -> Targets:
+    """`metric` is one that every exporter serves at all times."""
+    step = max(min(RESOLUTION_SECONDS, period.seconds // _LEAST_STEPS), 1)
+    owned = Owner._fields if metric in (NODE_INFO, GPU_UP) else ()
+    seen = f"last_over_time({selection.of(metric)}[{RESOLUTION_SECONDS}s])"
+    query = f"count by ({label_list(('node', 'instance', *owned))}) ({seen})"
+    first = period.end - (period.seconds - 1) // step * step
+    data_by_node: dict[str, list[Period]] = defaultdict(list)
+    owner_labels = defaultdict(set)
+    for labels, points in prometheus.query_range(query, first, period.end, step):
+        node = exported_label(labels, "node") or labels.get("instance", "")
+        data_by_node[node] += _joined((max(round(time) - step, period.start), round(time)) for time, _ in points)
+        for name in labels.keys() & owned:
+            owner_labels[name].add(labels[name])
+    return Targets(data_by_node, owner_labels)
+
+
+def _joined(steps: Iterable[tuple[int, int]]) -> list[Period]:
+    joined: list[list[int]] = []
+    for start, end in steps:
+        if joined and start <= joined[-1][1]:
+            joined[-1][1] = end
+        else:
+            joined.append([start, end])
+    return [Period(*edges) for edges in joined]
+
+
+def read_places(prometheus: Prometheus, selection: Selection, period: Period) -> dict[str, tuple[str, str]]:
+    """Each GPU's node and index, by UUID."""
+
+    def last(chosen: Selection, metric: str) -> list[Labels]:
+        query = f"last_over_time({chosen.of(metric)}[{period.seconds + RESOLUTION_SECONDS}s])"
+        return [labels for labels, _ in prometheus.query(query, period.end)]
+
+    def target(labels: Labels) -> tuple[str | None, ...]:
+        return labels.get("job"), labels.get("instance"), labels.get("cluster")
+
+    # Version 0.1.0 names the node only in node_info. If several nodes share an instance, nobody knows which it is.
+    nodes = defaultdict(set)
+    for labels in last(selection.targets, NODE_INFO):
+        nodes[target(labels)].add(exported_label(labels, "node"))
+    places = {}
+    for labels in last(selection, GPU_INFO) or last(selection, GPU_UP):
+        names = nodes[target(labels)]
+        node = exported_label(labels, "node") or (min(names) if len(names) == 1 else labels.get("instance", ""))
+        places[labels.get("uuid", "")] = node, labels.get("index", "")
+    return places

@@ -1,0 +1,190 @@
+"""Reads what each owner used in a period. It asks for one day at a time, so no query nears a server's limits."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+from ..clients.prometheus import Labels, Points, Prometheus, exported_label
+from ..model import Owner
+from ..runtime.threads import start_or_run
+from . import samples
+from .counters import (
+    ALLOCATED,
+    COUNTERS,
+    ENERGY,
+    HELD,
+    LOOKBACK_SECONDS,
+    TENANT_LABELS,
+    UNUSED,
+    BilledCounter,
+    GpuUsage,
+)
+from .periods import DAY_SECONDS, HOUR_SECONDS, Period
+from .queries import ACCOUNT_LABELS, PeriodQueries, Selection, any_of, label_list
+from .targets import GPU_UP, NODE_INFO, Targets, read_places, read_targets
+
+Group = tuple[str, ...]
+"""The values of the labels that the report is grouped by."""
+Progress = Callable[[int, int], None]
+"""Is told how many days are done, and of how many."""
+
+_DAYS_AT_ONCE = 3
+_SPLIT_INTO = 6
+_SHORTEST_SPLIT_SECONDS = HOUR_SECONDS // 2
+_GPU_SECONDS_PER_DOWNLOAD = 48 * HOUR_SECONDS
+_LONGEST_GAP_SECONDS = 7 * DAY_SECONDS
+PLACE_LABELS = ("node", "index")
+
+
+@dataclass
+class PeriodUsage:
+    """What each group used, and when each node has data."""
+
+    by_group: dict[Group, GpuUsage] = field(default_factory=dict)
+    data_by_node: dict[str, list[Period]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class UsageQuestion:
+    """What to add up, and how to group it."""
+
+    period: Period
+    labels: Sequence[str]
+    """Those of the counters or of their targets, or `node` and `index`."""
+    selection: Selection
+
+
+def read_usage(prometheus: Prometheus, question: UsageQuestion, progress: Progress = lambda *_: None) -> PeriodUsage:
+    """Raises RemoteError if any query fails, so the result is never partial."""
+    names = any_of([NODE_INFO, GPU_UP, *(counter.metric for counter in COUNTERS)])
+    stored = prometheus.label_values(
+        "__name__", question.selection.targets.of("", f"__name__=~{names}"), *question.period
+    )
+    days = question.period.split(DAY_SECONDS) if stored else []
+    growth: dict[Group, dict[BilledCounter, float]] = defaultdict(partial(defaultdict, float))
+    data_by_node: dict[str, list[Period]] = defaultdict(list)
+    for done, day in enumerate(_a_few_at_once(partial(_Day, prometheus, question, stored, day) for day in days), 1):
+        for group, counters in day.growth.items():
+            for counter, value in counters.items():
+                growth[group][counter] += value
+        for node, periods in day.targets.data_by_node.items():
+            data_by_node[node] += periods
+        progress(done, len(days))
+    usages = ((group, GpuUsage.from_growth(counters)) for group, counters in growth.items())
+    return PeriodUsage({group: usage for group, usage in usages if usage.gpu_hours or usage.kwh}, data_by_node)
+
+
+def _a_few_at_once(calls: Iterable[Callable[[], _Day]]) -> Iterator[_Day]:
+    running: deque[Future[_Day]] = deque()
+    for call in calls:
+        running.append(start_or_run(call, "report"))
+        if len(running) == _DAYS_AT_ONCE:
+            yield running.popleft().result()
+    yield from (future.result() for future in running)
+
+
+class _Day:
+    """The growth of the counters in one day, by group. Making one runs its queries."""
+
+    def __init__(self, prometheus: Prometheus, question: UsageQuestion, stored: Collection[str], day: Period) -> None:
+        self._prometheus, self._question = prometheus, question
+        self._counters = [counter for counter in COUNTERS if counter.metric in stored]
+        if UNUSED in self._counters and ALLOCATED in self._counters:
+            self._counters.remove(ALLOCATED)
+        self._extra_labels = [name for name in question.labels if name not in (*ACCOUNT_LABELS, *PLACE_LABELS)]
+        always_there = next(name for name in (NODE_INFO, GPU_UP, HELD.metric, *stored) if name in stored)
+        self.targets: Targets = read_targets(prometheus, question.selection.targets, always_there, day)
+        self._summed_by = [name for name in question.labels if name not in PLACE_LABELS]
+        self._places: dict[str, tuple[str, str]] = {}
+        if set(PLACE_LABELS) & set(question.labels):
+            self._places = read_places(prometheus, question.selection, day)
+            self._summed_by.append("uuid")
+        if "namespace" in question.labels and "namespace" in self.targets.owner_labels:
+            self._summed_by.append("pod")  # only the pod tells a neighbour of the exporter from work outside any pod
+        self.growth: dict[Group, dict[BilledCounter, float]] = defaultdict(partial(defaultdict, float))
+        self._add(question.selection, day)
+
+    def _add(self, selection: Selection, period: Period) -> None:
+        """Prometheus sums the regular GPUs. For the others the period is split, until their samples are few."""
+        irregular = self._irregular_gpus(selection, period)
+        if selection.only_gpus is None or irregular != set(selection.only_gpus):
+            self._add_sums(selection.without(irregular), period)
+        per_download = max(_GPU_SECONDS_PER_DOWNLOAD // period.seconds, 1)
+        if len(irregular) > per_download and period.seconds > _SHORTEST_SPLIT_SECONDS:
+            for part in period.split(-(-period.seconds // _SPLIT_INTO)):
+                self._add(selection.only(irregular), part)
+            return
+        uuids = sorted(irregular)
+        for first in range(0, len(uuids), per_download):
+            self._add_samples(selection.only(uuids[first : first + per_download]), period)
+
+    def _irregular_gpus(self, selection: Selection, period: Period) -> set[str]:
+        def gpus(query: str) -> set[str]:
+            return {labels.get("uuid", "") for labels, _ in self._prometheus.query(query, period.end)}
+
+        queries = PeriodQueries(selection, period.seconds, self._extra_labels)
+        found = gpus(queries.impossible_energy()) if ENERGY in self._counters else set()
+        for counter in self._counters:
+            found |= gpus(queries.unknown_start(counter))
+            # The other counters of an account start and end with one of these.
+            if counter in (HELD, UNUSED, ALLOCATED) and (suspects := gpus(queries.reset_or_repeated(counter)) - found):
+                closer = PeriodQueries(selection.only(suspects), period.seconds, self._extra_labels)
+                found |= gpus(closer.restarted(counter))
+        return found
+
+    def _add_sums(self, selection: Selection, period: Period) -> None:
+        queries = PeriodQueries(selection, period.seconds, self._extra_labels)
+        for counter in self._counters:
+            if counter == ALLOCATED:
+                kind, query = UNUSED, queries.unused_from_allocated(self._summed_by)
+            else:
+                kind, query = counter, queries.growth(counter, self._summed_by)
+            for labels, value in self._prometheus.query(query, period.end):
+                self.growth[self._values(labels, self._question.labels)][kind] += max(value, 0.0)
+
+    def _add_samples(self, selection: Selection, period: Period) -> None:
+        held_by_tenant: dict[Group, float] = defaultdict(float)
+        for counter in self._counters:
+            for labels, value in self._growth_by_account(counter, selection, period):
+                kind, tenant = counter, self._values(labels, TENANT_LABELS)
+                if counter == HELD:
+                    held_by_tenant[tenant] += value
+                elif counter == ALLOCATED:
+                    kind, value = UNUSED, max(value - held_by_tenant[tenant], 0.0)
+                self.growth[self._values(labels, self._question.labels)][kind] += value
+
+    def _growth_by_account(
+        self, counter: BilledCounter, selection: Selection, period: Period
+    ) -> Iterator[tuple[Labels, float]]:
+        account_labels = (*ACCOUNT_LABELS, *self._extra_labels)
+        selector = selection.of(counter.metric)
+        accounts: dict[Group, tuple[Labels, list[Points]]] = {}
+        for labels, points in self._prometheus.samples(f"{selector}[{period.seconds + LOOKBACK_SECONDS}s]", period.end):
+            accounts.setdefault(self._values(labels, account_labels), (labels, []))[1].append(points)
+        earlier = cache(partial(self._values_before_gap, selector, period.start, account_labels))
+        for account, (labels, series) in accounts.items():
+            start_value = samples.value_at_start(series, period.start)
+            growth = samples.growth(counter, series, period.start, start_value)
+            first_value = min(points[0] for points in series)[1]
+            if start_value is None and first_value > counter.largest_first_value:
+                growth += max(first_value - earlier().get(account, first_value), 0.0)
+            yield labels, growth
+
+    def _values_before_gap(self, selector: str, gap_end: int, account_labels: Sequence[str]) -> dict[Group, float]:
+        """A counter goes on while nobody scrapes it. That growth counts, but only if the gap is inside the report."""
+        seconds = min(gap_end - self._question.period.start, _LONGEST_GAP_SECONDS)
+        query = f"max by ({label_list(account_labels)}) (last_over_time({selector}[{seconds}s]))"
+        values: dict[Group, float] = defaultdict(float)
+        for labels, value in self._prometheus.query(query, gap_end) if seconds else ():
+            account = self._values(labels, account_labels)
+            values[account] = max(values[account], value)
+        return values
+
+    def _values(self, labels: Labels, names: Sequence[str]) -> Group:
+        known = dict(zip(Owner._fields, self.targets.owner(labels), strict=True))
+        known["node"], known["index"] = self._places.get(labels.get("uuid", ""), ("", ""))
+        return tuple(known[name] if name in known else exported_label(labels, name) for name in names)

@@ -1,0 +1,197 @@
+"""The story of one job, from made-up history in a real Prometheus, and from a real exporter."""
+
+import csv
+import io
+
+import pytest
+from pytest import approx
+
+from tests.grafana.history import START, prometheus_with
+from tests.report.cluster import DAY, HOUR, Job, Node, Scrape
+from tests.report.command import report
+from tests.support.exporter import Exporter, run
+from tests.support.prometheus import Prometheus
+
+GIB = 2**30
+END = 12 * HOUR
+
+
+def slurm(number, user="ada"):
+    return {"user": user, "slurm_job": str(number)}
+
+
+def node_samples(name, jobs, *, memory_gib=60, slow_gpu=None, scrape=None):
+    node = Node(name, jobs, [scrape or Scrape(-HOUR, END)])
+    yield from node.samples()
+    for gpu in {job.gpu for job in jobs}:
+        labels = node.gpu_labels(gpu)
+        yield from node.gauge("memory_total_bytes", labels, 80 * GIB)
+        yield from node.gauge("power_watts", labels, 400)
+        yield from node.gauge("clock_hertz", labels | {"clock": "sm"}, 1.4e9 if gpu == slow_gpu else 1.98e9)
+        failed_at = 3 * HOUR + 60 if name == "dies" else END + 1
+        yield from node.gauge("health_status", labels, 0, end=failed_at - 1)
+        yield from node.gauge("health_status", labels, 2, start=failed_at)
+    for job in (job for job in jobs if job.opened):
+        labels = node.gpu_labels(job.gpu) | job.owner | {"command": "python3"}
+        yield from node.gauge("workload_memory_used_bytes", labels, memory_gib * GIB, job.start, job.end - 1)
+
+
+def gauge(node, name, start, value=1, **labels):
+    made = Node(node, [], [Scrape(-HOUR, END)])
+    return made.gauge(name, (made.gpu_labels(0) if not name.startswith("node") else {}) | labels, value, start)
+
+
+def xid(node, code, seconds):
+    return gauge(node, "xid_last_timestamp_seconds", seconds, START + seconds, xid=str(code))
+
+
+def samples():
+    def wide(gpu, **kind):
+        return Job(gpu, HOUR, 7 * HOUR, slurm(1), busy=0.9, allocated=True, **kind)
+
+    yield from node_samples("a", [wide(0), wide(1), Job(0, 8 * HOUR, 9 * HOUR, slurm(11, "bob"))])
+    yield from node_samples("b", [wide(0), wide(1), wide(2, opened=False)], slow_gpu=1)
+    yield from node_samples("dies", [Job(0, HOUR, 3 * HOUR, slurm(2))])
+    yield from xid("dies", 79, 3 * HOUR + 20)
+    yield from gauge("dies", "health_problem", 3 * HOUR + 60, reason="lost", action="reboot_node")
+    yield from gauge("dies", "health_problem", 3 * HOUR + 60, reason="xid_79", action="reboot_node")
+    # Each of these follows the one before within a minute.
+    yield from node_samples("bug", [Job(0, (n - 2) * HOUR + 30, (n - 1) * HOUR, slurm(n)) for n in (3, 4, 5)])
+    yield from xid("bug", 31, 3 * HOUR - 5)
+    yield from node_samples("small", [Job(0, 0, HOUR, slurm(6), busy=0.15)], memory_gib=6)
+    yield from node_samples("tail", [Job(0, 0, HOUR, slurm(7), busy=1), Job(0, HOUR, 4 * HOUR, slurm(7), busy=0)])
+    yield from node_samples("many", [Job(gpu, 0, HOUR, slurm(8)) for gpu in range(16)], slow_gpu=13)
+    yield from node_samples("old", [Job(0, -9 * DAY, 2 * END, slurm(9), busy=None)])
+    yield from node_samples("switch", [Job(0, 0, 2 * HOUR, slurm(10))])
+    yield from gauge("switch", "node_health_status", HOUR, 2)
+    yield from gauge("switch", "node_problem", HOUR, reason="nvswitch_fatal", action="reboot_node")
+    yield from node_samples("shared", [Job(0, 0, HOUR, slurm(12)), Job(0, 0, HOUR, slurm(13, "bob"))])
+    yield from xid("shared", 13, 1000)
+    own_pod = Scrape(-HOUR, END, {"namespace": "monitoring", "pod": "exporter-x7"}, honor_labels=False)
+    pods = [
+        {"namespace": "ml", "pod": "llm-0"},
+        {"namespace": "ml", "pod": "llm-1"},
+        {"namespace": "x", "pod": "llm-0"},
+    ]
+    jobs = [Job(gpu, 0, 2 * HOUR, pod, allocated=True, opened=gpu != 1) for gpu, pod in enumerate(pods)]
+    yield from node_samples("k8s", jobs, scrape=own_pod)
+
+
+@pytest.fixture(scope="module")
+def prometheus():
+    with prometheus_with(samples()) as server:
+        yield server
+
+
+@pytest.fixture
+def story(prometheus):
+    def ask(job, *flags, form="json"):
+        flag = "--pod" if "/" in str(job) else "--job"
+        printed = report(prometheus, flag, job, f"--format={form}", *flags, end=END)
+        return printed.json() if form == "json" else printed
+
+    return ask
+
+
+def test_a_job_on_two_nodes(story):
+    assert story(1, "--price=2", form="table").out == (
+        "Job 1 of ada\n"
+        "Ran      6 h, 2025-06-15 17:00 to 2025-06-15 23:00 UTC\n"
+        "Where    5 x NVIDIA H100 80GB HBM3 on a, b\n"
+        f"Busy     72% {'▆' * 48}\n"
+        "Memory   peak 60.0 of 80.0 GiB (75%)\n"
+        "Used     30.00 GPU-hours, 8.40 wasted, 10.02 kWh; cost 60.00\n"
+        "\n"
+        "NODE  GPU  BUSY  PEAK GiB  WATTS   MHZ  OVER TIME\n"
+        f"a     0     90%      60.0    400  1980  {'▇' * 24}\n"
+        f"a     1     90%      60.0    400  1980  {'▇' * 24}\n"
+        f"b     0     90%      60.0    400  1980  {'▇' * 24}\n"
+        f"b     1     90%      60.0    400  1400  {'▇' * 24}\n"
+        "b     2      0%         -    400  1980  never opened\n"
+        "\n"
+        "Faults   none\n"
+        "Advice   It never opened 1 of its 5 GPUs. Ask for 4, or start a process on each.\n"
+        "         b GPU 1 was clocked 29% below its peers, which may have waited for it.\n"
+    )
+
+
+def test_the_story_and_the_bill_agree(story, prometheus):
+    billed = report(prometheus, "--by=slurm_job", "--format=json", start=0, end=END).rows()["1"]
+    gpus = list(csv.DictReader(io.StringIO(story(1, form="csv").out)))
+    for column in ("gpu_hours", "busy_gpu_hours", "wasted_gpu_hours", "kwh"):
+        assert story(1)[column] == approx(billed[column]) == sum(float(gpu[column]) for gpu in gpus)
+
+
+def test_a_gpu_that_ends_the_job_is_to_blame(story):
+    found = story(2)
+    assert [(fault["reason"], fault["blame"]) for fault in found["faults"]] == [
+        ("xid_79", "hardware"),
+        ("lost", "hardware"),
+    ]
+    assert found["advice"] == ["The hardware is to blame, not the code. Tell an admin, and avoid dies."]
+    assert "2025-06-15 19:00 dies GPU 0: Xid 79, GPU fell off the bus (hardware)" in story(2, form="table").out
+
+
+def test_a_bug_is_put_down_to_its_own_job_and_not_to_the_one_before_or_after(story):
+    assert [[fault["blame"] for fault in story(job)["faults"]] for job in (3, 4, 5)] == [[], ["code"], []]
+    assert story(4)["advice"][0].startswith("The code is the likely cause")
+
+
+def test_a_fault_of_the_node_hits_its_jobs(story):
+    assert [(fault["node"], fault["reason"]) for fault in story(10)["faults"]] == [("switch", "nvswitch_fatal")]
+
+
+@pytest.mark.parametrize(
+    ("job", "advice"),
+    [
+        (3, []),
+        (6, ["Its memory would fit a MIG slice with 1/8 of this GPU's. Ask for one.", "Its GPUs mostly waited."]),
+        (7, ["It ran nothing in its last 3 h."]),
+        (12, ["A program faulted on a shared GPU, so it may be a neighbour's."]),
+        ("ml/llm-1", ["It never opened its GPU."]),
+    ],
+)
+def test_advice(story, job, advice):
+    found = story(job)["advice"]
+    assert len(found) == len(advice) and all(map(str.startswith, found, advice)), found
+
+
+def test_the_sparkline_follows_the_work(story):
+    assert f"25% {'█' * 12}{'▁' * 36}\n" in story(7, form="table").out
+
+
+def test_a_wide_job_fits_one_screen_and_shows_its_slowest_gpu(story):
+    lines = story(8, form="table").out.splitlines()
+    assert len(lines) <= 24
+    assert [line.split()[:2] for line in lines if " 1400 " in line] == [["many", "13"]]
+    assert len(story(8)["gpus"]) == 16
+
+
+def test_a_job_older_than_the_data_says_so_and_invents_nothing(story):
+    found, page = story(9), story(9, form="table").out
+    assert (found["gpu_hours"], found["busy_gpu_hours"], found["is_running"]) == (approx(13), None, True)
+    assert "Ran      over 13 h" in page and "Busy     unknown" in page and "No data  for its start" in page
+
+
+def test_pods_whose_labels_prometheus_renamed(story):
+    assert [story(pod)["gpu_hours"] for pod in ("ml/llm-0", "ml/llm-*", "*/llm-*")] == approx([2, 4, 6])
+
+
+@pytest.mark.parametrize("job", ["404", "1.", '1"}', "ml/llm", "monitoring/exporter-x7"])
+def test_a_job_that_is_not_there(story, job):
+    printed = story(job, form="table")
+    assert (printed.status, printed.out) == (1, "")
+    assert "held no GPU" in printed.err
+
+
+def test_a_real_exporter():
+    with Exporter("--demo", "--node-name=demo") as exporter, Prometheus(exporter) as server:
+        server.wait_for('count(count_over_time(nvidia_gpu_workload_held_seconds_total{slurm_job!=""}[5m]) > 5) == 4')
+        page = run("report", "--prometheus", server.url, "--job", "48213")
+        rows = report(server, "--from=1h", "--by=pod", "--format=json").rows()
+    assert (page.returncode, page.stderr) == (0, "")
+    assert "Job 48213 of research" in page.stdout and "4 x NVIDIA H100 80GB HBM3 on demo" in page.stdout
+    assert "peak 69.8 of 79.6 GiB" in page.stdout and "Faults   none" in page.stdout
+    worst = next(iter(rows.values()))
+    assert "jupyter-lab-0" in (worst["pod"], list(rows)[1])
+    assert rows["jupyter-lab-0"]["wasted_gpu_hours"] == rows["jupyter-lab-0"]["gpu_hours"] > 0
