@@ -4,7 +4,7 @@ import contextlib
 import io
 import statistics
 
-from benchmarks.peers.accounting import cpu_seconds
+from benchmarks.peers.process_usage import cpu_seconds
 from tests.grafana.history import START, demo_samples, node_history, prometheus_with
 from tests.grafana.viewer import View
 

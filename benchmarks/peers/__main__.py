@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from tests.support import stub
 
-from . import contenders, machines, measures, report, storage
-from .contenders import NVITOP, OUR_EXPORTER, PLAIN_EXPORTER, Failure
-from .network import leave_the_network
+from . import exporters, machines, measures, report, storage
+from .exporters import NVITOP, OUR_EXPORTER, PLAIN_EXPORTER, BenchmarkError
+from .network import isolate_network
 from .targets import Results
 
 _PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
@@ -44,11 +44,13 @@ def _arguments():
 
 
 def _nvitop_python():
-    python = contenders.install_nvitop()
+    python = exporters.install_nvitop()
     try:
-        leave_the_network()
+        isolate_network()
     except OSError as error:
-        raise Failure(f"no network namespace for {NVITOP} ({error}); run as root, or pass --without-nvitop") from None
+        raise BenchmarkError(
+            f"no network namespace for {NVITOP} ({error}); run as root, or pass --without-nvitop"
+        ) from None
     return python
 
 
@@ -57,25 +59,25 @@ def _progress(text):
 
 
 def _run(plan, usual, nvitop_python, folder):
-    # Here nvitop-exporter polls once, or its polls would disturb the others' turns. `live` counts them.
+    # Here nvitop-exporter polls once, or its polls would disturb the others. `measure_intervals` counts them.
     in_turns, side_by_side = [OUR_EXPORTER, PLAIN_EXPORTER], [OUR_EXPORTER, PLAIN_EXPORTER]
     if nvitop_python:
-        in_turns.append(contenders.nvitop(nvitop_python, _NEVER_SECONDS))
-        side_by_side.append(contenders.nvitop(nvitop_python, 1))
+        in_turns.append(exporters.nvitop(nvitop_python, _NEVER_SECONDS))
+        side_by_side.append(exporters.nvitop(nvitop_python, 1))
         if plan.pause_seconds == measures.INTERVAL_SECONDS:
-            side_by_side.append(contenders.nvitop(nvitop_python, plan.pause_seconds, f"{NVITOP} --interval 15"))
+            side_by_side.append(exporters.nvitop(nvitop_python, plan.pause_seconds, f"{NVITOP} --interval 15"))
     scrapes = {}
     for machine in plan.machines:
         _progress(machine)
-        with machines.playing(machine, folder) as environment:
-            figures = measures.take_turns(
+        with machines.simulating(machine, folder) as environment:
+            figures = measures.measure_scrapes(
                 [(each, environment) for each in in_turns], plan.rounds, plan.seconds_per_machine
             )
         scrapes[machine] = {each.name: figure for each, figure in zip(in_turns, figures, strict=True)}
-    _progress("life between scrapes")
-    with machines.playing(usual, folder) as environment:
-        lives = measures.live(side_by_side, environment, folder, plan.pauses, plan.pause_seconds)
-    return Results(scrapes, usual, lives, _bytes_per_sample(plan, folder), _growth(plan, folder))
+    _progress("cost between scrapes")
+    with machines.simulating(usual, folder) as environment:
+        interval_costs = measures.measure_intervals(side_by_side, environment, folder, plan.pauses, plan.pause_seconds)
+    return Results(scrapes, usual, interval_costs, _bytes_per_sample(plan, folder), _growth(plan, folder))
 
 
 def _growth(plan, folder):
@@ -83,8 +85,10 @@ def _growth(plan, folder):
         return {}
     _progress("growth")
     with ExitStack() as stack:
-        entries = [(OUR_EXPORTER, stack.enter_context(machines.playing(each, folder))) for each in plan.growing]
-        return dict(zip(plan.growing, measures.take_turns(entries, plan.rounds, plan.seconds_per_machine), strict=True))
+        entries = [(OUR_EXPORTER, stack.enter_context(machines.simulating(each, folder))) for each in plan.growing]
+        return dict(
+            zip(plan.growing, measures.measure_scrapes(entries, plan.rounds, plan.seconds_per_machine), strict=True)
+        )
 
 
 def _bytes_per_sample(plan, folder):
@@ -94,7 +98,7 @@ def _bytes_per_sample(plan, folder):
         print("promtool is not installed, so Prometheus is not sized", file=sys.stderr)
         return None
     _progress("bytes a sample")
-    with machines.playing(machines.FEW_PROCESSES, folder) as environment:
+    with machines.simulating(machines.FEW_PROCESSES, folder) as environment:
         return storage.bytes_per_sample(promtool, environment, folder, plan.stored_scrapes)
 
 
@@ -117,5 +121,5 @@ def main():
 if __name__ == "__main__":
     try:
         main()
-    except Failure as failure:
+    except BenchmarkError as failure:
         sys.exit(f"benchmarks/run: {failure}")

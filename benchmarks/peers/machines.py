@@ -1,4 +1,4 @@
-"""The machines that the stub plays, and the real processes that it lists as users of their GPUs."""
+"""The machines that the stub simulates, and the real processes that it lists as users of their GPUs."""
 
 import shutil
 import subprocess
@@ -49,7 +49,7 @@ FULL = (
 
 
 @contextmanager
-def playing(machine, folder):
+def simulating(machine, folder):
     """Gives the environment in which an exporter sees this machine. `folder` holds the stub."""
     if machine == REAL:
         yield {}

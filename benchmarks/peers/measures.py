@@ -1,4 +1,4 @@
-"""The two experiments: scrapes in quick turns, and life at a real scrape interval."""
+"""The two experiments: the cost of one scrape, and the cost of running at a real scrape interval."""
 
 import math
 import statistics
@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tests.support import stub
 
-from . import accounting
-from .contenders import Running
+from . import process_usage
+from .exporters import RunningExporter
 
 INTERVAL_SECONDS = 15
 SPACING_SECONDS = 0.125  # any sooner, and we would skip GPM, whose samples must be 100 ms apart
@@ -17,7 +17,7 @@ _SETTLE_SECONDS = 0.005  # for work that is done after the last byte
 _WARM_UP_ROUNDS = 3
 
 
-class Scrapes(NamedTuple):
+class ScrapeCost(NamedTuple):
     count: int
     series: int
     p50_seconds: float
@@ -32,7 +32,7 @@ class Scrapes(NamedTuple):
         return self.cpu_seconds / self.series
 
 
-class Life(NamedTuple):
+class IntervalCost(NamedTuple):
     cpu_seconds_per_minute: float
     idle_cpu_seconds_per_minute: float
     idle_calls: int | None
@@ -53,10 +53,10 @@ def _round(exporters):
     return turns
 
 
-def take_turns(entries, most_rounds, most_seconds):
-    """`entries` are (contender, environment). They alternate scrape by scrape, so that noise strikes all alike."""
+def measure_scrapes(entries, most_rounds, most_seconds):
+    """`entries` are (program, environment). They are scraped in turn, so that noise affects all equally."""
     with ExitStack() as stack:
-        exporters = [stack.enter_context(Running(*entry)) for entry in entries]
+        exporters = [stack.enter_context(RunningExporter(*entry)) for entry in entries]
         for _ in range(_WARM_UP_ROUNDS):
             _round(exporters)
         rounds, deadline = [], time.monotonic() + most_seconds
@@ -68,28 +68,30 @@ def take_turns(entries, most_rounds, most_seconds):
 def _summary(exporter, turns):
     exporter.assert_all_counted()
     seconds, cpu_seconds, series = zip(*turns, strict=True)
-    return Scrapes(
+    return ScrapeCost(
         len(turns),
         statistics.median_low(series),
         statistics.median(seconds),
         sorted(seconds)[math.ceil(len(seconds) * 0.99) - 1],
         statistics.fmean(cpu_seconds),
-        accounting.memory_bytes(exporter.pids, "Rss"),
-        accounting.memory_bytes(exporter.pids, "Pss"),
+        process_usage.memory_bytes(exporter.pids, "Rss"),
+        process_usage.memory_bytes(exporter.pids, "Pss"),
         exporter.first_scrape_seconds,
     )
 
 
-def live(contenders, environment, folder, scrapes, pause_seconds):
+def measure_intervals(compared, environment, folder, scrapes, pause_seconds):
     """All run side by side, and are scraped in turn with a pause after each round.
 
     With a pause shorter than the interval, as in a quick run, the time between scrapes is scaled up to it.
     """
-    counters = {each.name: folder / f"calls-{number}" for number, each in enumerate(contenders)}
+    counters = {each.name: folder / f"calls-{number}" for number, each in enumerate(compared)}
     with ExitStack() as stack:
         exporters = [
-            stack.enter_context(Running(each, environment | {"NVML_STUB_COUNTER_FILE": str(counters[each.name])}))
-            for each in contenders
+            stack.enter_context(
+                RunningExporter(each, environment | {"NVML_STUB_COUNTER_FILE": str(counters[each.name])})
+            )
+            for each in compared
         ]
 
         def totals():
@@ -110,12 +112,12 @@ def live(contenders, environment, folder, scrapes, pause_seconds):
         for exporter in exporters:
             exporter.assert_all_counted()
     return {
-        each.name: _life(own, counted=bool(environment))
-        for each, own in zip(contenders, zip(*marks, strict=True), strict=True)
+        each.name: _interval_cost(own, counted=bool(environment))
+        for each, own in zip(compared, zip(*marks, strict=True), strict=True)
     }
 
 
-def _life(marks, counted):
+def _interval_cost(marks, counted):
     """`marks` are (CPU seconds, calls, time) at the start, and then at the end of each pause and of each round."""
     pauses = list(zip(marks[:-1:2], marks[1::2], strict=True))
     idle_cpu_seconds, idle_calls, idle_seconds = (
@@ -124,6 +126,6 @@ def _life(marks, counted):
     cpu_seconds, seconds = marks[-1][0] - marks[0][0], marks[-1][2] - marks[0][2]
     idle_rate = idle_cpu_seconds / idle_seconds
     scrape_cpu_seconds = (cpu_seconds - idle_rate * seconds) / len(pauses)
-    return Life(
+    return IntervalCost(
         60 * (idle_rate + scrape_cpu_seconds / INTERVAL_SECONDS), 60 * idle_rate, idle_calls if counted else None
     )

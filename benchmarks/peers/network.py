@@ -11,7 +11,7 @@ _CLONE_NEWNET, _CLONE_NEWUSER = 0x40000000, 0x10000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
-def leave_the_network():
+def isolate_network():
     """For this process and all that it starts from now on. Raises OSError."""
     user, group = os.geteuid(), os.getegid()
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET | (_CLONE_NEWUSER if user else 0)):

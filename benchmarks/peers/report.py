@@ -5,7 +5,7 @@ import platform
 import re
 from pathlib import Path
 
-from .contenders import OURS
+from .exporters import OURS
 from .machines import FEW_PROCESSES, MIG, NODE, REAL
 from .measures import INTERVAL_SECONDS
 from .targets import TARGETS
@@ -22,7 +22,7 @@ def _table(title, heads, rows, text_columns):
 
 def _setting(results):
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    driver = "the NVIDIA driver" if results.usual == REAL else "**the stub, which is no driver**"
+    driver = "the NVIDIA driver" if results.usual == REAL else "**a stub library, not on a GPU**"
     return (
         f"Measured on {driver}: {len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()}), "
         f"Python {platform.python_version()}."
@@ -46,22 +46,22 @@ def _scrapes(results):
              "RSS, MiB", "PSS, MiB", "first scrape, s")  # fmt: skip
     rows = [
         (
-            "" if position else str(machine), name, str(each.count), str(each.series),
+            "" if row_number else str(machine), name, str(each.count), str(each.series),
             f"{each.p50_seconds * 1e3:.1f}", f"{each.p99_seconds * 1e3:.1f}",
             f"{each.cpu_seconds * 1e3:.1f}", f"{each.cpu_seconds_per_series * 1e6:.1f}",
             f"{each.rss_bytes / 2**20:.1f}", f"{each.pss_bytes / 2**20:.1f}", f"{each.first_scrape_seconds:.2f}",
         )
         for machine, figures in results.scrapes.items()
-        for position, (name, each) in enumerate(figures.items())
+        for row_number, (name, each) in enumerate(figures.items())
     ]  # fmt: skip
-    return _table("Scrapes", heads, rows, 2)
+    return _table("ScrapeCost", heads, rows, 2)
 
 
-def _lives(results):
+def _interval_costs(results):
     heads = ("exporter", "CPU a minute, ms", "CPU a minute with no scrapes, ms", "driver calls between scrapes")
     rows = [
         (name, f"{cpu * 1e3:.0f}", f"{idle_cpu * 1e3:.1f}", "not counted" if calls is None else str(calls))
-        for name, (cpu, idle_cpu, calls) in results.lives.items()
+        for name, (cpu, idle_cpu, calls) in results.interval_costs.items()
     ]
     return _table(f"A scrape every {INTERVAL_SECONDS} s: {results.usual}", heads, rows, 1)
 
@@ -81,5 +81,5 @@ def _sizing(results):
 
 
 def markdown(results):
-    parts = (_setting, _targets, _lives, _scrapes, *([_sizing] if results.bytes_per_sample else []))
+    parts = (_setting, _targets, _interval_costs, _scrapes, *([_sizing] if results.bytes_per_sample else []))
     return "\n\n".join(part(results) for part in parts)

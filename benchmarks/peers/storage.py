@@ -4,7 +4,7 @@ import json
 import subprocess
 import time
 
-from .contenders import OUR_EXPORTER, Running
+from .exporters import OUR_EXPORTER, RunningExporter
 from .measures import INTERVAL_SECONDS, SPACING_SECONDS
 
 _BLOCK_START_SECONDS = 1_800_000_000  # a multiple of two hours, so that one block holds them all
@@ -13,7 +13,7 @@ _BLOCK_START_SECONDS = 1_800_000_000  # a multiple of two hours, so that one blo
 def bytes_per_sample(promtool, environment, folder, scrapes):
     """Chunks and index together. The scrapes are taken quickly, and stamped one interval apart."""
     samples, blocks = folder / "samples.txt", folder / "blocks"
-    with Running(OUR_EXPORTER, environment) as exporter, samples.open("w") as file:
+    with RunningExporter(OUR_EXPORTER, environment) as exporter, samples.open("w") as file:
         for number in range(scrapes):
             time.sleep(SPACING_SECONDS)
             stamp = _BLOCK_START_SECONDS + number * INTERVAL_SECONDS

@@ -5,19 +5,19 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .contenders import BASELINE, NVITOP, OURS
+from .exporters import BASELINE, NVITOP, OURS
 from .machines import FEW_PROCESSES, MANY_GPUS, MANY_PROCESSES, NODE, Machine
-from .measures import Life, Scrapes
+from .measures import IntervalCost, ScrapeCost
 
 
 class Results(NamedTuple):
-    scrapes: dict[Machine, dict[str, Scrapes]]
+    scrapes: dict[Machine, dict[str, ScrapeCost]]
     usual: Machine
-    """The machine on which `lives` and memory are measured."""
-    lives: dict[str, Life]
+    """The machine on which `interval_costs` and memory are measured."""
+    interval_costs: dict[str, IntervalCost]
     bytes_per_sample: float | None
-    growth: dict[Machine, Scrapes]
-    """Our exporter on several machines, taking turns with itself."""
+    growth: dict[Machine, ScrapeCost]
+    """Our exporter on several machines, scraped in turn."""
 
 
 class Target(NamedTuple):
@@ -43,11 +43,18 @@ def _growth(small, large):
 
 
 def _minute(run):
-    return run.lives[OURS].cpu_seconds_per_minute / run.lives[NVITOP].cpu_seconds_per_minute
+    return run.interval_costs[OURS].cpu_seconds_per_minute / run.interval_costs[NVITOP].cpu_seconds_per_minute
 
 
 def _idle_percent(run):
-    return (run.lives[OURS].idle_cpu_seconds_per_minute - run.lives[BASELINE].idle_cpu_seconds_per_minute) / 60 * 100
+    return (
+        (
+            run.interval_costs[OURS].idle_cpu_seconds_per_minute
+            - run.interval_costs[BASELINE].idle_cpu_seconds_per_minute
+        )
+        / 60
+        * 100
+    )
 
 
 def _added_milliseconds(run):
@@ -65,7 +72,7 @@ TARGETS = (
     Target("CPU a scrape: 500 processes over 50", 11, "", _growth(FEW_PROCESSES, MANY_PROCESSES)),
     Target("Time that 500 processes add to the median scrape", 10, " ms", _added_milliseconds),
     Target("Memory of both processes, as summed RSS", 70, " MiB", lambda run: run.scrapes[run.usual][OURS].rss_bytes / 2**20),
-    Target("Readings taken between scrapes", 0, "", lambda run: run.lives[OURS].idle_calls),
+    Target("Readings taken between scrapes", 0, "", lambda run: run.interval_costs[OURS].idle_calls),
     Target("CPU between scrapes, less the baseline's", 0.1, "% of a core", _idle_percent),
 )
 # fmt: on

@@ -112,4 +112,4 @@ def _run(settings: NomadSettings, signals: SignalQueue) -> None:
             # SIGINT is ignored: Ctrl-C reaches Nomad too, which then stops its plugins in order.
             if monitor.opened and caught in (signal.SIGUSR1, signal.SIGUSR2):
                 monitor.opened.release_driver(settings.release_duration if caught == signal.SIGUSR1 else 0)
-                start_or_run(plugin.watch.read, "refresh")
+                start_or_run(plugin.devices.read, "refresh")

@@ -13,23 +13,25 @@ VENDOR, TYPE = "nvidia", "gpu"
 NOT_AVAILABLE = "N/A"
 MIB = 2**20
 
-_OWN_TO_A_SLICE = ("memory_", "bar1_memory_")
+_PER_INSTANCE_PREFIXES = ("memory_", "bar1_memory_")
 _MEMORY_SIZES = ("memory_total_bytes", "bar1_memory_total_bytes")
-# A problem's own sentence has figures that move, and Nomad would show them long after they were true.
+# A problem's own sentence has figures that change, and Nomad would show them long after they were true.
 _MEANINGS = {rule.reason: rule.when.replace("`", "") for rule in RULES} | {
     f"xid_{code}": xid.meaning for code, xid in XIDS.items()
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Device:
+class NomadDevice:
+    """A GPU or a MIG device, as Nomad knows it."""
+
     id: str
     model: str
     gpu_uuid: str
     pci_bus_id: str = ""
-    place: tuple[int, int | None] | None = None
+    mig_ids: tuple[int, int | None] | None = None
     """A MIG device's GPU instance and compute instance."""
-    trouble: str = ""
+    unhealthy_reason: str = ""
     """Why no work should be placed on it; empty while it is healthy."""
     readings: Mapping[str, float] = field(default_factory=dict)
     """From this read alone: its stats."""
@@ -39,41 +41,41 @@ class Device:
     shares_host_memory: bool = False
 
 
-def list_devices(snapshot: Snapshot, before: Sequence[Device]) -> tuple[Device, ...]:
-    """A snapshot says little of a GPU that is down, so what is missing is taken from the list before."""
+def list_devices(snapshot: Snapshot, before: Sequence[NomadDevice]) -> tuple[NomadDevice, ...]:
+    """A snapshot has few facts about a GPU that is down, so the missing ones are taken from the earlier list."""
     driver = snapshot.driver
     if driver.state is DriverState.RELEASED:
         return unreadable(before, "released: the plugin has let go of the driver")
     if driver.state is DriverState.DOWN:
         return unreadable(before, f"driver_down: {driver.cause}")
-    devices: list[Device] = []
+    devices: list[NomadDevice] = []
     for gpu in snapshot.gpus:
         known = [device for device in before if device.gpu_uuid == gpu.uuid]
         if known and _layout_is_unknown(gpu, known):
-            devices += unreadable(known, _trouble(gpu))
-        else:
+            devices += unreadable(known, _unhealthy_reason(gpu))
+        elif gpu.mig_devices or known or "mig_mode_enabled" not in gpu.skipped_readings:  # else it may have MIG on
             devices += _devices_of(gpu, known, snapshot)
     return tuple(devices)
 
 
-def unreadable(devices: Iterable[Device], trouble: str) -> tuple[Device, ...]:
-    return tuple(replace(device, trouble=trouble, readings={}) for device in devices)
+def unreadable(devices: Iterable[NomadDevice], unhealthy_reason: str) -> tuple[NomadDevice, ...]:
+    return tuple(replace(device, unhealthy_reason=unhealthy_reason, readings={}) for device in devices)
 
 
-def by_model(devices: Iterable[Device]) -> dict[str, list[Device]]:
-    groups: dict[str, list[Device]] = {}
+def by_model(devices: Iterable[NomadDevice]) -> dict[str, list[NomadDevice]]:
+    groups: dict[str, list[NomadDevice]] = {}
     for device in sorted(devices, key=lambda device: (device.model, device.id)):
         groups.setdefault(device.model, []).append(device)
     return groups
 
 
-def _layout_is_unknown(gpu: Gpu, known: Sequence[Device]) -> bool:
-    """A sliced GPU whose MIG calls fail must not be offered whole: its slices may be at work."""
-    told = gpu.mig_devices or "mig_slots" in gpu.readings or gpu.readings.get("mig_mode_enabled") == 0
-    return not gpu.up or (known[0].place is not None and not told)
+def _layout_is_unknown(gpu: Gpu, known: Sequence[NomadDevice]) -> bool:
+    """A GPU with MIG devices must not be offered whole when its MIG calls fail: they may be in use."""
+    is_known = gpu.mig_devices or "mig_slots" in gpu.readings or gpu.readings.get("mig_mode_enabled") == 0
+    return not gpu.up or (known[0].mig_ids is not None and not is_known)
 
 
-def _trouble(gpu: Gpu) -> str:
+def _unhealthy_reason(gpu: Gpu) -> str:
     if gpu.verdict and gpu.verdict.problems and (gpu.verdict.health is Health.FAILED or not gpu.up):
         worst = gpu.verdict.problems[0]
         return f"{worst.reason}: {_MEANINGS.get(worst.reason, 'see the kernel log')}; action: {worst.action}"
@@ -86,13 +88,13 @@ def _trouble(gpu: Gpu) -> str:
     return ""
 
 
-def _devices_of(gpu: Gpu, known: Sequence[Device], snapshot: Snapshot) -> Iterator[Device]:
-    whole = Device(
+def _devices_of(gpu: Gpu, known: Sequence[NomadDevice], snapshot: Snapshot) -> Iterator[NomadDevice]:
+    whole = NomadDevice(
         gpu.uuid,
         gpu.name or NOT_AVAILABLE,
         gpu.uuid,
         gpu.info.get("pci_bus_id", ""),
-        trouble=_trouble(gpu),
+        unhealthy_reason=_unhealthy_reason(gpu),
         readings=gpu.readings,
         driver_version=snapshot.driver.version,
     )
@@ -105,33 +107,38 @@ def _devices_of(gpu: Gpu, known: Sequence[Device], snapshot: Snapshot) -> Iterat
     for device in found:
         last = earlier.get(device.id, device)
         last_known = {**last.last_known, **device.readings}
-        # A card with memory of its own has a BAR1 too, and a call that fails counts as an error.
-        has_read_well = last.shares_host_memory or (gpu.up and not gpu.read_errors)
-        has_no_memory = has_read_well and last_known.keys().isdisjoint(_MEMORY_SIZES)
+        # A GPU with its own memory gives at least one of these sizes, unless the calls failed or were skipped.
+        is_skipped = not set(_MEMORY_SIZES).isdisjoint(gpu.skipped_readings)
+        is_fully_read = last.shares_host_memory or (gpu.up and not gpu.read_errors and not is_skipped)
+        has_no_memory = is_fully_read and last_known.keys().isdisjoint(_MEMORY_SIZES)
         yield replace(
             device,
             last_known=last_known,
             driver_version=device.driver_version or last.driver_version,
-            shares_host_memory=has_no_memory and device.place is None and not replayed,
+            shares_host_memory=has_no_memory and device.mig_ids is None and not replayed,
         )
 
 
-def _slice(whole: Device, gpu: Gpu, mig: MigDevice, known: Sequence[Device], *, replayed: bool) -> Device:
+def _slice(
+    whole: NomadDevice, gpu: Gpu, mig: MigDevice, known: Sequence[NomadDevice], *, replayed: bool
+) -> NomadDevice:
     own = next((each.readings for each in gpu.mig_instances if each.gpu_instance == mig.gpu_instance), {})
-    readings = {key: value for key, value in gpu.readings.items() if not key.startswith(_OWN_TO_A_SLICE)} | {**own}
-    place = (mig.gpu_instance, mig.compute_instance)
+    readings = {key: value for key, value in gpu.readings.items() if not key.startswith(_PER_INSTANCE_PREFIXES)} | {
+        **own
+    }
+    mig_ids = (mig.gpu_instance, mig.compute_instance)
     # nvidia-smi's reports have no MIG UUIDs and no profiles. This id is the form that R450 drivers gave.
-    made_up_id = f"MIG-{gpu.uuid}/{mig.gpu_instance}/{mig.compute_instance or 0}"
-    same = [each for each in known if (each.id == mig.uuid if mig.uuid else each.place == place)]
+    fallback_id = f"MIG-{gpu.uuid}/{mig.gpu_instance}/{mig.compute_instance or 0}"
+    same = [each for each in known if (each.id == mig.uuid if mig.uuid else each.mig_ids == mig_ids)]
     size = f"{own['memory_total_bytes'] // MIB:.0f}MiB" if "memory_total_bytes" in own else NOT_AVAILABLE
     device = replace(
         whole,
-        id=mig.uuid or (same[0].id if same else made_up_id),
+        id=mig.uuid or (same[0].id if same else fallback_id),
         model=same[0].model if same and not mig.profile else f"{whole.model} MIG {mig.profile or size}",
-        place=place,
+        mig_ids=mig_ids,
         readings=readings,
     )
-    if device.id == made_up_id and not (mig.uuid or replayed or device.trouble):
-        # Once its UUID is read, Nomad would take it for a second device, and a free one.
-        return replace(device, trouble="no_uuid: the driver gives no UUID for this MIG device")
+    if device.id == fallback_id and not (mig.uuid or replayed or device.unhealthy_reason):
+        # Once its UUID is read, Nomad would see it as a second, free device.
+        return replace(device, unhealthy_reason="no_uuid: the driver gives no UUID for this MIG device")
     return device

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .devices import MIB, TYPE, VENDOR, Device, by_model
+from .devices import MIB, TYPE, VENDOR, NomadDevice, by_model
 from .messages import messages
 
 # HashiCorp's figures, not PCIe's real rates, since job constraints were written against them.
@@ -14,26 +14,26 @@ _LANE_MB_PER_SECOND = {3: 1024, 4: 2048, 5: 3072, 6: 4096}
 
 
 class _Attribute(NamedTuple):
-    value: Callable[[Device], int | str | None]
+    value: Callable[[NomadDevice], int | str | None]
     unit: str = ""
     """Nomad shuts down a plugin that sends a unit outside its own list."""
 
 
-def _number(key: str, per_unit: float = 1) -> Callable[[Device], int | None]:
+def _number(key: str, per_unit: float = 1) -> Callable[[NomadDevice], int | None]:
     return lambda device: int(device.last_known[key] // per_unit) if key in device.last_known else None
 
 
-def _switch(*keys: str) -> Callable[[Device], str | None]:
+def _switch(*keys: str) -> Callable[[NomadDevice], str | None]:
     return lambda device: next((f"{device.last_known[key]:.0f}" for key in keys if key in device.last_known), None)
 
 
-def _memory_mib(device: Device) -> int | None:
+def _memory_mib(device: NomadDevice) -> int | None:
     if device.shares_host_memory:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // MIB
     return _number("memory_total_bytes", MIB)(device)
 
 
-def _pci_bandwidth(device: Device) -> int | None:
+def _pci_bandwidth(device: NomadDevice) -> int | None:
     lane = _LANE_MB_PER_SECOND.get(int(device.last_known.get("pcie_link_generation_max", 0)), 0)
     return lane * int(device.last_known.get("pcie_link_width_max", 0)) or None
 
@@ -52,7 +52,7 @@ _ATTRIBUTES = {
 }
 
 
-def fingerprint(devices: Iterable[Device]) -> Any:
+def fingerprint(devices: Iterable[NomadDevice]) -> Any:
     return messages.Fingerprint(
         groups=[
             messages.Group(
@@ -67,13 +67,15 @@ def fingerprint(devices: Iterable[Device]) -> Any:
     )
 
 
-def _described(device: Device) -> Any:
+def _described(device: NomadDevice) -> Any:
     locality = {"pci_bus_id": device.pci_bus_id} if device.pci_bus_id else None
-    return messages.Device(id=device.id, healthy=not device.trouble, description=device.trouble, locality=locality)
+    return messages.Device(
+        id=device.id, healthy=not device.unhealthy_reason, description=device.unhealthy_reason, locality=locality
+    )
 
 
-def _attributes(group: Sequence[Device]) -> dict[str, Any]:
-    """Nomad keeps one set for the group. With the least of each, a `>=` constraint holds for whichever it picks."""
+def _attributes(group: Sequence[NomadDevice]) -> dict[str, Any]:
+    """Nomad keeps one set for the group. We give the lowest values, so a `>=` constraint holds for each device."""
     attributes = {}
     for name, (value_of, unit) in _ATTRIBUTES.items():
         if values := [value for device in group if (value := value_of(device)) is not None]:

@@ -22,11 +22,11 @@ def started_by_nomad() -> bool:
 
 
 def call_when_gone(callback: Callable[[], None]) -> None:
-    """Nomad holds the other end of stdout for life. Unlike the parent's pid, that holds through a wrapper script."""
+    """Nomad keeps our stdout open until it ends. Unlike the parent's pid, this also works behind a wrapper script."""
 
     def watch() -> None:
         poller = select.poll()
-        poller.register(sys.stdout, 0)  # errors and hang-ups are reported unasked
+        poller.register(sys.stdout, 0)  # poll always reports errors and hang-ups
         poller.poll()
         callback()
 
@@ -34,7 +34,7 @@ def call_when_gone(callback: Callable[[], None]) -> None:
 
 
 class LogLines(logging.Formatter):
-    """Nomad copies these into its own log at their level. Any other line it shows only at DEBUG."""
+    """Formats log lines as the JSON that Nomad copies to its log. It shows other lines only at DEBUG."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {

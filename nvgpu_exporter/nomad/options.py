@@ -27,7 +27,9 @@ _OPTIONS = {
 }
 
 
-class Options(NamedTuple):
+class PluginOptions(NamedTuple):
+    """The checked values of the `config` block."""
+
     enabled: bool
     ignored_ids: frozenset[str]
     fingerprint_period_seconds: float
@@ -47,7 +49,7 @@ def schema() -> Any:
     return messages.Schema(spec={"object": {"members": members}})
 
 
-def read_options(packed: bytes) -> Options:
+def read_options(packed: bytes) -> PluginOptions:
     """From a MessagePack map. No bytes means the defaults."""
     try:
         given = msgpack.unpackb(packed) if packed else {}
@@ -71,4 +73,4 @@ def read_options(packed: bytes) -> Options:
     for each in sorted(ignored_ids):
         if not each.startswith(("GPU-", "MIG-")):
             log.warning("ignored_gpu_ids: %r is not a UUID; write it as `nvidia-smi -L` does, like GPU-8f75...", each)
-    return Options(values["enabled"], ignored_ids, period_seconds)
+    return PluginOptions(values["enabled"], ignored_ids, period_seconds)

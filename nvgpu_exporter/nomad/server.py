@@ -23,7 +23,7 @@ _REPLY_SECONDS = 0.2
 
 @contextmanager
 def serve(plugin: Plugin, on_shutdown: Callable[[], None]) -> Iterator[str]:
-    """Gives the handshake line. On the way out the streams are cut, not ended, so that Nomad starts the plugin anew."""
+    """Gives the handshake line. At the end the streams are aborted, not finished, so that Nomad restarts the plugin."""
 
     def shut_down(_: Any) -> Any:
         on_shutdown()
@@ -36,8 +36,8 @@ def serve(plugin: Plugin, on_shutdown: Callable[[], None]) -> Iterator[str]:
             "SetConfig": _call(plugin.set_config, messages.ConfigRequest),
         },
         "hashicorp.nomad.plugins.device.DevicePlugin": {
-            "Fingerprint": _stream(plugin.fingerprints, plugin.watch.wake),
-            "Stats": _stream(plugin.stats, plugin.watch.wake, messages.StatsRequest),
+            "Fingerprint": _stream(plugin.fingerprints, plugin.devices.wake),
+            "Stats": _stream(plugin.stats, plugin.devices.wake, messages.StatsRequest),
             "Reserve": _call(plugin.reserve, messages.ReserveRequest),
         },
         "plugin.GRPCController": {"Shutdown": _call(shut_down)},

@@ -12,7 +12,7 @@ from ..text.files import read_secret
 
 @dataclass(frozen=True)
 class Credentials:
-    """The files are read again after each failed round, so a renewed password or certificate needs no restart."""
+    """A login and TLS files. They are read again after a failed round, so renewing them needs no restart."""
 
     username: str = ""
     given_password: str = field(default="", repr=False)
@@ -34,7 +34,7 @@ class Credentials:
         return tls_context(self.ca_file, self.cert_file, self.key_file)
 
     def check(self) -> None:
-        """Raises UserError if one of the files is of no use."""
+        """Raises UserError if one of the files cannot be used."""
         self.password()
         if self.wants_tls:
             self.tls()

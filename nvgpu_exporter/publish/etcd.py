@@ -16,7 +16,7 @@ from .rounds import PublishError, Read
 
 Operation = Mapping[str, object]
 
-_TOO_MUCH = ("too many operations", "request is too large", "message larger than max")
+_TOO_LARGE = ("too many operations", "request is too large", "message larger than max")
 _LEASE_GONE = "requested lease not found"
 _HINTS = {
     "user name is empty": " (etcd wants a login; set --etcd.username)",
@@ -29,11 +29,13 @@ class _Stored(NamedTuple):
     timestamp_revision: str
 
 
-class _Overtaken(PublishError):
-    pass
+class _WriteConflict(PublishError):
+    """The timestamp key changed between our read and our write."""
 
 
 class EtcdSender:
+    """Writes one round's keys to etcd."""
+
     def __init__(self, members: Sequence[Gateway], prefix: str, lease_ttl_seconds: float | None) -> None:
         self._members, self._prefix, self._lease_ttl_seconds = list(members), prefix, lease_ttl_seconds
         self._lease: str | None = None
@@ -52,10 +54,10 @@ class EtcdSender:
     def _write_with_retry(self, member: Gateway, read: Read) -> None:
         try:
             return self._write(member, read)
-        except _Overtaken:
+        except _WriteConflict:
             pass
-        except EtcdError as refusal:
-            if _LEASE_GONE not in str(refusal):
+        except EtcdError as error:
+            if _LEASE_GONE not in str(error):
                 raise
             self._lease = None
         self._write(member, read)
@@ -64,7 +66,7 @@ class EtcdSender:
         stored = self._stored(member)
         if self._lease_ttl_seconds and self._lease is None:
             self._lease = member.call("lease/grant", {"TTL": math.ceil(self._lease_ttl_seconds)}).get("ID")
-        # A write that we gave up on can still reach etcd, as when a frozen member thaws. This makes it void.
+        # A write that we gave up on can still reach etcd, as when a frozen member resumes. This makes it fail.
         guard = {"key": self._key(TIMESTAMP), "target": "MOD", "mod_revision": stored.timestamp_revision}
         _commit(member, guard, self._changes(read(), stored))
         # Only after a write, so that keys which can no longer be written expire. A dead lease is no error here.
@@ -101,18 +103,18 @@ class EtcdSender:
 
 
 def _commit(member: Gateway, guard: Operation, groups: Sequence[Sequence[Operation]]) -> None:
-    """Each cluster sets its own limits on a transaction, and tells them only by refusing."""
+    """Each cluster sets its own limits on a transaction, so one that is refused as too large is split."""
     try:
         answer = member.call("kv/txn", {"compare": [guard], "success": list(chain.from_iterable(groups))})
-    except EtcdError as refusal:
-        if len(groups) == 1 or not any(words in str(refusal) for words in _TOO_MUCH):
+    except EtcdError as error:
+        if len(groups) == 1 or not any(words in str(error) for words in _TOO_LARGE):
             raise
         middle = len(groups) // 2
         _commit(member, guard, groups[:middle])
         _commit(member, guard, groups[middle:])
     else:
         if not answer.get("succeeded"):
-            raise _Overtaken("something else writes this node's timestamp; does another agent use its name?")
+            raise _WriteConflict("something else writes this node's timestamp; does another agent use its name?")
 
 
 def _base64(text: str) -> str:

@@ -18,11 +18,11 @@ _TIMING = re.compile(r" ?\((?:after \d+ms|average rtt).*", re.DOTALL)
 _NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 _DELIVERY_GRACE_SECONDS = 1.5
 """librdkafka looks for overdue messages once a second."""
-_HUNG_UP = "the broker closed the connection; if it wants TLS or SASL, set --kafka.tls or --kafka.username"
+_DISCONNECTED = "the broker closed the connection; if it wants TLS or SASL, set --kafka.tls or --kafka.username"
 
 
-class _Complaints:
-    """What librdkafka has said in this round. It reports every attempt to connect; a failed round has one line."""
+class _ClientErrors:
+    """librdkafka's errors in this round. It reports each attempt to connect, and we log one line for all."""
 
     def __init__(self, ignored_code: int) -> None:
         self._ignored_code = ignored_code
@@ -30,23 +30,25 @@ class _Complaints:
 
     def clear(self) -> None:
         self._causes: set[str] = set()
-        self._hung_up = False
+        self._disconnected = False
 
-    def hear(self, error: Any) -> None:
+    def record(self, error: Any) -> None:
         if error.code() != self._ignored_code:
             self._causes.add(_TIMING.sub("", error.str()))
 
     def log(self, _level: int, text: str, *arguments: object) -> None:
-        """A listener of another kind only hangs up, and librdkafka tells that to its log alone."""
+        """A broker that wants TLS or SASL just disconnects, and librdkafka reports that only in its log."""
         log.debug(f"librdkafka: {text}", *arguments)
-        self._hung_up |= ": Disconnected" in str(arguments)
+        self._disconnected |= ": Disconnected" in str(arguments)
 
     def summary(self) -> str:
         """The same in each round of an outage, though the brokers are tried in a random order."""
-        return "; ".join(sorted(self._causes)) or (_HUNG_UP if self._hung_up else "")
+        return "; ".join(sorted(self._causes)) or (_DISCONNECTED if self._disconnected else "")
 
 
 class KafkaSender:
+    """Sends one round's message to Kafka."""
+
     def __init__(
         self,
         brokers: Sequence[str],
@@ -58,13 +60,13 @@ class KafkaSender:
         tls: bool,
         sasl_mechanism: str,
     ) -> None:
-        """Raises UserError if the client is not installed, or a file of the credentials is of no use."""
+        """Raises UserError if the client is not installed, or a file of the credentials cannot be used."""
         self._client = import_extra("confluent_kafka", "kafka")
         self._topic, self._message, self._timeout_seconds = topic, message, timeout_seconds
         self._credentials = credentials
         self._config = _config(brokers, timeout_seconds, credentials, tls, sasl_mechanism)
-        # "All brokers are down" follows each complaint, and names no cause.
-        self._complaints = _Complaints(self._client.KafkaError._ALL_BROKERS_DOWN)
+        # "All brokers are down" follows each error, and names no cause.
+        self._errors = _ClientErrors(self._client.KafkaError._ALL_BROKERS_DOWN)
         self._producer: Any = self._new_producer()
         self._connected = False
 
@@ -72,7 +74,7 @@ class KafkaSender:
         if self._producer is None:
             self._producer = self._new_producer()
         self._producer.poll(0)  # its events pile up until they are fetched
-        self._complaints.clear()
+        self._errors.clear()
         try:
             if not self._connected:
                 self._producer.list_topics(self._topic, timeout=self._timeout_seconds)
@@ -81,8 +83,8 @@ class KafkaSender:
         except self._client.KafkaException as raised:
             error = raised.args[0]
         if error is not None:
-            self._producer.poll(0)  # hands over its complaints
-            # With the producer go its queue, its back-off, its old credentials and its picture of the cluster.
+            self._producer.poll(0)  # delivers its errors
+            # A new producer has no old queue, back-off, credentials or cluster metadata.
             self._producer, self._connected = None, False
             raise PublishError(self._explain(error))
 
@@ -97,9 +99,9 @@ class KafkaSender:
         secret = {"sasl.password": self._credentials.password()} if self._credentials.username else {}
         config = {**self._config, **secret}
         for name, value in config.items():
-            if _NOT_UTF8.search(str(value)):  # the client would drop it without a word, or fail inside
+            if _NOT_UTF8.search(str(value)):  # the client would drop it silently, or fail inside
                 raise PublishError(f"cannot set up the Kafka client: its {name} is not valid UTF-8")
-        listeners = {"logger": self._complaints, "error_cb": self._complaints.hear}
+        listeners = {"logger": self._errors, "error_cb": self._errors.record}
         try:
             return self._client.Producer(config | listeners)
         except self._client.KafkaException as error:
@@ -108,7 +110,7 @@ class KafkaSender:
     def _explain(self, error: Any) -> str:
         kinds = self._client.KafkaError
         if error.code() in (kinds._TRANSPORT, kinds._ALL_BROKERS_DOWN, kinds._TIMED_OUT, kinds._MSG_TIMED_OUT):
-            return self._complaints.summary() or f"no broker answered within {self._timeout_seconds:g} s"
+            return self._errors.summary() or f"no broker answered within {self._timeout_seconds:g} s"
         return f"topic {self._topic}: {error.str()}"
 
 

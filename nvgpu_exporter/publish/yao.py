@@ -42,40 +42,43 @@ _HOST_FIELDS: Mapping[str, tuple[str, str, Callable[[str], float]]] = {
 
 
 class YaoReport:
-    """The scheduler crashes on a list of GPUs that got shorter, and loses its bookings on one that was reordered."""
+    """Builds YAO's message. Each GPU keeps its slot in the list.
+
+    The scheduler crashes if the list gets shorter, and loses its bookings if the order changes.
+    """
 
     def __init__(self, client_id: str, client_host: str, procfs: Path) -> None:
         self._sender, self._procfs = {"id": client_id, "host": client_host}, procfs
-        self._places: list[Gpu] = []
+        self._slots: list[Gpu] = []
         """Each GPU that was ever listed, without its readings."""
 
     def message(self, snapshot: Snapshot) -> bytes:
         """Raises PublishError while the list is unknown: an empty one may be shorter than an earlier run's."""
         present = {gpu.uuid: gpu for gpu in snapshot.gpus}
-        self._place(present)
-        if not self._places and snapshot.driver.state is not DriverState.UP:
+        self._assign_slots(present)
+        if not self._slots and snapshot.driver.state is not DriverState.UP:
             raise PublishError("the driver has not listed the GPUs yet, and an empty list could crash the scheduler")
-        status = [_entry(place, present.get(place.uuid, place).readings) for place in self._places]
+        status = [_entry(slot, present.get(slot.uuid, slot).readings) for slot in self._slots]
         return json.dumps({**self._sender, "status": status, **_host_figures(self._procfs)}).encode()
 
-    def _place(self, present: Mapping[str, Gpu]) -> None:
-        placed = {place.uuid for place in self._places}
-        newcomers = [gpu for gpu in present.values() if gpu.uuid not in placed]
-        # A stand-in leaves the snapshot when its GPU first gives a UUID, so a GPU with one has the first claim.
-        heirs = iter(sorted(newcomers, key=lambda gpu: gpu.is_stand_in))
-        for at, place in enumerate(self._places):
-            if gpu := present.get(place.uuid) or (next(heirs, None) if place.is_stand_in else None):
-                self._places[at] = Gpu(gpu.uuid, gpu.index, name=gpu.name or place.name)
-        unplaced = {gpu.uuid for gpu in heirs}
-        for gpu in newcomers:
-            # After a release, a GPU that has a place can come back without its UUID.
-            if gpu.uuid in unplaced and (not gpu.is_stand_in or len(self._places) < len(present)):
-                self._places.append(Gpu(gpu.uuid, gpu.index, name=gpu.name))
+    def _assign_slots(self, present: Mapping[str, Gpu]) -> None:
+        assigned = {slot.uuid for slot in self._slots}
+        new_gpus = [gpu for gpu in present.values() if gpu.uuid not in assigned]
+        # A placeholder leaves the snapshot when its GPU first gives a UUID, so GPUs with a UUID get such slots first.
+        replacements = iter(sorted(new_gpus, key=lambda gpu: gpu.is_stand_in))
+        for at, slot in enumerate(self._slots):
+            if gpu := present.get(slot.uuid) or (next(replacements, None) if slot.is_stand_in else None):
+                self._slots[at] = Gpu(gpu.uuid, gpu.index, name=gpu.name or slot.name)
+        unassigned = {gpu.uuid for gpu in replacements}
+        for gpu in new_gpus:
+            # After a release, a GPU that has a slot can come back without its UUID.
+            if gpu.uuid in unassigned and (not gpu.is_stand_in or len(self._slots) < len(present)):
+                self._slots.append(Gpu(gpu.uuid, gpu.index, name=gpu.name))
 
 
-def _entry(place: Gpu, readings: Mapping[str, float]) -> dict[str, object]:
+def _entry(slot: Gpu, readings: Mapping[str, float]) -> dict[str, object]:
     known = {name: convert(readings[key]) for name, (key, convert) in _GPU_FIELDS.items() if key in readings}
-    return {"uuid": place.uuid, **({"product_name": place.name} if place.name else {}), **known}
+    return {"uuid": slot.uuid, **({"product_name": slot.name} if slot.name else {}), **known}
 
 
 def _host_figures(procfs: Path) -> dict[str, float]:

@@ -19,6 +19,8 @@ def _each_once(words: tuple[str, ...], known: tuple[str, ...]) -> tuple[str, ...
 
 
 class CompatSettings(Settings):
+    """The metric names of other exporters."""
+
     compat: Annotated[
         Words,
         Flag("--compat", "Also serve another exporter's names: dcgm, nvidia_smi or both.", "SCHEMES", repeatable=True),

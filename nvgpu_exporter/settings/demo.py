@@ -10,6 +10,8 @@ from .values import Words
 
 
 class DemoSettings(Settings):
+    """Faults for the demo."""
+
     demo_fault: Annotated[
         Words,
         Flag(

@@ -6,6 +6,8 @@ from .base import Flag, Settings
 
 
 class LogSettings(Settings):
+    """The log."""
+
     log_level: Annotated[
         Literal["debug", "info", "warn", "warning", "error"],
         Flag("--log.level", "Least severe level to log: debug, info, warn or error.", "LEVEL"),

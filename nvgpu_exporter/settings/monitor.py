@@ -9,11 +9,11 @@ from .workloads import WorkloadSettings
 
 
 class SamplerSettings(WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
-    """What it takes to read this machine. The settings of every command that does so derive from this."""
+    """The settings for reading this machine. Those of every command that does so derive from this."""
 
 
 class SchemeSettings(CompatSettings, SamplerSettings):
-    """Adds the choice of metric names."""
+    """The settings for reading this machine, with the choice of metric names."""
 
     @property
     def groups(self) -> frozenset[str]:
@@ -21,4 +21,4 @@ class SchemeSettings(CompatSettings, SamplerSettings):
 
 
 class MonitorSettings(PublishSettings, SchemeSettings):
-    """All that `Monitor(...)` accepts."""
+    """The settings that `Monitor(...)` accepts."""

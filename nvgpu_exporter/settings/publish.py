@@ -20,7 +20,7 @@ _KEY = "The client certificate's key."
 
 def _addresses(topic: str) -> BeforeValidator:
     def check(given: object) -> object:
-        # Looked for first, since a comma or a slash in a password makes a piece of it pass for an address.
+        # Looked for first, since a comma or a slash in a password makes a piece of it look like an address.
         if "@" in str(given):
             raise ValueError(f"an address has a login in it; use --{topic}.username and --{topic}.password-file")
         if given and not split_commas(given):
@@ -44,6 +44,8 @@ def _check_credentials(settings: Settings, topic: str) -> None:
 
 
 class EtcdSettings(Settings):
+    """Publishing to etcd."""
+
     etcd_endpoints: Annotated[
         Words,
         _addresses("etcd"),
@@ -81,6 +83,8 @@ class EtcdSettings(Settings):
 
 
 class KafkaSettings(Settings):
+    """Publishing to Kafka."""
+
     kafka_brokers: Annotated[
         Words,
         _addresses("kafka"),
@@ -156,6 +160,8 @@ class KubernetesSettings(Settings):
 
 
 class PublishSettings(KubernetesSettings, KafkaSettings, EtcdSettings):
+    """The settings of all publishers."""
+
     @property
     def publishes(self) -> bool:
         return bool(self.etcd_endpoints or self.kafka_brokers or self.kubernetes_node_condition)

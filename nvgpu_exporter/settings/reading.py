@@ -12,6 +12,8 @@ from .values import Duration, Words, duration
 
 
 class ReadingSettings(Settings):
+    """What is read, and from where."""
+
     demo: Annotated[bool, Flag("--demo", "Simulate a busy 8-GPU node. Needs no GPU.")] = False
     replay: Annotated[
         Path | None, Flag("--replay", "Serve a saved `nvidia-smi -q -x` or `nvidia-smi -q`. Needs no GPU.", "FILE")

@@ -12,6 +12,8 @@ from .values import Duration, duration
 
 
 class RemoteSettings(Settings):
+    """How to reach an exporter or Prometheus."""
+
     remote_timeout: Annotated[
         Duration, Flag("--remote.timeout", "Longest wait for a server's whole answer.", "DURATION")
     ] = duration("5s")

@@ -7,6 +7,8 @@ from .values import Duration, OptionalDuration, duration
 
 
 class ReleaseSettings(Settings):
+    """Releasing the driver."""
+
     release_duration: Annotated[
         Duration,
         Flag("--release-duration", "How long SIGUSR1 lets go of the driver. SIGUSR2 takes it back sooner.", "DURATION"),
@@ -14,6 +16,8 @@ class ReleaseSettings(Settings):
 
 
 class ServiceSettings(ReleaseSettings):
+    """What to do when the driver stays down."""
+
     exit_after_driver_down: Annotated[
         OptionalDuration,
         Flag(

@@ -10,6 +10,8 @@ from .base import Flag, Settings
 
 
 class WebSettings(Settings):
+    """The HTTP server."""
+
     web_listen_address: Annotated[
         str,
         Flag(

@@ -12,13 +12,15 @@ from ..runtime.errors import UserError
 _FORM = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%[\w.-]+)?)\]|(?P<name>[\w.-]*)):(?P<port>[0-9]{1,5})", re.ASCII)
 _BACKLOG = 1024
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.EADDRNOTAVAIL)
-_CURES = {
+_HINTS = {
     errno.EADDRINUSE: "stop the program that has the port, or choose another with --web.listen-address",
     errno.EACCES: "choose a port above 1023 with --web.listen-address",
 }
 
 
 class ListenAddress(NamedTuple):
+    """A host and port to listen on."""
+
     host: str
     """Empty for every address."""
     port: int
@@ -40,11 +42,11 @@ class ListenAddress(NamedTuple):
             # As in Go, [::] takes IPv4 too.
             host = None if self.host in ("", "::") else self.host
             found = socket.getaddrinfo(host, self.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-            for family, *_, place in sorted(set(found)):
+            for family, *_, address in sorted(set(found)):
                 port = listeners[0].getsockname()[1] if listeners else self.port
                 try:
                     listeners.append(
-                        socket.create_server((place[0], port, *place[2:]), family=family, backlog=_BACKLOG)
+                        socket.create_server((address[0], port, *address[2:]), family=family, backlog=_BACKLOG)
                     )
                 except OSError as error:
                     if not (listeners and family == socket.AF_INET6 and error.errno in _NO_IPV6):
@@ -53,6 +55,6 @@ class ListenAddress(NamedTuple):
             for listener in listeners:
                 listener.close()
             reason = (getattr(error, "strerror", "") or "not a host name").partition(" (while")[0].lower()
-            cure = _CURES.get(getattr(error, "errno", 0), "give --web.listen-address an address of this machine")
-            raise UserError(f"cannot listen on {self}: {reason}; {cure}") from None
+            hint = _HINTS.get(getattr(error, "errno", 0), "give --web.listen-address an address of this machine")
+            raise UserError(f"cannot listen on {self}: {reason}; {hint}") from None
         return listeners

@@ -3,10 +3,10 @@
 import subprocess
 import sys
 
-from benchmarks.peers import accounting, report
-from benchmarks.peers.contenders import BASELINE, OURS
+from benchmarks.peers import process_usage, report
+from benchmarks.peers.exporters import BASELINE, OURS
 from benchmarks.peers.machines import NODE
-from benchmarks.peers.measures import Scrapes
+from benchmarks.peers.measures import ScrapeCost
 from benchmarks.peers.targets import TARGETS, Results
 from tests.support.programs import ROOT
 
@@ -31,8 +31,8 @@ def test_a_quick_run_prints_every_target_and_the_series_of_both_exporters():
 
 
 def test_a_figure_past_its_limit_is_a_miss():
-    ours = Scrapes(100, 900, 0.040, 0.05, 0.018, 71 * 2**20, 50 * 2**20, 0.5)
-    baseline = Scrapes(100, 300, 0.100, 0.11, 0.015, 30 * 2**20, 20 * 2**20, 0.2)
+    ours = ScrapeCost(100, 900, 0.040, 0.05, 0.018, 71 * 2**20, 50 * 2**20, 0.5)
+    baseline = ScrapeCost(100, 300, 0.100, 0.11, 0.015, 30 * 2**20, 20 * 2**20, 0.2)
     results = Results({NODE.slow(): {OURS: ours, BASELINE: baseline}}, NODE.slow(), {}, None, {})
 
     verdicts = {row[0]: row[1:3] for row in rows(report.markdown(results))}
@@ -46,8 +46,8 @@ def test_the_cpu_and_memory_of_a_child_are_counted():
     command = ["sh", "-c", '"$@"; :', "sh", sys.executable, "-c", BURN]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         parent.stdout.readline()
-        pids = accounting.family_of(parent.pid)
+        pids = process_usage.process_tree(parent.pid)
 
-        assert accounting.cpu_seconds(pids[:1]) < 0.2 <= accounting.cpu_seconds(pids)
-        assert 2**25 < accounting.memory_bytes(pids, "Pss") < accounting.memory_bytes(pids, "Rss")
+        assert process_usage.cpu_seconds(pids[:1]) < 0.2 <= process_usage.cpu_seconds(pids)
+        assert 2**25 < process_usage.memory_bytes(pids, "Pss") < process_usage.memory_bytes(pids, "Rss")
         parent.communicate(b"\n")

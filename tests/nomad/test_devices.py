@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nvgpu_exporter import Monitor
+from nvgpu_exporter.model import Driver, DriverState, Gpu, Snapshot
 from nvgpu_exporter.nomad.devices import list_devices
 from nvgpu_exporter.nomad.fingerprint import fingerprint
 from nvgpu_exporter.nomad.stats import stats
@@ -232,3 +233,13 @@ def test_a_replayed_capture_has_mig_devices_without_uuids_or_profiles(open_node)
     assert [text.partition(":")[0] for text in node.unhealthy.values()] == ["ecc_uncorrectable"] * 3
     repaired = {"set": {"ecc_errors": {"uncorrected.volatile": 0}, "remapped_rows": [0, 0, 0, 0]}}
     assert node.look(repaired).unhealthy == {}
+
+
+def test_a_reading_that_a_slow_driver_left_no_time_for_is_not_taken_as_unsupported():
+    def listed(*skipped):
+        gpu = Gpu("GPU-a", 0, readings={"temperature_celsius": 40}, skipped_readings=skipped)
+        return list_devices(Snapshot("node", "nvml", 0, 0, Driver(DriverState.UP, 1), (gpu,)), ())
+
+    assert [device.shares_host_memory for device in listed()] == [True]
+    assert [device.shares_host_memory for device in listed("memory_total_bytes")] == [False]
+    assert listed("mig_mode_enabled", "mig_devices") == ()

@@ -5,18 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.nomad.options import Options, read_options
+from nvgpu_exporter.nomad.options import PluginOptions, read_options
 from nvgpu_exporter.runtime.errors import UserError
 
 
 @pytest.mark.parametrize("packed", [b"", msgpack.packb({}), msgpack.packb({"enabled": None, "ignored_gpu_ids": None})])
 def test_the_defaults_are_hashicorps(packed):
-    assert read_options(packed) == Options(True, frozenset(), 60)
+    assert read_options(packed) == PluginOptions(True, frozenset(), 60)
 
 
 def test_options_are_read():
     packed = msgpack.packb({"enabled": False, "ignored_gpu_ids": ["GPU-a ", "MIG-b"], "fingerprint_period": "1m30s"})
-    assert read_options(packed) == Options(False, frozenset({"GPU-a", "MIG-b"}), 90)
+    assert read_options(packed) == PluginOptions(False, frozenset({"GPU-a", "MIG-b"}), 90)
 
 
 def test_an_index_in_place_of_a_uuid_is_pointed_out(caplog):

@@ -10,7 +10,7 @@ from ..messages import Request, Response
 from ..routes import LIVENESS_PATHS
 from .config import RateLimit, WebConfig
 from .config_file import ConfigFile
-from .passwords import Passwords
+from .passwords import PasswordChecker
 
 _NOT_ENCRYPTED = Response(400, b"This exporter speaks HTTPS; only /livez answers plain HTTP.\n")
 _NAME_NOT_ALLOWED = Response(403, b"The client certificate has none of the names in client_allowed_sans.\n")
@@ -26,7 +26,7 @@ class AuthMiddleware:
     def __init__(self, config_file: ConfigFile, app: AsgiApp) -> None:
         self._config_file = config_file
         self._app = app
-        self._passwords = Passwords()
+        self._passwords = PasswordChecker()
         self._reserved_until_seconds = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

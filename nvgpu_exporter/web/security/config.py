@@ -56,7 +56,9 @@ class _Section(BaseModel, extra="forbid", frozen=True):
         return {key: value for key, value in keys.items() if value not in (*_NULLS, {}) or key not in cls.model_fields}
 
 
-class Tls(_Section, frozen=True):
+class TlsSection(_Section, frozen=True):
+    """The section `tls_server_config`."""
+
     cert: str = ""
     cert_file: str = ""
     key: str = Field("", repr=False)
@@ -78,7 +80,7 @@ class Tls(_Section, frozen=True):
         return self.client_auth_type != "NoClientCert"
 
     @model_validator(mode="after")
-    def _fits_together(self) -> Tls:
+    def _fits_together(self) -> TlsSection:
         has_ca = bool(self.client_ca or self.client_ca_file)
         has_tls12_suite = not self.cipher_suites or not CIPHER_SUITES.keys().isdisjoint(self.cipher_suites)
         for holds, otherwise in (
@@ -110,7 +112,9 @@ _HeaderValue = Annotated[
 ]
 
 
-class Http(_Section, frozen=True):
+class HttpSection(_Section, frozen=True):
+    """The section `http_server_config`."""
+
     http2: Annotated[bool, _rule(lambda on: not on, "can only be false: this exporter speaks HTTP/1.1")] = False
     headers: dict[_HeaderName, _HeaderValue] = Field(default_factory=dict)
 
@@ -123,6 +127,8 @@ def _seconds(text: object) -> float:
 
 
 class RateLimit(_Section, frozen=True):
+    """The section `rate_limit`."""
+
     interval_seconds: Annotated[float, BeforeValidator(_seconds)] = Field(alias="interval")
     burst: int = Field(ge=0, lt=2**31)
 
@@ -136,8 +142,10 @@ _User = Annotated[str, _rule(lambda name: name.isprintable() and ":" not in name
 
 
 class WebConfig(_Section, frozen=True):
-    tls_server_config: Tls | None = None
-    http_server_config: Http = Http()
+    """A whole web config file, checked."""
+
+    tls_server_config: TlsSection | None = None
+    http_server_config: HttpSection = HttpSection()
     basic_auth_users: dict[_User, _Hash] = Field(default_factory=dict, repr=False)
     rate_limit: RateLimit | None = None
 

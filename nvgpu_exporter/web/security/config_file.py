@@ -23,44 +23,46 @@ _RECHECK_SECONDS = 0.1
 _DISK_WAIT_SECONDS = 0.25
 
 
-class Policy(NamedTuple):
+class LoadedConfig(NamedTuple):
+    """A web config with the TLS context that it describes."""
+
     config: WebConfig
     tls: ssl.SSLContext | None
 
 
 class ConfigFile:
-    """Looks for changes when a client comes, not on a timer. A change that cannot be used leaves all as it was."""
+    """The current web config. Clients trigger the check for changes. After a bad change, the old config stays."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._texts: dict[Path, str | None] = {}
-        self._policy = self._load()
+        self._loaded = self._load()
         self._check: asyncio.Future[None] | None = None
         self._check_began_seconds = 0.0
-        log.info("%s turns on: %s", path, ", ".join(self._policy.config.protections) or "neither TLS nor auth")
+        log.info("%s turns on: %s", path, ", ".join(self._loaded.config.protections) or "neither TLS nor auth")
 
-    async def current(self) -> Policy:
+    async def current(self) -> LoadedConfig:
         now = time.monotonic()
         if self._check is None or (self._check.done() and now - self._check_began_seconds > _RECHECK_SECONDS):
             try:
                 self._check, self._check_began_seconds = asyncio.wrap_future(start(self._reload, "web-config")), now
             except ThreadLimitError as error:
                 log.warning("the web config is not checked for changes: %s", error)
-                return self._policy
+                return self._loaded
         if not self._check.done():
             # A hung disk must not hang a scrape.
             await asyncio.wait([self._check], timeout=max(0, self._check_began_seconds + _DISK_WAIT_SECONDS - now))
-        return self._policy
+        return self._loaded
 
     async def tls_context(self) -> ssl.SSLContext | None:
         return (await self.current()).tls
 
-    def _load(self) -> Policy:
+    def _load(self) -> LoadedConfig:
         self._texts = {}
         try:
             config = parse(self._read(self._path))
             tls = config.tls_server_config
-            return Policy(
+            return LoadedConfig(
                 config, server_context(tls, lambda name: self._read(self._path.parent / name)) if tls else None
             )
         except (UserError, ValueError) as error:
@@ -75,14 +77,14 @@ class ConfigFile:
         if all(_text_or_none(path) == text for path, text in self._texts.items()):
             return
         try:
-            policy = self._load()
-            # A file caught half written is often a valid one with less in it.
-            if lost := [name for name in self._policy.config.protections if name not in policy.config.protections]:
+            loaded = self._load()
+            # A half-written file is often valid, but lacks some protections.
+            if lost := [name for name in self._loaded.config.protections if name not in loaded.config.protections]:
                 raise UserError(f"web config {self._path}: turning off {' and '.join(lost)} needs a restart")
         except UserError as error:
             log.warning("%s; the last good config stays in use", error)
         else:
-            self._policy = policy
+            self._loaded = loaded
             log.info("reloaded the web config")
 
 

@@ -16,17 +16,17 @@ from ...runtime.threads import start_or_run
 
 _BCRYPT_BYTES = 72
 """bcrypt ignores the rest of a password, and the library refuses to."""
-_WRONG_REMEMBERED = 256
+_MAX_WRONG_CACHED = 256
 
 
-class Passwords:
-    """A login that has been checked never waits again. New ones are hashed one at a time, each address in turn."""
+class PasswordChecker:
+    """Checks logins and caches the results. New ones are hashed one at a time, and client addresses take turns."""
 
     def __init__(self) -> None:
         self._secret = os.urandom(32)
         self._right: dict[str, bytes] = {}
         """By user, so that no flood of wrong logins can push a right one out."""
-        self._wrong: deque[bytes] = deque(maxlen=_WRONG_REMEMBERED)
+        self._wrong: deque[bytes] = deque(maxlen=_MAX_WRONG_CACHED)
         self._hashing = asyncio.Lock()
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -50,7 +50,7 @@ class Passwords:
         if is_new():
             async with self._queues.setdefault(peer, asyncio.Lock()):
                 if is_new():
-                    # The turn ends with the hashing, even if the client has gone by then.
+                    # The lock is held until the hashing ends, even if the client has gone by then.
                     await self._hashing.acquire()
                     hashing = asyncio.wrap_future(start_or_run(check, "bcrypt"))
                     hashing.add_done_callback(lambda _: self._hashing.release())

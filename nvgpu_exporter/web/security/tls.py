@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import NoReturn
 
-from .config import CIPHER_SUITES, Tls
+from .config import CIPHER_SUITES, TlsSection
 
 _VERSIONS = {"TLS12": ssl.TLSVersion.TLSv1_2, "TLS13": ssl.TLSVersion.TLSv1_3}
 _VERIFY_MODES = {
@@ -20,7 +20,7 @@ _VERIFY_MODES = {
 _MISMATCHES = ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED")
 
 
-def server_context(tls: Tls, read: Callable[[str], str]) -> ssl.SSLContext:
+def server_context(tls: TlsSection, read: Callable[[str], str]) -> ssl.SSLContext:
     """`read` gives the text of a file that the section names. Raises ValueError with one line."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = _VERSIONS[tls.min_version]
@@ -42,7 +42,7 @@ def server_context(tls: Tls, read: Callable[[str], str]) -> ssl.SSLContext:
     return context
 
 
-def _load_identity(context: ssl.SSLContext, tls: Tls, read: Callable[[str], str]) -> None:
+def _load_identity(context: ssl.SSLContext, tls: TlsSection, read: Callable[[str], str]) -> None:
     cert, cert_name = tls.cert or read(tls.cert_file), tls.cert_file or "cert"
     key, key_name = tls.key or read(tls.key_file), tls.key_file or "key"
 

@@ -9,11 +9,11 @@ from tests.support.processes import children
 _CPUCLOCK_SCHED = 2
 
 
-def family_of(pid):
-    family = [pid]
-    for member in family:
-        family += sorted(children(member))
-    return family
+def process_tree(pid):
+    tree = [pid]
+    for member in tree:
+        tree += sorted(children(member))
+    return tree
 
 
 def cpu_seconds(pids):

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from . import accounting
+from . import process_usage
 
 OURS, BASELINE, NVITOP = "nvgpu-exporter", "baseline", "nvitop-exporter"
 NVITOP_VERSION = "1.7.2"
@@ -24,21 +24,21 @@ _HEADERS = {
 }
 
 
-class Failure(Exception):
-    """The run cannot give true figures."""
+class BenchmarkError(Exception):
+    """The run cannot give valid figures."""
 
 
-class Contender(NamedTuple):
+class ExporterCommand(NamedTuple):
     name: str
     command: tuple[str, ...]
-    proof: str
-    """Starts a series that only a GPU which was read has."""
+    temperature_prefix: str
+    """The start of a series that proves that a GPU was read."""
 
 
 _SERVE = (sys.executable, "-m", "nvgpu_exporter", "--web.listen-address", "127.0.0.1:{port}")
 _PLAIN = (sys.executable, str(Path(__file__).with_name("baseline.py")), "{port}")
-OUR_EXPORTER = Contender(OURS, _SERVE, "nvidia_gpu_temperature_celsius{")
-PLAIN_EXPORTER = Contender(BASELINE, _PLAIN, "gpu_temperature{")
+OUR_EXPORTER = ExporterCommand(OURS, _SERVE, "nvidia_gpu_temperature_celsius{")
+PLAIN_EXPORTER = ExporterCommand(BASELINE, _PLAIN, "gpu_temperature{")
 
 
 def install_nvitop():
@@ -49,13 +49,13 @@ def install_nvitop():
         install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
         for command in ([sys.executable, "-m", "venv", folder], [*install, f"{NVITOP}=={NVITOP_VERSION}"]):
             if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
-                raise Failure(f"{NVITOP} could not be installed; pass --without-nvitop")
+                raise BenchmarkError(f"{NVITOP} could not be installed; pass --without-nvitop")
     return python
 
 
 def nvitop(python, poll_seconds, name=NVITOP):
     command = (str(python), "-m", "nvitop_exporter", "--port", "{port}", "--interval", str(poll_seconds))
-    return Contender(name, command, "gpu_temperature_C{")
+    return ExporterCommand(name, command, "gpu_temperature_C{")
 
 
 class Scrape(NamedTuple):
@@ -63,16 +63,16 @@ class Scrape(NamedTuple):
     series: list[str]
 
 
-class Running:
-    def __init__(self, contender, environment):
-        self.name, self._contender = contender.name, contender
+class RunningExporter:
+    def __init__(self, program, environment):
+        self.name, self._program = program.name, program
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("NVGPU_")}
         self._environment = inherited | environment
 
     def __enter__(self):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
-        command = [word.replace("{port}", str(self._port)) for word in self._contender.command]
+        command = [word.replace("{port}", str(self._port)) for word in self._program.command]
         self._log = tempfile.TemporaryFile()
         began = time.monotonic()
         self._process = subprocess.Popen(command, env=self._environment, stdout=self._log, stderr=self._log)
@@ -82,7 +82,7 @@ class Running:
             self.__exit__()
             raise
         self.first_scrape_seconds = time.monotonic() - began
-        self.pids = accounting.family_of(self._process.pid)
+        self.pids = process_usage.process_tree(self._process.pid)
         return self
 
     def __exit__(self, *_):
@@ -101,24 +101,24 @@ class Running:
         finally:
             connection.close()
         lines = gzip.decompress(body).decode().splitlines() if response.status == 200 else []
-        if not any(line.startswith(self._contender.proof) for line in lines):
-            raise Failure(f"{self.name} answered {response.status} with no GPU's temperature")
+        if not any(line.startswith(self._program.temperature_prefix) for line in lines):
+            raise BenchmarkError(f"{self.name} answered {response.status} with no GPU's temperature")
         return Scrape(seconds, [line for line in lines if not line.startswith("#")])
 
     def cpu_seconds(self):
-        return accounting.cpu_seconds(self.pids)
+        return process_usage.cpu_seconds(self.pids)
 
     def assert_all_counted(self):
-        if accounting.family_of(self._process.pid) != self.pids:
-            raise Failure(f"{self.name} started or lost a process, whose CPU time was not counted")
+        if process_usage.process_tree(self._process.pid) != self.pids:
+            raise BenchmarkError(f"{self.name} started or lost a process, whose CPU time was not counted")
 
     def _wait_for_readings(self, deadline):
         while True:
             try:
                 return self.scrape()
-            except (ConnectionError, Failure) as error:
+            except (ConnectionError, BenchmarkError) as error:
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     self._log.seek(0)
                     said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                    raise Failure(f"{self.name} gave no readings ({error}); it last said: {said}") from None
+                    raise BenchmarkError(f"{self.name} gave no readings ({error}); its last log line: {said}") from None
             time.sleep(0.01)
