@@ -52,7 +52,7 @@ _USAGE = Usage(
         "Reading": "--read-timeout --node-name --collector.disable --collector.enable",
         "Who uses the GPUs": "--workloads.labels --collector.processes --path.rootfs",
         "Without a GPU": "--demo --demo.fault --replay",
-        "Publishing": "--etcd.endpoints --kafka.brokers",
+        "Publishing": "--etcd.endpoints --kafka.brokers --kubernetes.node-condition",
         "Logging": "--log.level --log.format",
     },
 )

@@ -15,7 +15,8 @@ _FAILURES = {
     nvml.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "libnvidia-ml.so.1 was not found",
         "install the NVIDIA driver",
-        "start a container with the NVIDIA container toolkit (--gpus all)",
+        "start a container with the NVIDIA container toolkit (--gpus all, or with CDI --device nvidia.com/gpu=all)",
+        "give a pod the runtime class nvidia, or the GPU Operator's NRI annotation (the chart's gpuOperator.access)",
         "to try the exporter without a GPU, pass --demo",
     ),
     nvml.NVML_ERROR_DRIVER_NOT_LOADED: (

@@ -15,8 +15,8 @@ from .table import Table
 
 _MAX_SLOTS = 64
 _PRIVILEGE_NOTE = (
-    "MIG is on, but some of its readings are denied; in a container, add CAP_SYS_ADMIN and set "
-    "NVIDIA_MIG_MONITOR_DEVICES=all"
+    "MIG is on, but some of its readings are denied; a container needs root with CAP_SYS_ADMIN, and /dev/nvidia-caps "
+    "from NVIDIA_MIG_MONITOR_DEVICES=all or, with CDI, from the device management.nvidia.com/gpu=all"
 )
 
 

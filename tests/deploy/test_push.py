@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+from subprocess import PIPE, STDOUT
 
 import pytest
 
@@ -20,13 +22,15 @@ def go_server(name):
     return path if path.exists() else missing(name, ".ci/install-go-servers")
 
 
-def prometheus_agent(program, *flags):
-    return [program, *flags, "--config.file=config", f"--web.listen-address=127.0.0.1:{free_port()}"]
+def prometheus_agent(program):
+    is_version_3 = "]agent " in subprocess.run([program, "--help"], stdout=PIPE, stderr=STDOUT, text=True).stdout
+    flag = "--agent" if is_version_3 else "--enable-feature=agent,expand-external-labels"
+    return [program, flag, "--config.file=config", f"--web.listen-address=127.0.0.1:{free_port()}"]
 
 
 AGENTS = {
-    "prometheus 2": lambda: prometheus_agent(require("prometheus"), "--enable-feature=agent,expand-external-labels"),
-    "prometheus 3": lambda: prometheus_agent(go_server("prometheus"), "--agent"),
+    "prometheus": lambda: prometheus_agent(require("prometheus")),
+    "prometheus 3": lambda: prometheus_agent(go_server("prometheus")),
     "collector": lambda: [go_server("otelcol"), "--config=config"],
 }
 BUILT_FROM_GO = [pytest.param(name, marks=pytest.mark.go_servers) for name in ("prometheus 3", "collector")]
@@ -61,7 +65,7 @@ def quick_rules(folder):
     return [folder / "rules.yml"]
 
 
-@pytest.mark.parametrize("kind", ["prometheus 2", *BUILT_FROM_GO])
+@pytest.mark.parametrize("kind", ["prometheus", *BUILT_FROM_GO])
 def test_pushed_series_are_the_scraped_ones_and_a_dead_node_pages(
     kind, servers, start_exporter, start_prometheus, tmp_path
 ):

@@ -20,12 +20,12 @@ from tests.support.waiting import wait_for
 class Kubernetes(Server):
     """`kubeconfig` and `token` are an administrator's. RBAC is on. `flags` go to kube-apiserver."""
 
-    def __init__(self, *flags):
+    def __init__(self, *flags, at=None):
         self._program = require("kube-apiserver")
         self._etcd = Etcd()
         super().__init__()
-        self.port = free_port()
-        self.url = f"https://127.0.0.1:{self.port}"
+        self.host, self.port = at or ("127.0.0.1", free_port())
+        self.url = f"https://{self.host}:{self.port}"
         self.token = secrets.token_hex()
         self.ca_file = self.folder / "certs" / "apiserver.crt"
         self.kubeconfig = self.kubeconfig_for(self.token)
@@ -43,8 +43,8 @@ class Kubernetes(Server):
         self.launch(
             self._program,
             f"--etcd-servers={self._etcd.url}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={self.host}",
+            f"--advertise-address={self.host}",
             f"--secure-port={self.port}",
             "--cert-dir=certs",
             "--endpoint-reconciler-type=none",

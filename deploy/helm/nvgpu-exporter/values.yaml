@@ -1,5 +1,5 @@
 image:
-  # Required. The image is on no public registry: build it and push it to yours (docs/kubernetes.md).
+  # In a checkout this is empty: build the image, and push it to your registry (docs/kubernetes.md).
   repository: ""
   # Without it: the chart's appVersion.
   tag: ""
