@@ -49,15 +49,16 @@ def print_error(error: UserError | str) -> None:
     print(f"nvgpu-exporter: {printable(str(error))}", file=sys.stderr)
 
 
-def _discard_output() -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if sys.stdout is None:  # started with it closed
-        _discard_output()
-        sys.stdout = os.fdopen(1, "w", closefd=False)
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:  # started with it closed, so our next pipe or socket would get its number
+            _discard(descriptor)
+            setattr(sys, name, os.fdopen(descriptor, "w", closefd=False))
     if "--version" in arguments or "-version" in arguments:
         print(f"nvgpu-exporter {__version__}")
         return 0
@@ -77,7 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
             raise
-        _discard_output()  # or Python would complain again when it flushes at exit
+        _discard(1)  # or Python would complain again when it flushes at exit
         if error.errno == errno.EPIPE:  # as after `| head`
             return 128 + signal.SIGPIPE
         print_error(f"cannot write the output: {error.strerror}")

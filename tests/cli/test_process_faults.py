@@ -85,6 +85,12 @@ def test_when_nobody_reads_stderr_lines_are_dropped_and_counted_and_all_else_wor
     assert stop(process) == 0
 
 
+def test_it_serves_when_started_with_stdin_and_stderr_closed(launch):
+    process, address = launch(command=["sh", "-c", 'exec "$@" <&- 2>&-', "sh", *COMMAND])
+    assert scrape(address).value("num_devices") == 8
+    assert stop(process) == 0
+
+
 def test_sighup_and_sigusr1_during_the_imports_do_not_kill_it(launch, tmp_path):
     # Sent by the process to itself when it first imports pydantic, so that load cannot change the moment.
     send = "[signal.raise_signal(number) for number in (signal.SIGHUP, signal.SIGUSR1)]"
