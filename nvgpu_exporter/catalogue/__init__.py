@@ -1,12 +1,13 @@
 """What can be read from a GPU: one row per reading."""
 
 from .groups import GROUPS, GROUPS_OFF, GROUPS_ON
-from .readings import CLOCK_EVENT_BITS, READINGS
+from .readings import CLOCK_EVENT_BITS, FABRIC_HEALTH_SHIFTS, READINGS
 from .rows import Call, Computed, Field, Gpm, Priority, Reading, Source, Unit, kind_of
 
 __all__ = [
     "BY_KEY",
     "CLOCK_EVENT_BITS",
+    "FABRIC_HEALTH_SHIFTS",
     "GROUPS",
     "GROUPS_OFF",
     "GROUPS_ON",

@@ -17,7 +17,17 @@ CLOCK_EVENT_BITS = {
     "reliability": 0x400,
 }
 
+FABRIC_HEALTH_SHIFTS = {
+    "degraded_bandwidth": 0,
+    "route_recovery": 2,
+    "route_unhealthy": 4,
+    "access_timeout_recovery": 6,
+    "incorrect_configuration": 8,
+}
+"""Where each part of the fabric's health mask starts. The last has four bits, and is a fault from 2 up. The others have two: 1 true, 2 false."""
+
 VITAL, CORE, EXTRA = Priority
+_BEFORE_RECOVERY_ACTION = ((), (570,))
 _ALL_LINKS = 0xFFFFFFFF
 _CLOCKS = {"graphics": "NVML_CLOCK_GRAPHICS", "sm": "NVML_CLOCK_SM", "memory": "NVML_CLOCK_MEM", "video": "NVML_CLOCK_VIDEO"}  # fmt: skip
 _THRESHOLDS = {"shutdown": "SHUTDOWN", "slowdown": "SLOWDOWN", "gpu_max": "GPU_MAX", "memory_max": "MEM_MAX"}
@@ -60,6 +70,7 @@ READINGS: tuple[Reading, ...] = (
     _row("compat", "display_attached", u.FLAG, "Whether a display is connected.", Call("DisplayMode"), exported=False),
     _row("compat", "display_active", u.FLAG, "Whether a display is initialized on the GPU.", Call("DisplayActive"), exported=False),
     _row("modes", "vgpu_licensed", u.FLAG, "Whether the vGPU software has a licence. Absent where none is needed.", Computed("GridLicensableFeatures")),
+    _row("modes", "vgpu_license_missing", u.FLAG, "Whether a vGPU feature is enabled that has no licence.", Computed("GridLicensableFeatures"), exported=False),
 
     _row("memory", "memory_total_bytes", u.CAPACITY_BYTES, "Total memory.", *_memory("total"), priority=CORE),
     _row("memory", "memory_used_bytes", u.BYTES, "Memory in use, without the driver's reserve.", *_memory("used"), priority=CORE),
@@ -83,7 +94,7 @@ READINGS: tuple[Reading, ...] = (
     _row("peaks", "power_peak_watts", u.MILLIWATTS, "Highest power draw in the driver's samples over the peak window.", Computed("Samples")),
     _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Call("EnforcedPowerLimit"), Call("PowerManagementLimit"), priority=CORE),
     _row("compat", "power_requested_limit_watts", u.MILLIWATTS, "The power limit that software has asked for.", Call("PowerManagementLimit"), exported=False),
-    _row("power", "power_default_limit_watts", u.MILLIWATTS, "The power limit that the card starts with.", Call("PowerManagementDefaultLimit"), static=True),
+    _row("power", "power_default_limit_watts", u.MILLIWATTS, "The power limit that the GPU starts with.", Call("PowerManagementDefaultLimit"), static=True),
     _row("power", "power_min_limit_watts", u.MILLIWATTS, "The lowest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 0), static=True, exported=False),
     _row("power", "power_max_limit_watts", u.MILLIWATTS, "The highest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 1), static=True),
     _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Call("TotalEnergyConsumption"), priority=CORE),
@@ -92,9 +103,9 @@ READINGS: tuple[Reading, ...] = (
     _row("temperature", "temperature_celsius", u.CELSIUS, "Temperature of the GPU die.", Call("TemperatureV", ("NVML_TEMPERATURE_GPU",)), Call("Temperature", ("NVML_TEMPERATURE_GPU",)), priority=VITAL),
     _row("temperature", "memory_temperature_celsius", u.NONZERO_CELSIUS, "Temperature of the memory.", Field("MEMORY_TEMP")),
     _row("temperature", "temperature_margin_celsius", u.MARGIN_CELSIUS, "Degrees left below the maximum operating temperature (T.Limit). Falls as the GPU heats.", Call("MarginTemperature"), priority=VITAL),
-    *(_row("temperature", f"temperature_threshold_celsius.{name}", u.NONZERO_CELSIUS, "Temperature at which the card reaches this threshold.", Call("TemperatureThreshold", (f"NVML_TEMPERATURE_THRESHOLD_{nvml}",)), by="threshold", static=True, priority=VITAL)
+    *(_row("temperature", f"temperature_threshold_celsius.{name}", u.NONZERO_CELSIUS, "Temperature at which the GPU reaches this threshold.", Call("TemperatureThreshold", (f"NVML_TEMPERATURE_THRESHOLD_{nvml}",)), by="threshold", static=True, priority=VITAL)
       for name, nvml in _THRESHOLDS.items()),
-    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the card reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", exported=name != "memory_max", priority=VITAL)
+    *(_row("temperature", f"temperature_margin_threshold_celsius.{name}", u.MARGIN_CELSIUS, "Temperature margin at which the GPU reaches this threshold.", Field(f"TEMPERATURE_{nvml}_TLIMIT"), by="threshold", exported=name != "memory_max", priority=VITAL)
       for name, nvml in _THRESHOLDS.items()),
     _row("fans", "fan_speed_ratio", u.FAN_PERCENT, "Speed that the driver asks of the fan; a blocked fan does not show. Can exceed 1.", Computed("NumFans, FanSpeed_v2, else FanSpeed"), by="fan", priority=CORE),
 
@@ -121,12 +132,14 @@ READINGS: tuple[Reading, ...] = (
     _row("pcie", "pcie_link_width", u.LINK_SIZE, "Current PCIe lanes.", Call("CurrPcieLinkWidth")),
     _row("pcie", "pcie_link_width_max", u.LINK_SIZE, "PCIe lanes that the GPU can use. Its slot may have fewer.", Call("MaxPcieLinkWidth"), static=True),
     _row("pcie", "pcie_replays_total", u.COUNT_32, "PCIe packets sent again.", Call("PcieReplayCounter")),
+    *(_row("pcie", f"pcie_errors_total.{kind}", u.COUNT_32, "PCIe errors that the GPU has detected.", Field(f"PCIE_COUNT_{field}"), by="type")
+      for kind, field in (("correctable", "CORRECTABLE_ERRORS"), ("non_fatal", "NON_FATAL_ERROR"), ("fatal", "FATAL_ERROR"))),
     *(_row("gpm", f"pcie_bytes_total.{way}", u.GPM_MIB_PER_SECOND, "PCIe traffic, seen from the GPU.", Gpm(f"PCIE_{way.upper()}_PER_SEC"), by="direction")
       for way in ("tx", "rx")),
     *(_row("pcie_sampled", f"pcie_throughput_bytes_per_second.{way}", u.KIB_PER_SECOND, "PCIe traffic during a sample of 20 ms, seen from the GPU.", Call("PcieThroughput", (f"NVML_PCIE_UTIL_{way.upper()}_BYTES",)), by="direction")
       for way in ("tx", "rx")),
 
-    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the card's life (aggregate).", Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span", priority=VITAL if (kind, span) == ("uncorrected", "volatile") else EXTRA)
+    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the GPU's life (aggregate).", Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span", priority=VITAL if (kind, span) == ("uncorrected", "volatile") else EXTRA)
       for kind, nvml_kind in _ECC_TYPES.items() for span, nvml_span in _ECC_SPANS.items()),
     *(_row("ecc_locations", f"ecc_corrected_errors_total.{name}", u.COUNT, "Corrected ECC errors in this location since the driver loaded.", Call("MemoryErrorCounter", (_ECC_TYPES["corrected"], _ECC_SPANS["volatile"], f"NVML_MEMORY_LOCATION_{nvml}")), by="location")
       for name, nvml in _ECC_LOCATIONS.items()),
@@ -138,6 +151,13 @@ READINGS: tuple[Reading, ...] = (
       for cause, field in (("single_bit", "RETIRED_SBE"), ("double_bit", "RETIRED_DBE"))),
     _row("ecc", "page_retirement_pending", u.FLAG, "Whether a page retirement waits for a reboot.", Call("RetiredPagesPendingStatus")),
     _row("ecc", "recovery_action", u.CODE, "What the driver asks for: 0 nothing, 1 GPU reset, 2 node reboot, 3 drain P2P, 4 drain and reset, 5 recover the IMEX domain, 6 bus reset, 7 system reboot.", Field("GET_GPU_RECOVERY_ACTION"), priority=VITAL),
+    _row("ecc", "reset_required", u.FLAG, "Whether the driver asks for a GPU reset. Only before driver 570.", Field("RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION), priority=VITAL),
+    _row("ecc", "drain_and_reset_recommended", u.FLAG, "Whether the driver asks for a reset once the GPU is drained. Only before driver 570.", Field("DRAIN_AND_RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION)),
+    # These two fail a GPU, but are not vital: each costs a call, and is set only after an uncorrectable ECC error, which is.
+    _row("ecc", "sram_threshold_exceeded", u.FLAG, "Whether uncorrectable SRAM errors have passed NVIDIA's threshold for replacement. Needs root.", Computed("SramEccErrorStatus")),
+    _row("ecc", "memory_unrepairable", u.FLAG, "Whether the GPU has bad memory that it cannot repair.", Call("UnrepairableMemoryFlag_v1")),
+    *(_row("ecc", f"repair_pending.{part}", u.FLAG, "Whether the repair of a memory channel or a TPC waits for a reset.", Call("RepairStatus", (), pick), by="part")
+      for pick, part in enumerate(("channel", "tpc"))),
 
     _row("nvlink", "nvlink_links", u.SMALL_COUNT, "NVLinks that the GPU has, connected or not.", Computed("field NVLINK_LINK_COUNT")),
     _row("nvlink", "nvlink_links_up", u.SMALL_COUNT, "NVLinks that are up, or asleep to save power.", Computed("field NVLINK_GET_STATE, else NvLinkState")),
@@ -152,6 +172,8 @@ READINGS: tuple[Reading, ...] = (
     _row("nvlink_links", "nvlink_link_errors_total", u.COUNT, "Errors on this NVLink.", Computed("fields NVLINK_ERROR_DL_*, else NVLINK_COUNT_*"), by="link type"),
     _row("nvlink", "fabric_state", u.CODE, "Registration with the NVLink fabric: 1 not started, 2 in progress, 3 complete.", Computed("GpuFabricInfoV")),
     _row("nvlink", "fabric_ready", u.FLAG, "Whether registration with the NVLink fabric is complete and succeeded.", Computed("GpuFabricInfoV")),
+    _row("nvlink", "fabric_health", u.CODE, "The GPU's health on the NVLink fabric: 1 healthy, 2 unhealthy, 3 limited capacity.", Computed("GpuFabricInfoV")),
+    _row("nvlink", "fabric_health_mask", u.BITS, "The parts of that health, as NVML's bits. Absent where the fabric reports none.", Computed("GpuFabricInfoV")),
 
     _row("mig", "mig_slots", u.SMALL_COUNT, "How many of the smallest MIG instances fit on the GPU.", Computed("MaxMigDeviceCount"), exported=False, priority=CORE),
 

@@ -1,4 +1,4 @@
-"""The driver's units. The bounds are far beyond any real card: they catch sentinels and junk, not bad news."""
+"""The driver's units. The bounds are far beyond any real GPU: they catch sentinels and junk, not bad news."""
 
 from .rows import Unit
 
@@ -17,7 +17,7 @@ CAPACITY_BYTES = Unit("bytes", 1, 2**50)
 TRAFFIC_KIB = Unit("bytes", 0, 2**56, times=1024)
 KIB_PER_SECOND = Unit("bytes per second", 0, 2**31, times=1024)
 MILLIWATTS = Unit("watts", 0, 10_000_000, per=1000)
-MILLIJOULES = Unit("joules", 0, 2**56, per=1000)
+MILLIJOULES = Unit("joules", 1, 2**56, per=1000)  # a stray 0 would pass for a reset, and be billed again
 CELSIUS = Unit("°C", -60, 200)
 NONZERO_CELSIUS = Unit("°C", 1, 200)
 MARGIN_CELSIUS = Unit("°C", -200, 200)

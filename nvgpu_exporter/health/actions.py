@@ -9,6 +9,7 @@ from ..model import Problem
 ACTIONS = {
     "check_app": "Restart or debug the application; the GPU can stay in service.",
     "check_logs": "Read the driver's messages: journalctl -k --grep NVRM.",
+    "check_license": "Check that nvidia-gridd runs and reaches the licence server.",
     "check_cooling": "Check the fans, the airflow and the inlet temperature.",
     "check_power": "Check the power supplies and the GPU's power cables.",
     "check_link": "Check the GPU's seating, its riser or bridge, and the fabric manager.",

@@ -15,6 +15,8 @@ class Limits(NamedTuple):
     pcie_width: int = 0
     """Lanes that every busy GPU should have; 0 to go by each GPU's past alone."""
     stall_seconds: float = 1800.0
+    slowdown_seconds: float = 10.0
+    """A change of P-state can set the hardware slowdown bit for a moment."""
 
 
 class HealthConfig(NamedTuple):

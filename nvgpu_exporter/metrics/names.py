@@ -20,6 +20,8 @@ NODE = {
     "exporter_build_info": Name(("version", "source"), "The exporter's version, and where its readings come from: nvml, demo or replay."),
     "node_info": Name(("node",), "The node's name."),
     "num_devices": Name((), "Number of GPUs that the driver lists."),
+    "node_health_status": Name((), "The verdict on what belongs to no listed GPU: 0 ok, 1 degraded, 2 failed. Absent where nothing can be said."),
+    "node_problem": Name(("reason", "action"), "A current problem that belongs to no listed GPU, and what to do about it."),
     "driver_up": Name((), "Whether the driver answers. Absent while it is released."),
     "driver_down_info": Name(("reason",), "Why the driver is down; /healthz has the cure."),
     "driver_released": Name((), "Whether the exporter has let go of the driver, after SIGUSR1."),
@@ -34,12 +36,13 @@ GPU = {
     "up": Name((), "Whether the GPU could be read."),
     "info": Name(("node", "index", *INFO), "What and where the GPU is. A fact that it does not give is empty."),
     "read_errors_total": Name((), "Readings left out because they failed, were impossible or were too slow."),
+    "failed_readings": Name((), "Readings that the GPU supports, and that gave an error or an impossible value in this read."),
     "duty_cycle": Name((), "Utilization, from 0 to 100."),
     "power_usage_milliwatts": Name((), "Power draw in milliwatts."),
     "fanspeed_percent": Name((), "Speed of fan 0, as a percentage of its maximum."),
 }
 HEALTH = {
-    "health_status": Name((), "The verdict: 0 ok, 1 degraded, 2 failed. Absent while the driver is down or released."),
+    "health_status": Name((), "The verdict: 0 ok, 1 degraded, 2 failed. Absent while the GPU cannot be read and no problem stands."),
     "health_problem": Name(("reason", "action"), "A current problem, and what to do about it."),
     "xid_watched": Name((), "Whether the GPU's Xid events are being listened for."),
     "xid_errors_total": Name(("xid",), "Xid errors since the exporter started."),

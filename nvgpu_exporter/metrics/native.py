@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from .. import __version__
 from ..catalogue import INFO, PREFIX, Priority, kind_of, priority_of, row_and_labels
-from ..model import DriverState, Gpu, Owner, Snapshot
+from ..model import DriverState, Gpu, Owner, Snapshot, Verdict
 from .families import Families, Labels, number_label
 from .names import MIG_READINGS, NAMES
 
@@ -47,6 +47,7 @@ def _node(out: _Out, snapshot: Snapshot) -> None:
     elif driver.state is DriverState.DOWN:
         out.put("driver_up", {}, 0)
         out.put("driver_down_info", {"reason": driver.reason})
+    _verdict(out, snapshot.verdict, "node_health_status", "node_problem", {})
     out.put("num_devices", {}, driver.device_count)
     for source, works in snapshot.sources.items():
         out.put("source_up", {"source": source}, works)
@@ -88,12 +89,17 @@ def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
                 out.put(f"mig_{MIG_READINGS[key].metric}", own | series[3], value)
 
 
+def _verdict(out: _Out, verdict: Verdict | None, status_name: str, problem_name: str, labels: Labels) -> None:
+    if verdict:
+        out.put(status_name, labels, verdict.health.value)
+        for reason, action in dict.fromkeys((problem.reason, problem.action) for problem in verdict.problems):
+            out.put(problem_name, labels | {"reason": reason, "action": action})
+
+
 def _health(out: _Out, gpu: Gpu, labels: Labels) -> None:
-    if gpu.verdict:
-        out.put("health_status", labels, gpu.verdict.health.value)
-        for reason, action in dict.fromkeys((problem.reason, problem.action) for problem in gpu.verdict.problems):
-            out.put("health_problem", labels | {"reason": reason, "action": action})
+    _verdict(out, gpu.verdict, "health_status", "health_problem", labels)
     if gpu.up:
+        out.put("failed_readings", labels, len(gpu.failed_readings))
         out.put("xid_watched", labels, gpu.xids_watched)
     for xid in gpu.xids:
         own = labels | {"xid": str(xid.code)}

@@ -1,6 +1,9 @@
-"""Small readings that take more than a catalogue row can say: fans, clock event reasons, the vGPU licence."""
+"""Small readings that take more than a catalogue row can say: fans, clock events, the vGPU licence, SRAM errors."""
 
 from __future__ import annotations
+
+import ctypes
+from typing import Any
 
 import pynvml as nvml
 
@@ -8,6 +11,7 @@ from ..catalogue import BY_KEY, CLOCK_EVENT_BITS
 from .calls import Missing, Skipped
 from .gpu_read import GpuRead
 
+_SRAM_NOTE = "the SRAM error threshold is not watched, because the driver shows it only to root"
 _MAX_FANS = 16
 _REASONS_OF_EVERY_DRIVER = 0x1FF
 _REASON_KEYS = [(f"clock_event_active.{reason}", bit) for reason, bit in CLOCK_EVENT_BITS.items()]
@@ -37,12 +41,28 @@ def split_clock_events(read: GpuRead) -> None:
 
 
 def read_licence(read: GpuRead) -> None:
-    licensed = read.calls.ask("GridLicensableFeatures", _is_licensed, read.handle)
-    read.calls.store(read.readings, "vgpu_licensed", BY_KEY["vgpu_licensed"].unit, licensed)
+    answer = read.calls.ask("GridLicensableFeatures", _licensable_features, read.handle)
+    if not isinstance(answer, Missing):
+        licensed = any(feature.featureState for feature in answer)
+        read.readings["vgpu_licensed"] = float(licensed)
+        read.readings["vgpu_license_missing"] = float(not licensed and any(each.featureEnabled for each in answer))
 
 
-def _is_licensed(handle: object) -> bool | Missing:
+def _licensable_features(handle: object) -> Any:
     answer = nvml.nvmlDeviceGetGridLicensableFeatures(handle)
     if not answer.isGridLicenseSupported:
         return Missing.UNSUPPORTED
-    return any(feature.featureState for feature in answer.gridLicensableFeatures[: answer.licensableFeaturesCount])
+    return answer.gridLicensableFeatures[: answer.licensableFeaturesCount]
+
+
+def read_sram_threshold(read: GpuRead) -> None:
+    key, call = "sram_threshold_exceeded", "SramEccErrorStatus"
+    read.calls.store(read.readings, key, BY_KEY[key].unit, read.calls.ask(call, _sram_threshold, read.handle))
+    if call in read.calls.denied:
+        read.parts["notes"] = (*read.parts.get("notes", ()), _SRAM_NOTE)
+
+
+def _sram_threshold(handle: object) -> int:
+    status = nvml.c_nvmlEccSramErrorStatus_v1_t()
+    nvml.nvmlDeviceGetSramEccErrorStatus(handle, ctypes.byref(status))
+    return int(status.bThresholdExceeded)

@@ -20,6 +20,7 @@ from .gpm import GpmLock, GpmReader
 from .gpu_read import GpuRead
 from .identity import read_identity
 from .mig import MigReader, Slices
+from .power import without_impossible_power
 from .processes import ProcessReader
 from .samples import SampleReader
 from .steps import COMPUTED, Stage, Step, computed_steps, plan, run_as_one
@@ -94,9 +95,10 @@ class GpuReader:
             return RawGpu(self.index, status, errors=errors, **{name: parts[name] for name in parts.keys() & _IDENTITY})
         gpu = RawGpu(self.index, status, errors=errors, **parts)
         skipped = self._keys.difference(asked, readings)
-        return gpu._replace(
+        gpu = gpu._replace(
             readings=readings, failed_readings=tuple(sorted(failed)), skipped_readings=tuple(sorted(skipped))
         )
+        return without_impossible_power(gpu)
 
     def close(self) -> None:
         self._gpm.close()

@@ -74,23 +74,32 @@ def read_links(read: GpuRead) -> None:
             calls.store(readings, f"nvlink_link_bytes_total.{link}.{way}", units.TRAFFIC_KIB, values[field][link])
 
 
+_STATE_BITS = 0xFF  # the state is one byte in C, and four in pynvml
+_FABRIC_CALLS = (  # newest first: the second lacks the health summary, and the third also the mask
+    ("GpuFabricInfoV(3)", nvml.nvmlDeviceGetGpuFabricInfoV, nvml.c_nvmlGpuFabricInfo_v3_t),
+    ("GpuFabricInfoV", nvml.nvmlDeviceGetGpuFabricInfoV, nvml.c_nvmlGpuFabricInfoV_t),
+    ("GpuFabricInfo", nvml.nvmlDeviceGetGpuFabricInfo, nvml.c_nvmlGpuFabricInfo_t),
+)
+
+
 def read_fabric(read: GpuRead) -> None:
-    calls, handle, readings = read.calls, read.handle, read.readings
-    fabric = calls.ask("GpuFabricInfoV", _fabric, nvml.nvmlDeviceGetGpuFabricInfoV, nvml.c_nvmlGpuFabricInfoV_t, handle)
-    if fabric is Missing.UNSUPPORTED:
-        fabric = calls.ask(
-            "GpuFabricInfo", _fabric, nvml.nvmlDeviceGetGpuFabricInfo, nvml.c_nvmlGpuFabricInfo_t, handle
-        )
-    if isinstance(fabric, Missing):
+    calls, readings = read.calls, read.readings
+    for name, function, struct_type in _FABRIC_CALLS:
+        if (info := calls.ask(name, _fabric, function, struct_type, read.handle)) is not Missing.UNSUPPORTED:
+            break
+    if isinstance(info, Missing):
         return
-    state, status = fabric
+    state = info.state & _STATE_BITS
     calls.store(readings, "fabric_state", BY_KEY["fabric_state"].unit, state)
     if "fabric_state" in readings:
-        readings["fabric_ready"] = float(state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and status == nvml.NVML_SUCCESS)
+        is_complete = state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED
+        readings["fabric_ready"] = float(is_complete and info.status == nvml.NVML_SUCCESS)
+    for key, member in (("fabric_health", "healthSummary"), ("fabric_health_mask", "healthMask")):
+        if value := getattr(info, member, 0):  # 0 is "not supported"
+            calls.store(readings, key, BY_KEY[key].unit, value)
 
 
-def _fabric(function: Any, struct_type: Any, handle: object) -> tuple[int, int] | Missing:
+def _fabric(function: Any, struct_type: Any, handle: object) -> Any:
     info = struct_type()
     function(handle, ctypes.byref(info))
-    state = info.state & 0xFF  # one byte in C, four in pynvml
-    return Missing.UNSUPPORTED if state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED else (state, info.status)
+    return Missing.UNSUPPORTED if info.state & _STATE_BITS == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED else info

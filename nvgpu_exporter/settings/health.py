@@ -31,6 +31,9 @@ class HealthSettings(Settings):
     health_fabric_timeout: Annotated[
         Duration, Flag("--health.fabric-timeout", "How long a GPU may take to join the NVLink fabric.", "DURATION")
     ] = duration("2m")
+    health_slowdown_timeout: Annotated[
+        Duration, Flag("--health.slowdown-timeout", "How long an unexplained hardware slowdown may last.", "DURATION")
+    ] = duration("10s")
     health_pcie_width: Annotated[
         int | None,
         Field(ge=1, le=32),
@@ -49,6 +52,9 @@ class HealthSettings(Settings):
     kernel_log_path: Annotated[
         Path, Flag("--kernel-log.path", "The kernel log: the device, or a file such as /var/log/kern.log.", "FILE")
     ] = Path("/dev/kmsg")
+    path_sysfs: Annotated[
+        Path, Flag("--path.sysfs", "Where the host's /sys is mounted, for the GPUs on the PCI bus.", "FOLDER")
+    ] = Path("/sys")
 
     @field_validator("health_xid_class")
     @classmethod
@@ -68,5 +74,6 @@ class HealthSettings(Settings):
             fabric_seconds=self.health_fabric_timeout,
             pcie_width=self.health_pcie_width or 0,
             stall_seconds=self.health_stall_timeout,
+            slowdown_seconds=self.health_slowdown_timeout,
         )
         return HealthConfig(limits, self.xid_classes)

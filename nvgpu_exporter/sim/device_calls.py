@@ -8,6 +8,7 @@ from typing import Any
 import pynvml as nvml
 
 from .abi import Device, Function, Refusal, fill, handle_of, position_of, put, put_text
+from .failing import with_failing_values
 
 _U64 = ctypes.c_ulonglong
 _SAMPLE_PERIOD_MICROSECONDS = 200_000
@@ -101,13 +102,32 @@ def _licence(device: Device, out: int) -> None:
     features = fill(nvml.c_nvmlGridLicensableFeatures_v4_t, out, isGridLicenseSupported="vgpu_licensed" in device.gpu)
     if "vgpu_licensed" in device.gpu:
         features.licensableFeaturesCount = 1
-        features.gridLicensableFeatures[0].featureEnabled = 1
+        features.gridLicensableFeatures[0].featureEnabled = not device.gpu.get("vgpu_unrestricted")
         features.gridLicensableFeatures[0].featureState = device.gpu["vgpu_licensed"]
 
 
 def _fabric(device: Device, out: int) -> None:
     state, status = device.gpu["fabric"]
-    fill(nvml.c_nvmlGpuFabricInfoV_t, out, state=state, status=status)
+    fill(
+        nvml.c_nvmlGpuFabricInfoV_t, out, state=state, status=status, healthMask=device.gpu.get("fabric_health_mask", 0)
+    )
+    if ctypes.c_uint.from_address(out).value == nvml.nvmlGpuFabricInfo_v3:
+        if "fabric_health" not in device.gpu:  # as drivers before 580 do
+            raise Refusal(nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+        fill(nvml.c_nvmlGpuFabricInfo_v3_t, out, healthSummary=device.gpu["fabric_health"])
+
+
+def _sram(device: Device, out: int) -> None:
+    fill(nvml.c_nvmlEccSramErrorStatus_v1_t, out, bThresholdExceeded=device.gpu["sram_threshold_exceeded"])
+
+
+def _repair(device: Device, out: int) -> None:
+    channel, tpc = device.gpu["repair_pending"]
+    fill(nvml.c_nvmlRepairStatus_t, out, bChannelRepairPending=channel, bTpcRepairPending=tpc)
+
+
+def _unrepairable(device: Device, out: int) -> None:
+    fill(nvml.c_nvmlUnrepairableMemory_v1_t, out, unrepairableMemory=device.gpu["memory_unrepairable"])
 
 
 def _mig_slots(device: Device, out: int) -> None:
@@ -189,6 +209,9 @@ _GETTERS = {
     "MemoryErrorCounter": Function("duuup", _ecc_location),
     "RemappedRows": _numbers(4, lambda gpu: gpu["remapped_rows"]),
     "RetiredPagesPendingStatus": _number("retirement_pending"),
+    "SramEccErrorStatus": Function("dp", _sram),
+    "RepairStatus": Function("dp", _repair),
+    "UnrepairableMemoryFlag_v1": Function("dp", _unrepairable),
     "NvLinkState": Function("dup", lambda device, link, out: put(out, device.gpu["nvlink_states"][link] != 0)),
     "GpuFabricInfoV": Function("dp", _fabric),
     "MaxMigDeviceCount": Function("dp", _mig_slots),
@@ -197,4 +220,4 @@ _GETTERS = {
     "ComputeInstanceId": _number("compute_instance"),
     "Attributes_v2": Function("dp", _attributes),
 }
-FUNCTIONS = {f"nvmlDeviceGet{name}": function for name, function in _GETTERS.items()}
+FUNCTIONS = {f"nvmlDeviceGet{name}": with_failing_values(function) for name, function in _GETTERS.items()}

@@ -17,6 +17,8 @@ _XID = re.compile(r"xid-?([0-9]{1,3})")
 
 
 class Fault(NamedTuple):
+    """One choice of `--demo.fault`."""
+
     description: str
     change: Change
     delay_seconds: float = 0.0
@@ -46,6 +48,11 @@ FAULTS = {
     "ecc": Fault("two uncorrectable ECC errors", _set(ecc_errors=_ECC_ERRORS)),
     "remap-pending": Fault("a row remap waits for a reset", _set(remapped_rows=[0, 1, 1, 0])),
     "remap-failed": Fault("a row remap has failed", _set(remapped_rows=[0, 8, 0, 1])),
+    "sram": Fault("SRAM errors pass the threshold for replacement", _set(sram_threshold_exceeded=1)),
+    "sensors": Fault(
+        "most sensors give errors, while the memory still reads",
+        _set(failing=dict.fromkeys(("temperature", "power_usage", "clocks", "utilization", "ecc_errors"), _UNKNOWN)),
+    ),
     "needs-reset": Fault("the driver asks for a GPU reset", _set(recovery_action=1)),
     "pcie-narrow": Fault("the busy GPU's PCIe link drops to x4", _set(pcie_width=4, utilization=100), 60.0),
     "nvlink-down": Fault("two of the 18 NVLinks go down", _set(nvlink_states=[0] * 2 + [1] * 16)),

@@ -10,7 +10,8 @@ from typing import Any
 
 import pynvml as nvml
 
-from .abi import Device, Function
+from .abi import Device, Function, Refusal
+from .failing import with_failing_values
 from .machine import Change
 
 _ALL_LINKS = 0xFFFFFFFF
@@ -62,6 +63,11 @@ _GETTERS: dict[str, Getter] = {
     "RETIRED_SBE": _within("retired_pages", "single_bit"),
     "RETIRED_DBE": _within("retired_pages", "double_bit"),
     "GET_GPU_RECOVERY_ACTION": _plain("recovery_action"),
+    "RESET_STATUS": _plain("reset_required"),
+    "DRAIN_AND_RESET_STATUS": _plain("drain_and_reset_recommended"),
+    "PCIE_COUNT_CORRECTABLE_ERRORS": _within("pcie_errors", "correctable"),
+    "PCIE_COUNT_NON_FATAL_ERROR": _within("pcie_errors", "non_fatal"),
+    "PCIE_COUNT_FATAL_ERROR": _within("pcie_errors", "fatal"),
     "NVLINK_LINK_COUNT": lambda gpu, scope: len(gpu["nvlink_states"]),
     "NVLINK_GET_STATE": lambda gpu, link: gpu["nvlink_states"][link],
     "NVLINK_THROUGHPUT_DATA_TX": _traffic("tx"),
@@ -88,6 +94,8 @@ def _field_values(device: Device, count: int, out: int, faults: list[Change]) ->
             value = getters[field](device.gpu, scope)
         except LookupError:
             code, value = nvml.NVML_ERROR_NOT_SUPPORTED, _JUNK
+        except Refusal as refusal:
+            code, value = refusal.code, _JUNK
         for fault in faults:
             if fault["field"] == field:
                 code, delay_seconds = fault.get("error", code), fault.get("delay_seconds", 0)
@@ -97,4 +105,4 @@ def _field_values(device: Device, count: int, out: int, faults: list[Change]) ->
         _ANSWER.pack_into(buffer, offset + _REQUEST.size, now_microseconds, int(delay_seconds * 1e6), kind, code, bits)
 
 
-FUNCTIONS = {"nvmlDeviceGetFieldValues": Function("dip", _field_values, fails_in_part=True)}
+FUNCTIONS = {"nvmlDeviceGetFieldValues": with_failing_values(Function("dip", _field_values, fails_in_part=True))}

@@ -64,6 +64,7 @@ class SimGpu(TypedDict, total=False):
     mig_mode: list[int]  # current, pending
     ecc_mode: list[int]  # current, pending
     vgpu_licensed: int
+    vgpu_unrestricted: int  # it runs at full speed without a licence, so no feature counts as enabled
 
     memory_total: int  # bytes, like the five below
     memory_reserved: int  # without it, the driver has only the first version of the memory call
@@ -110,6 +111,7 @@ class SimGpu(TypedDict, total=False):
     pcie_width: int
     pcie_width_max: int
     pcie_replays: int
+    pcie_errors: dict[str, int]  # correctable, non_fatal, fatal
     pcie_throughput: dict[str, int]  # KB/s: tx, rx
 
     ecc_errors: dict[str, int]  # corrected.volatile, corrected.aggregate, uncorrected.volatile, uncorrected.aggregate
@@ -118,11 +120,18 @@ class SimGpu(TypedDict, total=False):
     retired_pages: dict[str, int]  # single_bit, double_bit
     retirement_pending: int
     recovery_action: int
+    reset_required: int  # with the next, what drivers before 570 have in place of the recovery action
+    drain_and_reset_recommended: int
+    sram_threshold_exceeded: int
+    repair_pending: list[int]  # channel, TPC
+    memory_unrepairable: int
 
     nvlink_states: list[int]  # per link: NVML_NVLINK_STATE_*
     nvlink_kib: dict[str, int]  # per link: tx, rx
     nvlink_errors: dict[str, int]  # all on link 0: replay, recovery, crc, receive
     fabric: list[int]  # state (NVML_GPU_FABRIC_STATE_*), status (an NVML return code)
+    fabric_health: int  # NVML_GPU_FABRIC_HEALTH_SUMMARY_*
+    fabric_health_mask: int
 
     mig_slots: int
     mig_devices: list[SimMigDevice]
@@ -131,6 +140,7 @@ class SimGpu(TypedDict, total=False):
     allocations: list[dict[str, str | int]]  # fields of `Allocation`
     has_xid_events: bool
     error: int  # an NVML return code that every call on it gives; with a `uuid`, it still says who it is
+    failing: dict[str, int]  # NVML return codes of single values, by key: `temperature`, `clocks/sm`
     load: SimLoad
     full_load: dict[str, int]  # set by the simulator itself
 

@@ -83,6 +83,21 @@ SICK = [
     ([{"pcie_replays_total": n} for n in (0, 100)], DEGRADED, {"pcie_replay_storm": "check_link"}),
     ([{"nvlink_errors_total.crc": n} for n in (0, 10**4)], DEGRADED, {"nvlink_error_storm": "check_link"}),
     ([BUSY | events("sw_thermal_slowdown") | {"clock_hertz.sm": 5e8, "clock_max_hertz.sm": 2e9}] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
+    ([{"reset_required": 1}], FAILED, {"recovery_reset": "reset_gpu"}),
+    ([{"drain_and_reset_recommended": 1}], DEGRADED, {"recovery_drain": "reset_gpu"}),
+    ([{"sram_threshold_exceeded": 1}], FAILED, {"sram_threshold_exceeded": "replace_gpu"}),
+    ([{"memory_unrepairable": 1}], FAILED, {"memory_unrepairable": "replace_gpu"}),
+    ([{"retired_pages_total.single_bit": 60, "retired_pages_total.double_bit": 3}], FAILED, {"retired_pages_limit": "replace_gpu"}),
+    ([{"repair_pending.tpc": 1}], DEGRADED, {"repair_pending": "reset_gpu"}),
+    ([{"pcie_errors_total.fatal": 1}], DEGRADED, {"pcie_errors": "check_link"}),
+    ([{"pcie_errors_total.non_fatal": n} for n in (4, 5)], DEGRADED, {"pcie_errors": "check_link"}),
+    ([{"pcie_errors_total.correctable": n} for n in (4, 9000)], DEGRADED, {"pcie_errors": "check_link"}),
+    ([{"fabric_ready": 1, "fabric_health": 3}], DEGRADED, {"fabric_unhealthy": "check_link"}),
+    ([{"fabric_ready": 1, "fabric_health_mask": 0xA9}], DEGRADED, {"fabric_unhealthy": "check_link"}),
+    ([{"fabric_ready": 1, "fabric_health_mask": 0x5AA}], DEGRADED, {"fabric_unhealthy": "check_link"}),
+    ([{"vgpu_license_missing": 1}], DEGRADED, {"vgpu_unlicensed": "check_license"}),
+    ([gpu({"memory_used_bytes": 2**33}, processes=())], OK, {"memory_without_process": "check_app"}),
+    ([gpu(stuck_seconds=300)], DEGRADED, {"stuck": "check_logs"}),
 ]  # fmt: skip
 
 WELL = {

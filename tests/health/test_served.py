@@ -132,6 +132,8 @@ OUTCOMES = {
     "ecc": (2, {"ecc_uncorrectable": "reset_gpu"}),
     "remap-pending": (1, {"row_remap_pending": "reset_gpu"}),
     "remap-failed": (2, {"row_remap_failed": "replace_gpu"}),
+    "sram": (2, {"sram_threshold_exceeded": "replace_gpu"}),
+    "sensors": (2, {"sensors_failing": "reset_gpu"}),
     "needs-reset": (2, {"recovery_reset": "reset_gpu"}),
     "pcie-narrow": (1, {"pcie_link_narrow": "check_link"}),
     "nvlink-down": (1, {"nvlink_down": "check_link"}),

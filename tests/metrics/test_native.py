@@ -77,7 +77,7 @@ def test_the_demo_moves_stays_within_its_series_and_says_what_it_is(exporter):
     exporter.scrape_until(
         lambda metrics: metrics.value("duty_cycle", minor_number=4) != first.value("duty_cycle", minor_number=4)
     )
-    assert max(sum(sample.labels.get("uuid") == uuid for sample in first.samples) for uuid in UUIDS[:6]) <= 120
+    assert max(sum(sample.labels.get("uuid") == uuid for sample in first.samples) for uuid in UUIDS[:6]) <= 130
     assert first.value("exporter_build_info", source="demo") == 1
     assert first.value("process_resident_memory_bytes") > 0
     assert "simulated" in exporter.log

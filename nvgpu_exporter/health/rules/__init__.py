@@ -8,8 +8,6 @@ from ...model import Health, Status
 from . import evidence, heat, links, memory, rates
 from .rule import BUSY_RATIO, Finding, Rule, RuleInput, nonzero
 
-HW_SLOWDOWN_SECONDS = 10.0
-"""A change of P-state can set the hardware slowdown bit for a moment."""
 SW_SLOWDOWN_SECONDS = 120.0
 
 
@@ -18,13 +16,17 @@ def _flag(reason: str, health: Health, action: str, key: str, detail: str, when:
     return Rule(reason, health, action, nonzero(key, detail), when, source, clears, (key,))
 
 
-def _recovery(reason: str, health: Health, action: str, codes: Sequence[int], wish: str) -> Rule:
-    def find(given: RuleInput) -> Finding:
-        code = given.gpu.readings.get("recovery_action")
-        return f"The driver asks for {wish} (recovery action {code:g})." if code in codes else None
+def _recovery(reason: str, health: Health, action: str, codes: Sequence[int], wish: str, old_key: str = "") -> Rule:
+    """`old_key` is the flag that drivers before 570 have in place of these codes."""
 
-    source, clears = "field `GET_GPU_RECOVERY_ACTION`", "the driver stops asking"
-    return Rule(reason, health, action, find, f"the driver asks for {wish}", source, clears, ("recovery_action",))
+    def find(given: RuleInput) -> Finding:
+        if (code := given.gpu.readings.get("recovery_action")) in codes:
+            return f"The driver asks for {wish} (recovery action {code:g})."
+        return f"The driver asks for {wish}." if given.gpu.readings.get(old_key) else None
+
+    source = "field `GET_GPU_RECOVERY_ACTION`" + (f"; before driver 570, the reading `{old_key}`" if old_key else "")
+    needs = ("recovery_action", old_key) if old_key else ("recovery_action",)
+    return Rule(reason, health, action, find, f"the driver asks for {wish}", source, "the driver stops asking", needs)
 
 
 _FAILED, _DEGRADED = Health.FAILED, Health.DEGRADED
@@ -61,14 +63,25 @@ RULES: tuple[Rule, ...] = (
          "a vital reading that the GPU supports gives an error", "NVML's errors", "the reading works again"),
 
     _recovery("recovery_reboot", _FAILED, "reboot_node", (2, 7), "a reboot"),
-    _recovery("recovery_reset", _FAILED, "reset_gpu", (1, 6), "a GPU reset"),
-    _recovery("recovery_drain", _DEGRADED, "reset_gpu", (3, 4), "work to be drained"),
+    _recovery("recovery_reset", _FAILED, "reset_gpu", (1, 6), "a GPU reset", "reset_required"),
+    _recovery("recovery_drain", _DEGRADED, "reset_gpu", (3, 4), "work to be drained", "drain_and_reset_recommended"),
     _recovery("recovery_imex", _DEGRADED, "check_link", (5,), "recovery of the IMEX domain"),
     _recovery("recovery_unknown", _DEGRADED, "check_logs", range(8, 256), "a step that this version does not know"),
 
     _flag("row_remap_failed", _FAILED, "replace_gpu", "row_remap_failed",
           "A bad memory row could not be replaced by a spare.",
           "a row remap has failed", "`nvmlDeviceGetRemappedRows`", "the GPU is replaced"),
+    _flag("sram_threshold_exceeded", _FAILED, "replace_gpu", "sram_threshold_exceeded",
+          "Uncorrectable SRAM errors have passed NVIDIA's threshold for replacement.",
+          "uncorrectable SRAM errors have passed NVIDIA's threshold",
+          "`nvmlDeviceGetSramEccErrorStatus`, which needs root", "the GPU is replaced"),
+    _flag("memory_unrepairable", _FAILED, "replace_gpu", "memory_unrepairable",
+          "The GPU has bad memory that it cannot repair.",
+          "the GPU has bad memory that it cannot repair", "`nvmlDeviceGetUnrepairableMemoryFlag_v1`",
+          "the GPU is replaced"),
+    Rule("retired_pages_limit", _FAILED, "replace_gpu", memory.too_many_retired_pages,
+         f"{memory.MOST_RETIRED_PAGES} or more pages are retired (DCGM's limit)", "fields `RETIRED_SBE`, `RETIRED_DBE`",
+         "the GPU is replaced", memory.RETIRED_PAGES),
     Rule("ecc_uncorrectable", _FAILED, "reset_gpu", memory.uncorrectable_errors(contained=False),
          "an uncorrectable ECC error since the driver loaded", _VOLATILE_ECC, _RESET, (memory.UNCORRECTED,)),
     Rule("ecc_contained", _DEGRADED, "reset_gpu", memory.uncorrectable_errors(contained=True),
@@ -77,12 +90,18 @@ RULES: tuple[Rule, ...] = (
     _flag("row_remap_pending", _DEGRADED, "reset_gpu", "row_remap_pending",
           "A bad memory row stays in use until the GPU is reset.",
           "a row remap is pending", "`nvmlDeviceGetRemappedRows`", "the GPU is reset"),
+    Rule("repair_pending", _DEGRADED, "reset_gpu", memory.repair_pending,
+         "the repair of a memory channel or a TPC is pending", "`nvmlDeviceGetRepairStatus`", "the GPU is reset",
+         tuple(memory.REPAIRS)),
     _flag("page_retirement_pending", _DEGRADED, "reboot_node", "page_retirement_pending",
           "A bad memory page stays in use until the node restarts.",
           "a page retirement is pending", "`nvmlDeviceGetRetiredPagesPendingStatus`", "the node reboots"),
     Rule("ecc_corrected_storm", _DEGRADED, "reset_gpu",
-         rates.rising(rates.CORRECTED_ECC, "corrected ECC errors", lambda _: rates.STORM_PER_SECOND),
+         rates.rising(rates.CORRECTED_ECC, "corrected ECC errors", rates.storm_limit_per_second),
          f"corrected ECC errors rise by {_STORM}", _VOLATILE_ECC, "the rate falls", rates.CORRECTED_ECC),
+    Rule("memory_without_process", Health.OK, "check_app", memory.held_by_no_process,
+         "over 1 GiB and a tenth of the memory is in use, processes can be seen, and none is listed",
+         "the memory and the process lists", "the memory is freed"),
 
     Rule("critically_hot", _FAILED, "check_cooling", heat.at_shutdown,
          "the GPU has reached its shutdown temperature", _THRESHOLDS, "it cools", heat.TEMPERATURES),
@@ -103,8 +122,9 @@ RULES: tuple[Rule, ...] = (
           "The system's power brake has cut the clocks.",
           "the system asserts the power brake", _CLOCK_EVENTS, "the slowdown ends"),
     Rule("hw_slowdown", _DEGRADED, "check_power", heat.unexplained_slowdown,
-         f"for {HW_SLOWDOWN_SECONDS:g} s, the hardware cuts the clocks, with neither heat nor the brake as the cause",
-         _CLOCK_EVENTS, "the slowdown ends", ("clock_event_active.hw_slowdown",), lambda _: HW_SLOWDOWN_SECONDS),
+         "for `--health.slowdown-timeout`, the hardware cuts the clocks, with neither heat nor the brake as the cause",
+         _CLOCK_EVENTS, "the slowdown ends", ("clock_event_active.hw_slowdown",),
+         lambda given: given.limits.slowdown_seconds),
 
     Rule("pcie_link_narrow", _DEGRADED, "check_link", links.narrow_link,
          f"the GPU is at least {BUSY_RATIO:.0%} busy (with MIG: draws that share of its power limit), and its link is "
@@ -114,16 +134,27 @@ RULES: tuple[Rule, ...] = (
          rates.rising(rates.PCIE_REPLAYS, "PCIe replays", rates.replay_limit_per_second),
          f"PCIe replays in a minute exceed {rates.REPLAYS_PER_GIGATRANSFER:g} times the link's GT/s times its lanes "
          "(DCGM's limit)", "`nvmlDeviceGetPcieReplayCounter`", "the rate falls", rates.PCIE_REPLAYS),
+    Rule("pcie_errors", _DEGRADED, "check_link", links.pcie_errors,
+         f"any fatal PCIe error; a non-fatal one in the last minute; or correctable ones at {_STORM}",
+         "fields `PCIE_COUNT_*`", "the rate falls; after a fatal error, the counter is reset",
+         ("pcie_errors_total.fatal", *rates.PCIE_UNCORRECTED, *rates.PCIE_CORRECTED)),
     Rule("nvlink_down", _DEGRADED, "check_link", links.nvlink_down,
          "fewer NVLinks are up than have been, or than on a GPU of the same model on the same fabric or baseboard",
          "the state of each link", "the links return, or the driver is released",
          ("nvlink_links_up", "mig_mode_enabled")),
     Rule("nvlink_error_storm", _DEGRADED, "check_link",
-         rates.rising(rates.NVLINK_ERRORS, "NVLink errors", lambda _: rates.STORM_PER_SECOND),
+         rates.rising(rates.NVLINK_ERRORS, "NVLink errors", rates.storm_limit_per_second),
          f"NVLink CRC, replay or receive errors rise by {_STORM}", "the error fields of each link", "the rate falls",
          rates.NVLINK_ERRORS),
     Rule("fabric_not_ready", _DEGRADED, "check_link", links.fabric_not_ready,
          "fabric registration failed, was lost, or is not complete after `--health.fabric-timeout`",
          "`nvmlDeviceGetGpuFabricInfoV`", "registration succeeds", ("fabric_ready",), links.fabric_wait_seconds),
+    Rule("fabric_unhealthy", _DEGRADED, "check_link", links.fabric_unhealthy,
+         "the fabric's health summary or mask shows a fault", "`nvmlDeviceGetGpuFabricInfoV`", "the fabric is healthy",
+         ("fabric_ready",)),
+
+    _flag("vgpu_unlicensed", _DEGRADED, "check_license", "vgpu_license_missing",
+          "The vGPU has no licence. It is throttled once its grace period has ended.",
+          "an enabled vGPU feature has no licence", "`nvmlDeviceGetGridLicensableFeatures`", "it gets a licence"),
 )
 # fmt: on

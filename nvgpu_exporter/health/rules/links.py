@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import re
+
+from ...catalogue import FABRIC_HEALTH_SHIFTS
+from ...model import Gpu
+from . import rates
 from .rule import UNKNOWN, Finding, RuleInput, is_busy
 
+_BASEBOARD_MODEL = re.compile(r"SXM|HBM3|B[123]00|\bH(20|200|800)$")
 _FABRIC_COMPLETE = 3
+_FABRIC_HEALTHY = 1
+_FABRIC_SUMMARIES = {2: "unhealthy", 3: "of limited capacity"}
+_FABRIC_RECOVERIES = ("route_recovery", "access_timeout_recovery")
+_PCIE_ERROR_RATES = (
+    rates.rising(rates.PCIE_UNCORRECTED, "uncorrected PCIe errors", lambda _: 0),
+    rates.rising(rates.PCIE_CORRECTED, "corrected PCIe errors", rates.storm_limit_per_second),
+)
 
 
 def narrow_link(given: RuleInput) -> Finding:
@@ -15,6 +28,13 @@ def narrow_link(given: RuleInput) -> Finding:
         return UNKNOWN if busy is None else None
     expected = f"it has been x{widest:g}" if width < widest else f"it should be x{given.limits.pcie_width}"
     return f"The PCIe link is x{width:g} under load; {expected}."
+
+
+def pcie_errors(given: RuleInput) -> Finding:
+    if fatal := given.gpu.readings.get("pcie_errors_total.fatal"):
+        return f"Fatal PCIe errors: {fatal:.0f}."
+    findings = [find(given) for find in _PCIE_ERROR_RATES]
+    return next((found for found in findings if isinstance(found, str)), UNKNOWN if UNKNOWN in findings else None)
 
 
 def nvlink_down(given: RuleInput) -> Finding:
@@ -29,16 +49,16 @@ def nvlink_down(given: RuleInput) -> Finding:
     peers = [other for other in given.all_gpus if other.name == gpu.name and other.uuid != gpu.uuid]
     # Bridges join some GPUs and not others, but a switch fabric or a baseboard wires every GPU alike.
     if gpu.readings.get("fabric_ready"):
-        peers = [peer for peer in peers if peer.readings.get("fabric_ready")]
-    elif not _is_on_a_baseboard(gpu.name):
+        usual = max((_links_up(peer) for peer in peers if peer.readings.get("fabric_ready")), default=0)
+    elif peers and _BASEBOARD_MODEL.search(gpu.name):
+        usual = sorted(map(_links_up, peers))[len(peers) // 2]
+    else:
         return None
-    if up < (most := max((peer.readings.get("nvlink_links_up", 0) for peer in peers), default=0)):
-        return f"{up:g} NVLinks are up; another GPU of the same model has {most:g}."
-    return None
+    return f"{up:g} NVLinks are up; another GPU of the same model has {usual:g}." if up < usual else None
 
 
-def _is_on_a_baseboard(name: str) -> bool:
-    return any(word in name for word in ("SXM", "HBM3", "B200", "B300")) or name.endswith(("H200", "H20", "H800"))
+def _links_up(gpu: Gpu) -> float:
+    return gpu.readings.get("nvlink_links_up", 0)
 
 
 def fabric_not_ready(given: RuleInput) -> Finding:
@@ -54,3 +74,20 @@ def fabric_wait_seconds(given: RuleInput) -> float:
     """Only a first registration that is still under way gets time."""
     has_ended = given.past.fabric_was_ready or given.gpu.readings.get("fabric_state") == _FABRIC_COMPLETE
     return 0.0 if has_ended else given.limits.fabric_seconds
+
+
+def fabric_unhealthy(given: RuleInput) -> Finding:
+    readings = given.gpu.readings
+    if not readings.get("fabric_ready"):  # its health means nothing yet, and `fabric_not_ready` says so
+        return None
+    summary, mask = int(readings.get("fabric_health", 0)), int(readings.get("fabric_health_mask", 0))
+    faults = [
+        part.replace("_", " ")
+        for part, shift in FABRIC_HEALTH_SHIFTS.items()
+        if ((mask >> shift) & 0xF > 1 if part == "incorrect_configuration" else (mask >> shift) & 0x3 == 1)
+        and not (part in _FABRIC_RECOVERIES and summary == _FABRIC_HEALTHY)
+    ]
+    if not faults and summary not in _FABRIC_SUMMARIES:
+        return None
+    causes = f": {', '.join(faults)}" if faults else ""
+    return f"The GPU's link to the NVLink fabric is {_FABRIC_SUMMARIES.get(summary, 'unhealthy')}{causes}."

@@ -5,6 +5,11 @@ from __future__ import annotations
 from .rule import Finder, Finding, RuleInput
 
 UNCORRECTED = "ecc_errors_total.uncorrected.volatile"
+RETIRED_PAGES = ("retired_pages_total.single_bit", "retired_pages_total.double_bit")
+MOST_RETIRED_PAGES = 63
+"""DCGM's limit."""
+REPAIRS = {"repair_pending.channel": "a memory channel", "repair_pending.tpc": "a TPC"}
+_IDLE_BYTES, _IDLE_SHARE = 2**30, 0.1  # an idle GPU can count the driver's reserve as used
 _CONTAINED_XID = 94
 _UNCONTAINED_XIDS = (95, 140)
 
@@ -25,3 +30,21 @@ def uncorrectable_errors(*, contained: bool) -> Finder:
         )
 
     return find
+
+
+def too_many_retired_pages(given: RuleInput) -> Finding:
+    count = sum(given.gpu.readings.get(key, 0) for key in RETIRED_PAGES)
+    return f"{count:.0f} memory pages are retired, and hardly any more can be." if count >= MOST_RETIRED_PAGES else None
+
+
+def repair_pending(given: RuleInput) -> Finding:
+    parts = [words for key, words in REPAIRS.items() if given.gpu.readings.get(key)]
+    return f"The repair of {' and '.join(parts)} waits for a reset." if parts else None
+
+
+def held_by_no_process(given: RuleInput) -> Finding:
+    gpu = given.gpu
+    used, total = (gpu.readings.get(f"memory_{part}_bytes", 0) for part in ("used", "total"))
+    if gpu.owners_known and gpu.processes == () and used > max(_IDLE_BYTES, _IDLE_SHARE * total):
+        return f"{used / 2**30:.1f} GiB of memory is in use, and the driver lists no process."
+    return None

@@ -11,6 +11,8 @@ CounterSamples = Mapping[str, tuple[tuple[float, float], ...]]
 CORRECTED_ECC = ("ecc_errors_total.corrected.volatile",)
 NVLINK_ERRORS = tuple(f"nvlink_errors_total.{kind}" for kind in ("crc", "replay", "receive"))
 PCIE_REPLAYS = ("pcie_replays_total",)
+PCIE_CORRECTED = ("pcie_errors_total.correctable",)
+PCIE_UNCORRECTED = ("pcie_errors_total.non_fatal",)
 STORM_PER_SECOND = 100
 STORM_WINDOW_SECONDS = 10.0
 PCIE_WINDOW_SECONDS = 60.0
@@ -18,8 +20,8 @@ REPLAYS_PER_GIGATRANSFER = 0.06
 """DCGM's limit: replays a minute, for each GT/s of each lane."""
 
 _WINDOW_SECONDS = {
-    **dict.fromkeys(CORRECTED_ECC + NVLINK_ERRORS, STORM_WINDOW_SECONDS),
-    **dict.fromkeys(PCIE_REPLAYS, PCIE_WINDOW_SECONDS),
+    **dict.fromkeys(CORRECTED_ECC + NVLINK_ERRORS + PCIE_CORRECTED, STORM_WINDOW_SECONDS),
+    **dict.fromkeys(PCIE_REPLAYS + PCIE_UNCORRECTED, PCIE_WINDOW_SECONDS),
 }
 _SAMPLES_PER_WINDOW = 10
 _GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
@@ -57,6 +59,10 @@ def rising(keys: tuple[str, ...], what: str, limit_per_second: Callable[[RuleInp
         return finding
 
     return find
+
+
+def storm_limit_per_second(_: RuleInput) -> float:
+    return STORM_PER_SECOND
 
 
 def replay_limit_per_second(given: RuleInput) -> float:

@@ -3,7 +3,7 @@
 from typing import cast
 from xml.etree.ElementTree import Element
 
-from ...catalogue import CLOCK_EVENT_BITS
+from ...catalogue import CLOCK_EVENT_BITS, FABRIC_HEALTH_SHIFTS
 from ..machine import SimGpu, SimMigDevice
 from . import layout
 from . import values as v
@@ -22,6 +22,22 @@ _ECC_KINDS = {
         "|dram_uncorrectable",
     ),
 }
+_ECC_PATHS = {
+    f"{kind}.{span}": " ".join(f"ecc_errors/{span}/{path}" for path in paths)
+    for span in ("volatile", "aggregate")
+    for kind, paths in _ECC_KINDS.items()
+}
+_IDENTITY = (
+    "uuid",
+    "name",
+    "minor_number",
+    "serial",
+    "vbios_version",
+    "pci_bus_id",
+    "pci_device_id",
+    "pci_subsystem_id",
+)
+_MEASURED = {key: item for key, item in layout.GPU.items() if key not in _IDENTITY and key != "vgpu_unrestricted"}
 _FABRIC_STATE = v.one_of(not_started=1, in_progress=2, completed=3)
 _FABRIC_STATUS = v.one_of(success=0, n_a=3, not_supported=3)
 
@@ -33,6 +49,9 @@ def read_gpu(section: Element) -> SimGpu:
         **_clock_events(section),
         "ecc_errors": _ecc_errors(section) or None,
         "fabric": _fabric(section),
+        "fabric_health_mask": _fabric_health_mask(section),
+        "repair_pending": _repairs(section),
+        "failing": _failing(section) or None,
         "mig_devices": _mig_devices(section) or None,
         "processes": read_processes(section),
         "error": _error(section),
@@ -53,14 +72,33 @@ def _clock_events(section: Element) -> dict[str, int]:
 def _ecc_errors(section: Element) -> dict[str, int]:
     """Up to Volta a report has the total. Later ones have only its parts, and a part that failed leaves it unknown."""
     totals = {}
-    for span in ("volatile", "aggregate"):
-        for kind, paths in _ECC_KINDS.items():
-            fields = find_all(section, " ".join(f"ecc_errors/{span}/{path}" for path in paths))
-            counts = [v.long_count(text) for text in map(text_of, fields) if text != "N/A"]
-            is_whole = fields and not fields[-1].tag.startswith("sram")  # an excerpt can stop before DRAM
-            if counts and None not in counts and is_whole:
-                totals[f"{kind}.{span}"] = min(sum(filter(None, counts)), 2**64 - 1)
+    for key, paths in _ECC_PATHS.items():
+        fields = find_all(section, paths)
+        counts = [v.long_count(text) for text in map(text_of, fields) if text != "N/A"]
+        is_whole = fields and not fields[-1].tag.startswith("sram")  # an excerpt can stop before DRAM
+        if counts and None not in counts and is_whole:
+            totals[key] = min(sum(filter(None, counts)), 2**64 - 1)
     return totals
+
+
+def _repairs(section: Element) -> list[int] | None:
+    shown = layout.read(section, layout.REPAIRS)
+    return [shown.get(part, 0) for part in layout.REPAIRS] if shown else None
+
+
+def _fabric_health_mask(section: Element) -> int | None:
+    shown = layout.read(section, layout.FABRIC_HEALTH) or {}
+    return sum(code << FABRIC_HEALTH_SHIFTS[part] for part, code in shown.items()) or None
+
+
+def _failing(section: Element) -> dict[str, int]:
+    """An identity that gives an error is only left out: the UUID's error would stand for the whole GPU's."""
+    paths = {
+        **{f"ecc_errors/{key}": paths for key, paths in _ECC_PATHS.items()},
+        "clock_events": " ".join(at.path for at in layout.CLOCK_EVENTS.values()) + f" {layout.REASONS}",
+    }
+    codes = {key: code for key, path in paths.items() if (code := v.first(section, path, v.error_code))}
+    return codes | layout.error_codes(section, _MEASURED)
 
 
 def _fabric(section: Element) -> list[int] | None:

@@ -11,6 +11,8 @@ from . import values as v
 
 
 class At(NamedTuple):
+    """Where one value is, and how its text is read."""
+
     path: str
     parse: v.Parser[Any]
 
@@ -28,9 +30,23 @@ def read(section: Element, layout: Layout) -> Any:
     return {key: value for key, item in layout.items() if (value := read(section, item)) is not None} or None
 
 
+def error_codes(section: Element, layout: Mapping[str, Layout]) -> dict[str, int]:
+    """NVML's return code for each key whose field shows an error and no value, as `SimGpu.failing` has them."""
+    codes: dict[str, int] = {}
+    for key, item in layout.items():
+        if isinstance(item, Mapping):
+            codes |= {f"{key}/{inner}": code for inner, code in error_codes(section, item).items()}
+        elif read(section, item) is None:
+            paths = " ".join(at.path for at in (item if isinstance(item, list) else [item]))
+            if code := v.first(section, paths, v.error_code):
+                codes[key] = code
+    return codes
+
+
 _POWER = "gpu_power_readings|power_readings"
 _LINK = "pci/pci_gpu_link_info|gpu_link_info"
-_REASONS = "clocks_event_reasons|clocks_throttle_reasons"
+REASONS = "clocks_event_reasons|clocks_throttle_reasons"
+_LICENCE = "vgpu_software_licensed_product|grid_licensed_product/license_status"
 _CORRECTED = "ecc_errors/volatile/single_bit"
 _ARCHITECTURE = v.one_of(
     kepler=2, maxwell=3, pascal=4, volta=5, turing=6, ampere=7, ada_lovelace=8, ada=8, hopper=9, blackwell=10, rubin=13
@@ -76,7 +92,7 @@ def _power_limit(names: str) -> At:
 def _reason(reason: str) -> At:
     prefixes = ("clocks_event_reason_", "clocks_throttle_reason_", "")
     names = "|".join(prefix + name for prefix in prefixes for name in (reason, *_OTHER_REASON_NAMES.get(reason, ())))
-    return At(f"{_REASONS}/{names} {_REASONS}/hw_slowdown/{names}", v.flag)
+    return At(f"{REASONS}/{names} {REASONS}/hw_slowdown/{names}", v.flag)
 
 
 CLOCK_EVENTS = {reason: _reason(reason) for reason in CLOCK_EVENT_BITS}
@@ -120,9 +136,8 @@ GPU: Mapping[str, Layout] = {
     "display_active": At("display_active", v.flag),
     "mig_mode": _mode("mig_mode", "mig"),
     "ecc_mode": _mode("ecc_mode", "ecc"),
-    "vgpu_licensed": At(
-        "vgpu_software_licensed_product|grid_licensed_product/license_status", v.one_of(licensed=1, unlicensed=0)
-    ),
+    "vgpu_licensed": At(_LICENCE, v.one_of(licensed=1, unlicensed=0)),
+    "vgpu_unrestricted": At(_LICENCE, lambda text: 1 if "(unrestricted)" in text.lower() else None),
     **_MEMORY,
     "utilization": At("utilization/gpu_util|gpu", v.percent),
     **{
@@ -190,4 +205,23 @@ GPU: Mapping[str, Layout] = {
         "retired_pages/pending_retirement|pending_blacklist|pending_page_blacklist|pending", v.flag
     ),
     "recovery_action": At("gpu_recovery_action", _RECOVERY_ACTION),
+    **{name: At(f"gpu_reset_status/{name}", v.flag) for name in ("reset_required", "drain_and_reset_recommended")},
+    "sram_threshold_exceeded": At("ecc_errors/aggregate/sram_threshold_exceeded", v.flag),
+    "memory_unrepairable": At("ecc_errors/unrepairable_memory", v.flag),
+    "fabric_health": At("fabric/health/summary", v.one_of(healthy=1, unhealthy=2, limited_capacity=3)),
+}
+
+REPAIRS = {part: At(f"ecc_errors/{part}_repair_pending", v.flag) for part in ("channel", "tpc")}
+
+_TRUE_OR_FALSE = v.one_of(true=1, false=2)
+FABRIC_HEALTH = {
+    "degraded_bandwidth": At("fabric/health/bandwidth", v.one_of(degraded=1, full=2)),
+    "route_recovery": At("fabric/health/route_recovery_in_progress", _TRUE_OR_FALSE),
+    "route_unhealthy": At("fabric/health/route_unhealthy", _TRUE_OR_FALSE),
+    "access_timeout_recovery": At("fabric/health/access_timeout_recovery", _TRUE_OR_FALSE),
+    # Which kind of wrong configuration it is makes no difference to the verdict.
+    "incorrect_configuration": At(
+        "fabric/health/incorrect_configuration",
+        lambda text: None if not v.is_value(text) else 1 if v.snake_case(text) in ("none", "false") else 2,
+    ),
 }

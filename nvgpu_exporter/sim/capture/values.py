@@ -15,16 +15,20 @@ _NUMBER = re.compile(r"([+-]?[0-9]{1,20}(?:\.[0-9]{1,9})?)\s*([A-Za-z%/]*)")
 _NOTE = re.compile(r"\s\[[^][]*\]$")
 _BUS_ID = re.compile(r"([0-9A-F]{1,8}):([0-9A-F]{1,2}):([0-9A-F]{1,2})(?:\.([0-7]))?")
 _MAX_NAME_BYTES = 95  # NVML's longest text buffer
+# Any field can hold NVML's words for the error that its call gave.
+ERROR_CODES = {
+    "uninitialized": 1, "insufficient_permissions": 4, "insufficient_external_power": 8, "timeout": 10,
+    "interrupt_request_issue": 11, "corrupted_inforom": 14, "gpu_access_blocked_by_the_operating_system": 17,
+    "in_use_by_another_client": 19, "insufficient_memory": 20, "insufficient_resources": 23,
+    "system_is_not_in_ready_state": 27, "resource_not_in_correct_state_to_perform_requested_operation": 29,
+    "unknown_error": 999, "err": 999,
+}  # fmt: skip
+"""Those that say that a call failed, with NVML's return codes."""
 _NO_VALUE = frozenset({
-    "", "n_a", "unknown", "err",
-    # Any field can hold NVML's words for the error that its call gave.
-    "uninitialized", "invalid_argument", "not_supported", "insufficient_permissions", "not_found", "insufficient_size",
-    "insufficient_external_power", "driver_not_loaded", "timeout", "interrupt_request_issue", "function_not_found",
-    "corrupted_inforom", "gpu_is_lost", "gpu_requires_reset", "gpu_access_blocked_by_the_operating_system",
-    "driver_library_version_mismatch", "in_use_by_another_client", "insufficient_memory", "no_data",
-    "insufficient_resources", "argument_version_mismatch", "requested_functionality_has_been_deprecated",
-    "system_is_not_in_ready_state", "no_supported_gpus_were_found", "unknown_error",
-    "resource_not_in_correct_state_to_perform_requested_operation",
+    *ERROR_CODES, "", "n_a", "unknown", "invalid_argument", "not_supported", "not_found", "insufficient_size",
+    "driver_not_loaded", "function_not_found", "gpu_is_lost", "gpu_requires_reset", "driver_library_version_mismatch",
+    "no_data", "argument_version_mismatch", "requested_functionality_has_been_deprecated",
+    "no_supported_gpus_were_found",
 })  # fmt: skip
 
 
@@ -40,6 +44,10 @@ def snake_case(text: str) -> str:
 
 def is_value(text: str) -> bool:
     return snake_case(text) not in _NO_VALUE
+
+
+def error_code(text: str) -> int | None:
+    return ERROR_CODES.get(snake_case(text))
 
 
 def words(text: str) -> str | None:

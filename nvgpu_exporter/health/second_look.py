@@ -1,0 +1,24 @@
+"""What a command that reads only once needs to watch for a moment, because one read cannot judge it."""
+
+from __future__ import annotations
+
+from ..model import Snapshot
+from .rules.rates import CORRECTED_ECC, NVLINK_ERRORS, PCIE_CORRECTED, PCIE_REPLAYS
+
+SLOWDOWN_SECONDS = 2.0
+"""How long a hardware slowdown must last for such a command, which cannot wait as long as the exporter does."""
+_RATE_SECONDS = 1.0
+_LARGE_COUNT = 1000
+_COUNTERS = CORRECTED_ECC + NVLINK_ERRORS + PCIE_CORRECTED + PCIE_REPLAYS
+
+
+def seconds_to_watch(snapshot: Snapshot) -> float:
+    """How long after this read to read again; 0 on a node that shows no sign of a storm or a slowdown."""
+    unproven = [gpu.readings for gpu in snapshot.gpus if not (gpu.verdict and gpu.verdict.health)]
+    if snapshot.source == "replay":  # a saved report is one moment, however often it is read
+        return 0.0
+    if any(readings.get("clock_event_active.hw_slowdown") for readings in unproven):
+        return SLOWDOWN_SECONDS
+    if any(readings.get(key, 0) >= _LARGE_COUNT for readings in unproven for key in _COUNTERS):
+        return _RATE_SECONDS
+    return 0.0
