@@ -155,7 +155,7 @@ READINGS: tuple[Reading, ...] = (
     _row("ecc", "drain_and_reset_recommended", u.FLAG, "Whether the driver asks for a reset once the GPU is drained. Only before driver 570.", Field("DRAIN_AND_RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION)),
     # These two fail a GPU, but are not vital: each costs a call, and is set only after an uncorrectable ECC error, which is.
     _row("ecc", "sram_threshold_exceeded", u.FLAG, "Whether uncorrectable SRAM errors have passed NVIDIA's threshold for replacement. Needs root.", Computed("SramEccErrorStatus")),
-    _row("ecc", "memory_unrepairable", u.FLAG, "Whether the GPU has bad memory that it cannot repair.", Call("UnrepairableMemoryFlag_v1")),
+    _row("ecc", "memory_unrepairable", u.FLAG, "Whether the GPU has bad memory that it cannot repair.", Computed("UnrepairableMemoryFlag_v1")),
     *(_row("ecc", f"repair_pending.{part}", u.FLAG, "Whether the repair of a memory channel or a TPC waits for a reset.", Call("RepairStatus", (), pick), by="part")
       for pick, part in enumerate(("channel", "tpc"))),
 

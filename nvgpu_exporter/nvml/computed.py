@@ -1,4 +1,4 @@
-"""Small readings that take more than a catalogue row can say: fans, clock events, the vGPU licence, SRAM errors."""
+"""Small readings that take more than a catalogue row can say: fans, clock events, the vGPU licence, memory damage."""
 
 from __future__ import annotations
 
@@ -66,3 +66,17 @@ def _sram_threshold(handle: object) -> int:
     status = nvml.c_nvmlEccSramErrorStatus_v1_t()
     nvml.nvmlDeviceGetSramEccErrorStatus(handle, ctypes.byref(status))
     return int(status.bThresholdExceeded)
+
+
+def read_unrepairable_memory(read: GpuRead) -> None:
+    key, answer = "memory_unrepairable", read.calls.ask("UnrepairableMemoryFlag_v1", _unrepairable, read.handle)
+    read.calls.store(read.readings, key, BY_KEY[key].unit, answer)
+
+
+def _unrepairable(handle: object) -> int:
+    """nvml.h has the flag first. pynvml's wrapper has a version there, and would miss it. This reads both layouts."""
+    version = nvml.nvmlUnrepairableMemory_v1
+    words = (ctypes.c_uint * 2)(version, 0)
+    function = nvml._nvmlGetFunctionPointer("nvmlDeviceGetUnrepairableMemoryFlag_v1")
+    nvml._nvmlCheckReturn(function(handle, ctypes.byref(words)))
+    return int(words[1] if words[0] == version else words[0])

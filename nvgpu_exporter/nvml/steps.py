@@ -19,6 +19,7 @@ COMPUTED: dict[ReadStep, tuple[str, ...]] = {
     computed.read_fans: ("fan_speed_ratio",),
     computed.read_licence: ("vgpu_licensed", "vgpu_license_missing"),
     computed.read_sram_threshold: ("sram_threshold_exceeded",),
+    computed.read_unrepairable_memory: ("memory_unrepairable",),
     nvlink.read_links: (
         *("nvlink_links", "nvlink_links_up", "nvlink_errors_total"),
         *("nvlink_link_up", "nvlink_link_bytes_total", "nvlink_link_errors_total"),

@@ -126,10 +126,6 @@ def _repair(device: Device, out: int) -> None:
     fill(nvml.c_nvmlRepairStatus_t, out, bChannelRepairPending=channel, bTpcRepairPending=tpc)
 
 
-def _unrepairable(device: Device, out: int) -> None:
-    fill(nvml.c_nvmlUnrepairableMemory_v1_t, out, unrepairableMemory=device.gpu["memory_unrepairable"])
-
-
 def _mig_slots(device: Device, out: int) -> None:
     slots = [mig.get("slot", position) + 1 for position, mig in enumerate(device.gpu.get("mig_devices", []))]
     put(out, device.gpu.get("mig_slots", max([7, *slots]) if "mig_mode" in device.gpu else 0))
@@ -211,7 +207,7 @@ _GETTERS = {
     "RetiredPagesPendingStatus": _number("retirement_pending"),
     "SramEccErrorStatus": Function("dp", _sram),
     "RepairStatus": Function("dp", _repair),
-    "UnrepairableMemoryFlag_v1": Function("dp", _unrepairable),
+    "UnrepairableMemoryFlag_v1": _number("memory_unrepairable"),  # as nvml.h lays it out
     "NvLinkState": Function("dup", lambda device, link, out: put(out, device.gpu["nvlink_states"][link] != 0)),
     "GpuFabricInfoV": Function("dp", _fabric),
     "MaxMigDeviceCount": Function("dp", _mig_slots),

@@ -79,15 +79,15 @@ def test_a_library_that_is_installed_later_is_found_without_a_restart(start_expo
     assert exporter.get("/healthz").status == 200
 
 
-def test_a_gpu_that_supports_every_reading_gives_at_most_120_series(start_exporter, library):
+def test_a_gpu_that_supports_every_reading_gives_at_most_130_series(start_exporter, library):
     exporter = start_exporter(env=stub.environment(library.parent, gpus=1))
     series = [sample for sample in with_rates(exporter).samples if "uuid" in sample.labels]
 
     readings = exporter.get("/api/v1/snapshot").json()["gpus"][0]["readings"]
     groups = GROUPS_ON.keys() - {"mig"}
-    wanted = {row.key for row in READINGS if row.group in groups}
+    wanted = {row.key for row in READINGS if row.group in groups} - {"reset_required", "drain_and_reset_recommended"}
     assert {key for key in wanted if key not in readings and f"{key}.0" not in readings} == set()
-    assert len(series) <= 120
+    assert len(series) <= 130
 
 
 def test_a_real_process_is_billed_to_its_user_and_command(library):

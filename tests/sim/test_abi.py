@@ -96,7 +96,7 @@ def test_every_struct_that_we_name_is_laid_out_as_in_c(in_c):
             believed[f"offsetof({c_name}, {member})"] = offset
             believed[f"sizeof((({c_name} *)0)->{member})"] = size
     # pynvml makes these four bytes wide. The reader masks them, and the simulator's other three fall on padding.
-    believed |= {f"sizeof(((nvmlGpuFabricInfo{version}_t *)0)->state)": 1 for version in ("", "_v2")}
+    believed |= {f"sizeof(((nvmlGpuFabricInfo{version}_t *)0)->state)": 1 for version in ("", "_v2", "_v3")}
 
     assert believed == in_c(believed)
 

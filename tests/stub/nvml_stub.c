@@ -283,8 +283,14 @@ GET_BY(NvLinkState, u32, nvmlEnableState_t, which < LINKS)
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t gpu, nvmlGpuFabricInfoV_t *out) {
     out->state = NVML_GPU_FABRIC_STATE_COMPLETED;
     out->status = NVML_SUCCESS;
+    out->healthMask = NVML_GPU_FABRIC_HEALTH_MASK_DEGRADED_BW_FALSE;
+    if (out->version == nvmlGpuFabricInfo_v3) out->healthSummary = NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY;
     return DONE;
 }
+
+GET(SramEccErrorStatus, nvmlEccSramErrorStatus_t, ((nvmlEccSramErrorStatus_t){.version = out->version}))
+GET(RepairStatus, nvmlRepairStatus_t, ((nvmlRepairStatus_t){.version = out->version}))
+GET(UnrepairableMemoryFlag_v1, nvmlUnrepairableMemoryStatus_v1_t, ((nvmlUnrepairableMemoryStatus_v1_t){0}))
 
 static nvmlReturn_t read_field(nvmlDevice_t gpu, nvmlFieldValue_t *field) {
 #define FIELD(name, type, member, number) \
@@ -314,6 +320,9 @@ static nvmlReturn_t read_field(nvmlDevice_t gpu, nvmlFieldValue_t *field) {
         SMALL(RETIRED_SBE, 1)
         SMALL(RETIRED_DBE, 0)
         SMALL(GET_GPU_RECOVERY_ACTION, NVML_GPU_RECOVERY_ACTION_NONE)
+        SMALL(PCIE_COUNT_CORRECTABLE_ERRORS, 3)
+        SMALL(PCIE_COUNT_NON_FATAL_ERROR, 1)
+        SMALL(PCIE_COUNT_FATAL_ERROR, 0)
         SMALL(NVLINK_LINK_COUNT, LINKS)
         SMALL(NVLINK_GET_STATE, NVML_NVLINK_STATE_ACTIVE)
         LARGE(NVLINK_THROUGHPUT_DATA_TX, links * (1000 + growth(5000)))

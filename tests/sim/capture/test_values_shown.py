@@ -61,6 +61,7 @@ def test_a_current_driver(form):
             "corrected.volatile": 5, "uncorrected.volatile": 0, "corrected.aggregate": 42, "uncorrected.aggregate": 0,
         },
         "ecc_locations": {"device_memory": 4}, "remapped_rows": [2, 0, 0, 0], "recovery_action": 0, "fabric": [3, 0],
+        "sram_threshold_exceeded": 0,
         "processes": [
             {"pid": 4100, "kinds": ["compute"], "memory_bytes": 60000 * MIB, "owner": {"command": "python3"}},
             {"pid": 4200, "kinds": ["compute", "mps"], "memory_bytes": 1400 * MIB,
