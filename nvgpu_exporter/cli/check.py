@@ -16,6 +16,7 @@ from pydantic import model_validator
 from ..clients.http import Address, RemoteError
 from ..health.node_health import UNKNOWN_EXIT_STATUS, NodeHealth, check_node
 from ..health.report import as_json, as_text
+from ..health.second_look import SLOWDOWN_SECONDS, seconds_to_watch
 from ..model import DriverState, Health, Snapshot, Status
 from ..monitor import Monitor
 from ..runtime import logs
@@ -121,10 +122,16 @@ def _check_driver(settings: CheckSettings, deadline: float) -> NodeHealth:
     one_look = {
         "health_stuck_timeout": min(stuck_seconds, settings.health_stuck_timeout),
         "health_fabric_timeout": 0.0,
+        "health_slowdown_timeout": min(SLOWDOWN_SECONDS, settings.health_slowdown_timeout),
         "kernel_log": False,
-        "collector_disable": (*settings.collector_disable, "workloads", "gpm", "peaks", "mig"),
+        "collector_disable": (*settings.collector_disable, "gpm", "peaks", "mig"),
     }
     with Monitor.from_settings(settings.model_copy(update=one_look)) as monitor:
+        node = _settled(monitor.snapshot, settings.expect_gpus, deadline, stuck_seconds)
+        watch_seconds = seconds_to_watch(node.snapshot) if node.snapshot and node.health is Health.OK else 0
+        if not watch_seconds or time.monotonic() + watch_seconds >= deadline:
+            return node
+        time.sleep(watch_seconds)
         return _settled(monitor.snapshot, settings.expect_gpus, deadline, stuck_seconds)
 
 

@@ -14,11 +14,10 @@ _COUNTERS = CORRECTED_ECC + NVLINK_ERRORS + PCIE_CORRECTED + PCIE_REPLAYS
 
 def seconds_to_watch(snapshot: Snapshot) -> float:
     """How long after this read to read again; 0 on a node that shows no sign of a storm or a slowdown."""
-    unproven = [gpu.readings for gpu in snapshot.gpus if not (gpu.verdict and gpu.verdict.health)]
     if snapshot.source == "replay":  # a saved report is one moment, however often it is read
         return 0.0
-    if any(readings.get("clock_event_active.hw_slowdown") for readings in unproven):
+    if any(gpu.readings.get("clock_event_active.hw_slowdown") for gpu in snapshot.gpus):
         return SLOWDOWN_SECONDS
-    if any(readings.get(key, 0) >= _LARGE_COUNT for readings in unproven for key in _COUNTERS):
+    if any(gpu.readings.get(key, 0) >= _LARGE_COUNT for gpu in snapshot.gpus for key in _COUNTERS):
         return _RATE_SECONDS
     return 0.0

@@ -12,6 +12,7 @@ from .calls import Missing, Skipped
 from .gpu_read import GpuRead
 
 _SRAM_NOTE = "the SRAM error threshold is not watched, because the driver shows it only to root"
+_UNREPAIRABLE_VERSION = 1 << 24 | 8  # as NVML writes one: version 1 of a struct of 8 bytes
 _MAX_FANS = 16
 _REASONS_OF_EVERY_DRIVER = 0x1FF
 _REASON_KEYS = [(f"clock_event_active.{reason}", bit) for reason, bit in CLOCK_EVENT_BITS.items()]
@@ -75,7 +76,7 @@ def read_unrepairable_memory(read: GpuRead) -> None:
 
 def _unrepairable(handle: object) -> int:
     """nvml.h has the flag first. pynvml's wrapper has a version there, and would miss it. This reads both layouts."""
-    version = nvml.nvmlUnrepairableMemory_v1
+    version = _UNREPAIRABLE_VERSION
     words = (ctypes.c_uint * 2)(version, 0)
     function = nvml._nvmlGetFunctionPointer("nvmlDeviceGetUnrepairableMemoryFlag_v1")
     nvml._nvmlCheckReturn(function(handle, ctypes.byref(words)))
