@@ -91,7 +91,8 @@ class Sampler:
         budget_seconds = driver_budget_seconds(self._read_timeout_seconds)
         read = self._supervisor.read(began + budget_seconds)
         now = time.monotonic()
-        facts = self._owners.lookup(read.gpus, began, began + (budget_seconds + self._read_timeout_seconds) / 2)
+        owners_deadline_seconds = began + (budget_seconds + self._read_timeout_seconds) / 2
+        facts = self._owners.lookup(read.gpus, began, owners_deadline_seconds, read.driver.version)
         gpus = self._tracker.advance(read, facts, now)
         sources = {**facts.sources, **{name: works() for name, works in self._side_sources.items()}}
         if self._watches_xids and (readable := [gpu for gpu in gpus if gpu.up]):

@@ -1,8 +1,22 @@
-"""Who uses each GPU: `HostOwners` finds the owners, the `Ledger` bills them, and `expose` limits what is shown."""
+"""Who uses each GPU: `HostOwners` finds the owners, `account` bills them, and `redact` limits what is shown."""
 
-from .exposure import expose
+from .accounting import AccountingState, Ledger, account
+from .accounts import AccountingLimits
 from .facts import OwnerFacts, OwnerSource
 from .host import HostOwners
-from .ledger import Ledger
+from .redaction import redact, redact_owner
 
-__all__ = ["HostOwners", "Ledger", "OwnerFacts", "OwnerSource", "expose"]
+expose = redact
+
+__all__ = [
+    "AccountingLimits",
+    "AccountingState",
+    "HostOwners",
+    "Ledger",
+    "OwnerFacts",
+    "OwnerSource",
+    "account",
+    "expose",
+    "redact",
+    "redact_owner",
+]

@@ -1,6 +1,6 @@
-"""From /proc/<pid>/cgroup to the container, pod or Slurm job that a process is in.
+"""From /proc/<pid>/cgroup to the container, pod or job that a process is in.
 
-A path is walked from its root, since only a prefix of it is the system's word. Below a user's slice, a service, a
+A path is walked from its root, since only its first levels are named by the system. Below a user's slice, a service, a
 container or a job, names may be chosen by whoever runs there. No shape is anchored at `/`: from inside a cgroup
 namespace, the ancestors that a process shares with the reader show as `..`.
 """
@@ -23,12 +23,31 @@ _RUNTIME_SERVICE = re.compile(
     r"(?:containerd|crio|docker|kubelet|k0s\w*|k3s[\w-]*|rke2-\w+|snap\.(?:microk8s|k8s)\..+)\.service"
 )
 _CONTAINERD_TASK = re.compile(r"(?:/\.\.)*/default/(?P<name>[A-Za-z0-9][\w.-]{0,75})(?:/.*)?", re.ASCII)
+# Each of these begins at the level that is being looked at, and names a job or a container.
+_NAMED = tuple(
+    re.compile(pattern + "(?=/|$)", re.ASCII)
+    for pattern in (
+        # OpenPBS and PBS Professional, with and without systemd's slices. Then Torque.
+        r"(?:pbs_jobs|pbspro)(?:\.service)?/(?:jobid|jobs)/(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]*\])?(?:\.[\w.-]{1,255})?)",
+        r"pbspro\.slice/pbspro-(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]*\])?(?:\.[\w.-]{1,255})?)\.slice",
+        r"(?:pbspro|torque)/(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]*\])?\.[\w.-]{1,255})",
+        # Nomad's exec and raw_exec drivers: `<allocation id>.<task>`, under cgroup v2 and v1.
+        r"nomad\.slice/(?:(?:share|reserve)\.slice/)?[0-9a-f-]{36}\.(?P<container_name>[^/]{1,255})\.scope",
+        r"nomad/(?:(?:share|reserve)/)?[0-9a-f-]{36}\.(?P<container_name>[^/]{1,255})",
+        # LXC, LXD and Incus.
+        r"(?:lxc\.payload[./]|lxc/)(?P<container_name>[\w.-]{1,255})",
+    )
+)
+_SYSTEMD_ESCAPE = re.compile(r"\\x(2d|5b|5d)")
 # Besides systemd's units: LXC, LXD and Incus; the tree that pam_cgfs gives each user; HTCondor's jobs.
 _HANDED_OVER = re.compile(r".+\.(?:service|scope)|lxc(?:\.payload(?:\..+)?)?|user|htcondor")
 
 
 class Placement(NamedTuple):
+    """Where a cgroup path puts a process."""
+
     slurm_job: str = ""
+    """Also a PBS job."""
     pod_uid: str = ""
     container_id: str = ""
     """64 hex digits, or the name of a plain containerd task."""
@@ -38,6 +57,8 @@ class Placement(NamedTuple):
     """Whether a user could have named the container's cgroup. It is then never taken for a pod's."""
     slice_uid: int | None = None
     """The user in whose slice a rootless container runs. Its processes may have any of that user's subuids."""
+    container_name: str = ""
+    """Where the path holds the name itself: a Nomad task, or an LXC container."""
 
 
 def parse(text: str) -> Placement:
@@ -47,8 +68,8 @@ def parse(text: str) -> Placement:
 
 
 def _weight(placement: Placement) -> tuple[bool, ...]:
-    job, pod, container, _, user_made, _ = placement
-    return bool(job), bool(pod), bool(container) and not user_made, bool(container)
+    container = bool(placement.container_id or placement.container_name)
+    return bool(placement.slurm_job), bool(placement.pod_uid), container and not placement.user_made, container
 
 
 def _place(path: str) -> Placement:
@@ -65,6 +86,8 @@ def _place(path: str) -> Placement:
             return Placement(pod_uid=pod_uid, container_id=container["container_id"], inner_id=inner_id)
         if pod_uid:
             continue
+        if named := _named(levels[depth:]):
+            return named
         if in_slurm and (job := _SLURM_JOB.fullmatch(level)):
             return _user_made(levels[depth + 1 :])._replace(slurm_job=job["number"] or job["sluid"])
         if user := _USER_SLICE.fullmatch(level):
@@ -76,6 +99,16 @@ def _place(path: str) -> Placement:
         elif pod := _POD.fullmatch(level):
             pod_uid = pod["uid"].replace("_", "-")
     return Placement(pod_uid=pod_uid)
+
+
+def _named(levels: list[str]) -> Placement | None:
+    path = _SYSTEMD_ESCAPE.sub(lambda code: chr(int(code[1], 16)), "/".join(levels))
+    match = next(filter(None, (pattern.match(path) for pattern in _NAMED)), None)
+    if not match:
+        return None
+    if match.lastgroup == "slurm_job":
+        return _user_made(path[match.end() :].split("/"))._replace(slurm_job=match["slurm_job"])
+    return Placement(container_name=match["container_name"])
 
 
 def _pods_container(levels: list[str]) -> str:

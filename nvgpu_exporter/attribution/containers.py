@@ -31,12 +31,16 @@ _PODMAN_DRIVERS = ("overlay", "btrfs", "zfs", "vfs")
 
 
 class Names(NamedTuple):
+    """The labels of an `Owner` that come from the kubelet's and the runtimes' files."""
+
     container: str
     namespace: str = ""
     pod: str = ""
 
 
-class Wanted(NamedTuple):
+class NameRequest(NamedTuple):
+    """A container or pod whose names are needed."""
+
     placement: Placement
     home: str
     """Where the container's files are if it is rootless; empty if they are the system's."""
@@ -45,13 +49,16 @@ class Wanted(NamedTuple):
 def ids_as_names(placement: Placement) -> Names:
     """What stands in for names that cannot be found."""
     container = placement.container_id
-    return Names(container[:_SHORT_ID] if len(container) == 64 else container, pod=placement.pod_uid)
+    return Names(
+        placement.container_name or (container[:_SHORT_ID] if len(container) == 64 else container),
+        pod=placement.pod_uid,
+    )
 
 
-def find_names(rootfs: Path, wanted: Collection[Wanted]) -> Iterator[tuple[Wanted, Names]]:
+def find_names(rootfs: Path, wanted: Collection[NameRequest]) -> Iterator[tuple[NameRequest, Names]]:
     files = _Files(rootfs)
     for one in wanted:
-        # A container that this host's runtime knows is no kind node of ours: its inner cgroups prove nothing.
+        # If this host's runtime knows the outer container, we are not inside it, and its inner cgroups prove nothing.
         outer = files.runtime_names(one) if one.placement.inner_id else None
         if names := outer or files.kubelet_names(one.placement) or files.runtime_names(one):
             yield one, names
@@ -90,7 +97,7 @@ class _Files:
             return Names(container, namespace=pod[1], pod=pod[2])
         return None
 
-    def runtime_names(self, wanted: Wanted) -> Names | None:
+    def runtime_names(self, wanted: NameRequest) -> Names | None:
         if wanted.placement.pod_uid:
             return None
         # Outside a user's slice, the uid may be just the one that a container of the system's runs as.

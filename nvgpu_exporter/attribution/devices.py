@@ -12,35 +12,37 @@ _REPLICA = re.compile(r"(?:::|/vgpu)[0-9]+$")  # time-slicing and MPS: NVIDIA's 
 _DRA_MIG = re.compile(r"(gpu-[0-9]+-mig-.+)-[0-9]+-[0-9]+")
 
 
-class Device(NamedTuple):
+class GpuPart(NamedTuple):
+    """A whole GPU, or one of its GPU instances."""
+
     uuid: str
     gpu_instance: int | None = None
 
 
-def index_devices(gpus: Iterable[RawGpu]) -> dict[str, Device]:
+def devices_by_id(gpus: Iterable[RawGpu]) -> dict[str, GpuPart]:
     """Every id by which a device plugin or DRA driver may name one of these devices.
 
     gpushare's `<uuid>-_-<n>` and HAMi's `<uuid>-<n>` are not among them: their UUID is not that of the pod's GPU.
     """
-    index = {}
+    by_id = {}
     for gpu in gpus:
         minor = gpu.minor_number
-        index.update(dict.fromkeys((gpu.uuid, f"nvidia{minor}", f"gpu-{minor}"), Device(gpu.uuid)))
+        by_id.update(dict.fromkeys((gpu.uuid, f"nvidia{minor}", f"gpu-{minor}"), GpuPart(gpu.uuid)))
         for mig in gpu.mig_devices:
             old_id = f"MIG-{gpu.uuid}/{mig.gpu_instance}/{mig.compute_instance}"
             ids = mig.uuid, old_id, f"nvidia{minor}/gi{mig.gpu_instance}"
-            index.update(dict.fromkeys(ids, Device(gpu.uuid, mig.gpu_instance)))
+            by_id.update(dict.fromkeys(ids, GpuPart(gpu.uuid, mig.gpu_instance)))
         for instance in gpu.mig_instances:
             # DRA names the profile and not the instance, which is thus known only if no other has that profile.
             name = f"gpu-{minor}-mig-{instance.profile.replace('.', '').replace('+', '-')}"
-            index[name] = Device(gpu.uuid, None if name in index else instance.gpu_instance)
-    index.pop("", None)
-    return index
+            by_id[name] = GpuPart(gpu.uuid, None if name in by_id else instance.gpu_instance)
+    by_id.pop("", None)
+    return by_id
 
 
-def find_device(index: Mapping[str, Device], device_id: str) -> Device | None:
+def find_device(by_id: Mapping[str, GpuPart], device_id: str) -> GpuPart | None:
     """A DRA name whose profile is not known, or is a number as in older drivers, still names its GPU."""
-    return index.get(device_id) or index.get(device_id.partition("-mig-")[0])
+    return by_id.get(device_id) or by_id.get(device_id.partition("-mig-")[0])
 
 
 def plain_id(device_id: str) -> str:

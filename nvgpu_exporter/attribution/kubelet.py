@@ -14,8 +14,8 @@ from typing import NamedTuple
 from ..model import Allocation
 from ..model.raw import RawGpu, Status
 from ..runtime.errors import UserError, import_extra
-from .devices import find_device, index_devices, plain_id
-from .errands import Errand
+from . import timeouts
+from .devices import devices_by_id, find_device, plain_id
 
 log = logging.getLogger(__name__)
 
@@ -24,29 +24,31 @@ FRESH_SECONDS = 1.0
 """How long an answer is reused. The kubelet's rate limit is shared with every other client on the node."""
 
 
-class _Answer(NamedTuple):
+class _KubeletAnswer(NamedTuple):
     at_seconds: float
     held: Sequence[tuple[str, Allocation]] | None
     """None if it failed."""
 
 
 class Kubelet:
+    """A client of the kubelet's pod-resources socket that never blocks a read past its deadline."""
+
     def __init__(self, socket: Path, expected: bool) -> None:
         """A socket that is not `expected` is no source until it has been seen."""
         self.in_use = expected
         self._socket = socket
-        self._errand = Errand("the kubelet")
-        self._answer = _Answer(-math.inf, None)
+        self._background = timeouts.background_call("the kubelet")
+        self._answer = _KubeletAnswer(-math.inf, None)
         self._gpus: dict[str, RawGpu] = {}
 
     def ask(self) -> None:
         """Starts the call, so that it runs beside the reading of /proc."""
         if time.monotonic() - self._answer.at_seconds > FRESH_SECONDS:
-            self._errand.start(self._call)
+            self._background.start(self._call)
 
     def allocations(self, gpus: Sequence[RawGpu], deadline_seconds: float) -> dict[str, tuple[Allocation, ...]] | None:
         """None if the kubelet has not answered."""
-        if not self._errand.wait(deadline_seconds):
+        if not self._background.wait(deadline_seconds):
             if self.in_use:
                 log.warning("the kubelet at %s did not answer in time; allocations are left out", self._socket)
             return None
@@ -57,12 +59,15 @@ class Kubelet:
         current = {gpu.uuid for gpu in gpus}
         down = [gpu for gpu in gpus if gpu.uuid and gpu.uuid not in self._gpus]
         # The GPUs that are here come last, and so win a minor number that has changed hands.
-        index = index_devices(sorted([*self._gpus.values(), *down], key=lambda gpu: gpu.uuid in current))
+        by_id = devices_by_id(sorted([*self._gpus.values(), *down], key=lambda gpu: gpu.uuid in current))
         by_gpu: dict[str, dict[Allocation, None]] = {}
         for device_id, allocation in self._answer.held:
-            if device := find_device(index, device_id):
+            if device := find_device(by_id, device_id):
                 by_gpu.setdefault(device.uuid, {})[replace(allocation, gpu_instance=device.gpu_instance)] = None
         return {uuid: tuple(allocations) for uuid, allocations in by_gpu.items()}
+
+    def close(self) -> None:
+        self._background.close()
 
     def _call(self) -> None:
         held = None
@@ -74,7 +79,7 @@ class Kubelet:
             message = "cannot ask the kubelet at %s which pods hold GPUs: %s%s"
             log.warning(message, self._socket, cause, cure, extra={"once": (message, type(error))})
         finally:
-            self._answer = _Answer(time.monotonic(), held)
+            self._answer = _KubeletAnswer(time.monotonic(), held)
 
     def _list(self) -> list[tuple[str, Allocation]] | None:
         try:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from . import cgroups
 
-_HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel's PROC_PID_INIT_INO
 _KERNEL_THREAD = 0x00200000  # PF_KTHREAD
 _COMM_BYTES = 15
 _MAX_FILE_BYTES = 64 * 1024
@@ -20,30 +19,25 @@ _ARGUMENTS = re.compile(rb"\s(?:-|\S*[=/]).*", re.DOTALL)
 
 
 class Identity(NamedTuple):
+    """Who runs a process, before any id has been turned into a name."""
+
     uid: int
     command: str
     placement: cgroups.Placement
 
 
 class Stat(NamedTuple):
+    """The fields of /proc/<pid>/stat that we use."""
+
     name: bytes
     is_kernel_thread: bool
     is_zombie: bool
     start_ticks: int
 
 
-def shows_host_pids(procfs: Path) -> bool:
-    """The driver's pids are the host's. In another pid namespace the same numbers name other processes."""
-    if not os.path.lexists(procfs / "self"):
-        return procfs.is_dir()  # no mount of procfs, but a copy that somebody made for us
+def is_kernel_thread(procfs: Path, pid: int) -> bool:
     try:
-        if str((procfs / "self/ns/pid").readlink()) == _HOST_PID_NAMESPACE:
-            return True
-    except OSError:
-        pass
-    try:
-        # Kernel threads show in the host's namespace alone.
-        return _parse_stat((procfs / "2/stat").read_bytes()).is_kernel_thread
+        return _parse_stat((procfs / f"{pid}/stat").read_bytes()).is_kernel_thread
     except (OSError, ValueError):
         return False
 
@@ -69,7 +63,7 @@ def read_process(procfs_fd: int, pid: int) -> tuple[Stat, Identity]:
         if not uid:
             raise ValueError("no uid")
         placement = cgroups.parse(_read_if_there(folder, "cgroup").decode(errors="replace"))
-        return stat, Identity(int(uid[1]), _command(folder, stat.name), placement)
+        return stat, Identity(int(uid[1]), _command(stat.name, b""), placement)
     finally:
         os.close(folder)
 
@@ -83,17 +77,26 @@ def _parse_stat(data: bytes) -> Stat:
     return Stat(head.partition(b"(")[2], bool(int(fields[6]) & _KERNEL_THREAD), fields[0] == b"Z", int(fields[19]))
 
 
-def _command(folder: int, name: bytes) -> str:
-    is_cut = len(name) == _COMM_BYTES
-    if is_cut or b" " in name:
-        # Only then is the command line read, which blocks while the process's memory is locked.
-        line = _read_if_there(folder, "cmdline")
-        program = re.split(rb"[\0\s]", line, maxsplit=1)[0].rpartition(b"/")[2]
-        # The other words of a title may be arguments. A process that is exiting has no line left to tell by.
-        if b" " in name and (line.startswith(name) or not line):
-            name = name.partition(b" ")[0].rpartition(b"/")[2].removesuffix(b":")
-        elif is_cut and program.startswith(name):
-            name = program[:64]
+def needs_command_line(name: bytes) -> bool:
+    """Whether the kernel's name for a process may be cut, or may be a title with arguments."""
+    return len(name) == _COMM_BYTES or b" " in name
+
+
+def read_command(procfs_fd: int, pid: int, name: bytes) -> str:
+    """The program's name, with the help of its command line. That blocks while the process's memory is locked."""
+    try:
+        return _command(name, _read(procfs_fd, f"{pid}/cmdline"))
+    except OSError:
+        return _command(name, b"")
+
+
+def _command(name: bytes, line: bytes) -> str:
+    program = re.split(rb"[\0\s]", line, maxsplit=1)[0].rpartition(b"/")[2]
+    # The other words of a title may be arguments. Without a command line, any name with a space may be a title.
+    if b" " in name and (line.startswith(name) or not line):
+        name = name.partition(b" ")[0].rpartition(b"/")[2].removesuffix(b":")
+    elif len(name) == _COMM_BYTES and program.startswith(name):
+        name = program[:64]
     return _ARGUMENTS.sub(b"", name).decode(errors="replace")
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 
 class User(NamedTuple):
+    """An entry of the user directory."""
+
     name: str
     home: str
 

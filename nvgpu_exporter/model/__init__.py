@@ -2,9 +2,11 @@
 
 from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
 from .snapshot import (
+    ALLOCATION_LABELS,
     POD_LABELS,
     STAND_IN_PREFIX,
     Allocation,
+    AllocationTotal,
     Event,
     EventKind,
     Gpu,
@@ -20,9 +22,11 @@ from .snapshot import (
 from .victims import describe_victims
 
 __all__ = [
+    "ALLOCATION_LABELS",
     "POD_LABELS",
     "STAND_IN_PREFIX",
     "Allocation",
+    "AllocationTotal",
     "Driver",
     "DriverState",
     "Event",

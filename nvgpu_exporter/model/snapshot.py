@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum, IntEnum
 from typing import TYPE_CHECKING, Protocol
 
@@ -16,7 +16,7 @@ STAND_IN_PREFIX = "unknown-"
 
 
 POD_LABELS = ("namespace", "pod", "container")
-"""The fields that an `Owner` and an `Allocation` have in common."""
+"""The labels of an `Owner` that Kubernetes gives."""
 
 
 def sum_if_known(values: Sequence[float | None]) -> float | None:
@@ -99,23 +99,47 @@ class Workload:
     owner: Owner
     gpu_instance: int | None = None
     processes: int = 0
-    """0 for an owner that has left, and stays only until its last increase has been scraped."""
+    """0 where only the totals are left: the owner has gone, or its processes cannot be seen."""
     memory_used_bytes: float | None = None
     utilization_ratio: float | None = None
     held_seconds: float = 0.0
     busy_seconds: float | None = None
     idle_seconds: float | None = None
     energy_joules: float | None = None
+    is_system: bool = False
+    """Its processes belong to the desktop or the driver, such as Xorg. They hold nothing."""
 
 
 @dataclass(frozen=True, slots=True)
 class Allocation:
-    """A container that the kubelet gave this GPU, or one of its MIG devices, whether or not it uses it."""
+    """A container or job that a scheduler gave this GPU, or one of its MIG devices, whether or not it uses it."""
 
-    namespace: str
-    pod: str
-    container: str
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
     gpu_instance: int | None = None
+    user: str = ""
+    slurm_job: str = ""
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(**{label: getattr(self, label) for label in ALLOCATION_LABELS})
+
+
+ALLOCATION_LABELS = tuple(label for label in Owner._fields if label in {each.name for each in fields(Allocation)})
+"""The labels of an `Owner` that a scheduler can know."""
+
+
+@dataclass(frozen=True, slots=True)
+class AllocationTotal:
+    """The GPU time that a scheduler gave one owner on one GPU or GPU instance, since it was first seen."""
+
+    owner: Owner
+    gpu_instance: int | None = None
+    allocated_seconds: float = 0.0
+    unused_seconds: float = 0.0
+    """The part in which the tenant had no process there. The rest is in its workloads' `held_seconds`."""
+    unused_energy_joules: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +177,16 @@ class Gpu:
     """While STUCK: how long one call has been unanswered while the driver answered for other GPUs."""
     owners_known: bool = True
     """False where the GPU's processes cannot be listed or seen. No workload then does not mean no user."""
+    allocation_totals: tuple[AllocationTotal, ...] = ()
+
+    def is_held(self, gpu_instance: int | None = None) -> bool | None:
+        """Whether a tenant was given it or runs on it; None if that is unknown. Without an instance: any part of it."""
+        running = (each for each in self.workloads if each.processes and not each.is_system)
+        held = {each.gpu_instance for each in running} | {each.gpu_instance for each in self.allocations}
+        if gpu_instance in held or (held and gpu_instance is None):
+            return True
+        # A tenant whose instance is not known may be on this one.
+        return False if self.up and self.owners_known and None not in held else None
 
     @property
     def up(self) -> bool:

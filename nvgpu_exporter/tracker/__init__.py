@@ -38,11 +38,11 @@ class Tracker:
         self._examiner.start_afresh()
 
     def advance(self, read: RawRead, facts: OwnerFacts, now_seconds: float) -> tuple[Gpu, ...]:
-        if read.releases != self._releases:
+        if released := read.releases != self._releases or read.driver.state is DriverState.RELEASED:
             self._releases = read.releases
             self._inventory = Inventory()
         if read.driver.state is DriverState.RELEASED:
-            return ()
+            return self._ledger.settle((), facts, now_seconds, released)
         gpus = []
         for gpu, raw in self._inventory.take(read, now_seconds):
             history = self._histories[gpu.uuid]
@@ -54,7 +54,7 @@ class Tracker:
                 gpus.append(
                     replace(gpu, read_errors=history.read_errors, stuck_seconds=raw.stuck_seconds if raw else 0.0)
                 )
-        return self._ledger.settle(self._examiner.examine(gpus, now_seconds), facts, now_seconds)
+        return self._ledger.settle(self._examiner.examine(gpus, now_seconds), facts, now_seconds, released)
 
 
 def _with_readings(gpu: Gpu, raw: RawGpu, history: _History, now_seconds: float) -> Gpu:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from ..attribution import OwnerFacts, OwnerSource
@@ -32,7 +32,9 @@ class _KnownOwners:
     def __init__(self, simulation: Simulation | None) -> None:
         self._simulation = simulation
 
-    def lookup(self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float) -> OwnerFacts:
+    def lookup(
+        self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float, driver_version: str = ""
+    ) -> OwnerFacts:
         return OwnerFacts(*self._simulation.owners(), {"processes": True}) if self._simulation else OwnerFacts()
 
 
@@ -52,7 +54,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             stack.enter_context(simulation.kernel_log(examiner.record_xid))
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
-            owners = build_host_owners(settings)
+            owners = stack.enter_context(closing(build_host_owners(settings)))
         thread = stack.enter_context(WorkerThread("sampler"))  # closed after the supervisor, which ends a read
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),

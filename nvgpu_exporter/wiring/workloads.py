@@ -1,6 +1,6 @@
 """Wires the attribution of GPUs to their owners."""
 
-from ..attribution import HostOwners, Ledger, OwnerSource
+from ..attribution import HostOwners, Ledger
 from ..settings.workloads import WorkloadSettings
 
 
@@ -13,7 +13,7 @@ def build_ledger(settings: WorkloadSettings) -> Ledger:
     )
 
 
-def build_host_owners(settings: WorkloadSettings) -> OwnerSource:
+def build_host_owners(settings: WorkloadSettings) -> HostOwners:
     return HostOwners(settings.path_procfs, settings.path_rootfs, settings.kubelet_socket)
 
 

@@ -1,13 +1,13 @@
 import pytest
 
-from nvgpu_exporter.attribution import errands
+from nvgpu_exporter.attribution import timeouts
 from tests.attribution.host_files import Host
 
 
 @pytest.fixture(autouse=True)
-def endless_patience(monkeypatch):
+def no_timeout(monkeypatch):
     """So that a loaded machine is not taken for a hung source, and a wait that should not happen ends the test."""
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 3600.0)
+    monkeypatch.setattr(timeouts, "SOURCE_TIMEOUT_SECONDS", 3600.0)
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ class Host:
         return lookup(self.owners, *pids, **options)
 
 
-def lookup(owners, *pids, gpus=None, within_seconds=60.0, began_seconds_ago=0.0):
+def lookup(owners, *pids, gpus=None, within_seconds=60.0, began_seconds_ago=0.0, driver_version=""):
     gpus = gpus or [RawGpu(0, Status.OK, "GPU-a", processes=tuple(Process(pid, ("compute",)) for pid in pids))]
     now = time.monotonic()
-    return owners.lookup(gpus, now - began_seconds_ago, now + within_seconds)
+    return owners.lookup(gpus, now - began_seconds_ago, now + within_seconds, driver_version)

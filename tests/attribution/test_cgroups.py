@@ -30,8 +30,22 @@ SHAPES = {
     f"{ALICE}/user.slice/podman-4711.scope/{ID}": ROOTLESS,
     f"{ALICE}/llm.service/{ID}": ROOTLESS,
     f"/ecs/{STATIC_UID}/{ID}": CONTAINER,
-    f"/lxc.payload.lab{ALICE}/user.slice/libpod-{ID}.scope": Placement(container_id=ID, user_made=True),
-    f"/lxc/101/ns/docker/{ID}": Placement(container_id=ID, user_made=True),
+    f"/lxc.payload.lab{ALICE}/user.slice/libpod-{ID}.scope": Placement(container_name="lab"),
+    f"/lxc/101/ns/docker/{ID}": Placement(container_name="101"),
+    "/lxc.payload/lab/init.scope": Placement(container_name="lab"),
+    "/lxc.monitor.lab": Placement(),
+    f"/nomad.slice/reserve.slice/{POD_UID}.fine.tune.scope": Placement(container_name="fine.tune"),
+    f"/nomad.slice/{POD_UID}.serve.scope": Placement(container_name="serve"),
+    f"/nomad/share/{POD_UID}.serve": Placement(container_name="serve"),
+    f"/nomad.slice/docker-{ID}.scope": CONTAINER,
+    "/system.slice/nomad.service": Placement(),
+    "/pbs_jobs.service/jobid/88.head-1.example": Placement("88.head-1.example"),
+    "/pbs_jobs.service/jobid/88[3].head": Placement("88[3].head"),
+    "/pbs_jobs.service/jobs/88": Placement("88"),
+    f"/pbs_jobs.service/jobid/88.head/libpod-{ID}": Placement("88.head", container_id=ID, user_made=True),
+    "/pbspro.slice/pbspro-88.head.slice": Placement("88.head"),
+    "/pbspro/88.head": Placement("88.head"),
+    "/torque/88.head": Placement("88.head"),
     POD: IN_POD,
     f"/k8s.slice/k8s-kubepods.slice/k8s-{SLICE}/cri-containerd-{ID}.scope": IN_POD,
     f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/crio-conmon-{ID}.scope": Placement(pod_uid=POD_UID),
@@ -70,6 +84,10 @@ def test_a_path_gives_its_place_under_v1_and_v2(path):
     assert parse(f"12:rdma:/\n4:cpu,cpuacct:{path}\n1:name=systemd:/system.slice/a.service\n0::/\n") == SHAPES[path]
 
 
+def test_systemds_escapes_in_a_pbs_jobs_id_are_undone():
+    assert parse(r"4:memory:/pbspro.slice/pbspro-88\x5b3\x5d.head\x2d1.slice") == Placement("88[3].head-1")
+
+
 def test_under_v1_a_job_outranks_what_its_user_made_in_another_hierarchy():
     text = f"1:name=systemd:{ALICE}/libpod-{ID}.scope\n5:devices:/slurm/uid_1000/job_42/step_0\n"
     assert parse(text) == Placement("42")
@@ -83,6 +101,7 @@ PATHS = st.sampled_from(sorted(SHAPES)) | st.lists(LEVELS, max_size=8).map("/".j
 
 OWN = [
     *(ALICE, f"/../..{ALICE}", "/user/alice/0", f"/docker/{OTHER_ID}", "/default/redis", JOB, POD),
+    *("/pbs_jobs.service/jobid/7.head", f"/nomad.slice/share.slice/{POD_UID}.serve.scope"),
     *("/lxc.payload.lab", "/lxc.payload/lab", "/lxc/101/ns", "/machine.slice/machine-lab.scope/payload"),
     *(f"/system.slice/{unit}" for unit in ("jupyter-alice.service", "slurm_web.service", "run-u7.scope", "htcondor")),
 ]
@@ -95,6 +114,7 @@ OWN = [
 def test_nothing_that_users_name_below_their_own_cgroup_changes_their_job_or_pod(own, below):
     real, claimed = parse(f"0::{own}"), parse(f"0::{own}/{below}")
     assert (claimed.slurm_job, claimed.pod_uid) == (real.slurm_job, real.pod_uid)
+    assert claimed.container_name == real.container_name
     assert claimed.container_id == real.container_id or (claimed.user_made and not real.container_id)
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nvgpu_exporter.attribution import HostOwners, errands, processes, procfs, remembered
+from nvgpu_exporter.attribution import HostOwners, cache, processes, procfs, timeouts
 from nvgpu_exporter.model.raw import Owner
 from tests.attribution.host_files import ID, OTHER_ID, POD, POD_UID, lookup
 from tests.support.waiting import wait_for
@@ -113,7 +113,7 @@ def test_a_broken_index_or_a_pipe_in_a_users_home_costs_only_that_name(host, ind
 
 
 def test_a_pod_that_has_no_name_yet_gets_it_later(host, monkeypatch, caplog):
-    monkeypatch.setattr(remembered, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(cache, "RETRY_SECONDS", 0)
     host.start(7, cgroup=POD)
     assert host.lookup(7).owners[7].pod == POD_UID
     assert "--path.rootfs" in caplog.text
@@ -196,9 +196,9 @@ def test_a_process_that_has_just_exited_is_no_fault_but_one_that_stays_invisible
     host.start(8)
     host.lookup(7, 8)
     host.exit(7)
-    assert host.lookup(7, 8) == ({8: ALICE}, {}, {"processes": True})
+    assert host.lookup(7, 8)[:3] == ({8: ALICE}, {}, {"processes": True})
     assert not caplog.text
-    assert host.lookup(7, 8) == ({8: ALICE}, {}, {"processes": False})
+    assert host.lookup(7, 8)[:3] == ({8: ALICE}, {}, {"processes": False})
     assert "hidepid" in caplog.text
 
 
@@ -214,13 +214,78 @@ def test_the_hosts_procfs_is_known_from_a_container_by_its_kernel_threads(host):
     (host.procfs / "self").symlink_to("no-pid-in-that-namespace")
     host.start(7)
     host.start(2, name="sh")
-    assert host.lookup(7) == ({}, {}, {"processes": False})
+    assert host.lookup(7)[:3] == ({}, {}, {"processes": False})
     host.start(2, name="kthreadd", flags=0x00200040)
-    assert host.lookup(7) == ({7: ALICE}, {}, {"processes": True})
+    assert host.lookup(7)[:3] == ({7: ALICE}, {}, {"processes": True})
+
+
+def in_a_container(host):
+    (host.procfs / "self/ns").mkdir(parents=True)
+    (host.procfs / "self/ns/pid").symlink_to("pid:[4026532301]")
+
+
+@pytest.mark.parametrize("driver_version", ["535.54.03", "595.45.04"])
+def test_a_container_without_the_hosts_pids_is_noticed_when_no_process_is_listed(host, caplog, driver_version):
+    in_a_container(host)
+    facts = host.lookup(driver_version=driver_version)
+    assert (facts.sees_host_pids, facts.sources) == (False, {"processes": False})
+    assert "--pid=host" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("driver_version", "hosts_proc_is_mounted", "is_named", "sees_host_pids"),
+    [
+        ("535.183.01", False, True, False),
+        ("545.23.06", False, True, False),
+        ("535.54.03", False, False, False),
+        ("", False, False, False),
+        ("595.45.04", True, False, False),
+        ("535.54.03", True, True, True),
+    ],
+)
+def test_a_pid_is_looked_up_only_in_the_namespace_that_the_driver_means(
+    host, driver_version, hosts_proc_is_mounted, is_named, sees_host_pids
+):
+    in_a_container(host)
+    host.start(7)
+    if hosts_proc_is_mounted:
+        host.start(2, name="kthreadd", flags=0x00200040)
+    facts = host.lookup(7, driver_version=driver_version)
+    assert (facts.owners, facts.sees_host_pids) == ({7: ALICE} if is_named else {}, sees_host_pids)
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "labels"),
+    [
+        ("/pbs_jobs.service/jobid/88.head", {"slurm_job": "88.head"}),
+        ("/nomad.slice/share.slice/" + POD_UID + ".serve.scope", {"container": "serve"}),
+        ("/lxc.payload.lab/init.scope", {"container": "lab"}),
+    ],
+)
+def test_pbs_jobs_nomad_tasks_and_lxc_containers_are_named(host, cgroup, labels):
+    host.start(7, cgroup=cgroup)
+    assert host.lookup(7).owners == {7: ALICE._replace(**labels)}
+
+
+def test_every_label_of_an_owner_has_a_source(host):
+    host.start(7, cgroup=POD)
+    host.write(f"var/log/containers/train_ml_main-{ID}.log")
+    host.start(8, cgroup="/slurm/uid_1000/job_42/step_0")
+    owners = host.lookup(7, 8).owners.values()
+    assert {label for owner in owners for label, value in owner._asdict().items() if value} == set(Owner._fields)
+
+
+def test_closing_leaves_no_thread(host):
+    before = set(threading.enumerate())
+    owners = HostOwners(host.procfs, host.root)
+    host.start(7, cgroup=POD)
+    lookup(owners, 7, within_seconds=0)
+    owners.close()
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_procfs_that_is_not_there_is_named_in_the_log(tmp_path, caplog):
-    assert lookup(HostOwners(tmp_path / "typo", tmp_path), 7) == ({}, {}, {"processes": False})
+    assert lookup(HostOwners(tmp_path / "typo", tmp_path), 7)[:3] == ({}, {}, {"processes": False})
     assert "typo does not show the host's pids" in caplog.text
 
 
@@ -233,18 +298,19 @@ def test_one_process_hangs_and_the_others_keep_their_owners(host):
     host.lookup(7)
     host.start(8)
     host.hang("proc/8/cgroup")
-    assert host.lookup(7, 8, within_seconds=0.5) == ({7: ALICE}, {}, {"processes": False})
+    assert host.lookup(7, 8, within_seconds=0.5)[:3] == ({7: ALICE}, {}, {"processes": False})
 
     host.start(9)
     for _ in range(20):
-        assert host.lookup(7, 8, 9, within_seconds=3600) == ({7: ALICE, 9: ALICE}, {}, {"processes": False})
+        assert host.lookup(7, 8, 9, within_seconds=3600)[:3] == ({7: ALICE, 9: ALICE}, {}, {"processes": False})
     assert threads("the process table") == 1
 
     host.heal()
-    wait_for(lambda: host.lookup(7, 8, 9) == (dict.fromkeys((7, 8, 9), ALICE), {}, {"processes": True}))
+    wait_for(lambda: host.lookup(7, 8, 9)[:3] == (dict.fromkeys((7, 8, 9), ALICE), {}, {"processes": True}))
 
 
-def test_many_processes_hang_and_cost_a_few_threads(host):
+def test_many_processes_hang_and_cost_a_limited_number_of_threads(host, monkeypatch):
+    monkeypatch.setattr(processes, "MAX_STUCK_SCANS", 4)
     host.start(7)
     host.lookup(7)
     for pid in range(10, 30):
@@ -252,8 +318,25 @@ def test_many_processes_hang_and_cost_a_few_threads(host):
         host.hang(f"proc/{pid}/status")
     most = processes.MAX_STUCK_SCANS - 1
     wait_for(lambda: host.lookup(7, *range(10, 30), within_seconds=0.5) and threads("the process table") == most)
-    assert host.lookup(7, *range(10, 30), within_seconds=3600) == ({7: ALICE}, {}, {"processes": False})
+    assert host.lookup(7, *range(10, 30), within_seconds=3600)[:3] == ({7: ALICE}, {}, {"processes": False})
     assert threads("the process table") == most
+
+
+@pytest.mark.parametrize("file", ["status", "cmdline"])
+def test_a_new_process_is_named_while_the_ranks_of_another_job_hang(host, file):
+    ranks = range(10, 18)
+    for pid in ranks:
+        host.start(pid, name="fifteen-letters", cmdline="fifteen-letters-and-more")
+        host.hang(f"proc/{pid}/{file}")
+    stuck = processes.MAX_STUCK_COMMAND_LINES if file == "cmdline" else len(ranks)
+    wait_for(lambda: host.lookup(*ranks, within_seconds=0.2) and threads("the process table") == stuck)
+    host.start(99)
+    named = dict.fromkeys(ranks, Owner("alice", "fifteen-letters")) if file == "cmdline" else {}
+    wait_for(lambda: host.lookup(*ranks, 99, within_seconds=1).owners == named | {99: ALICE})
+
+    host.heal()
+    wait_for(lambda: not threads("the process table"))
+    assert host.lookup(*ranks).owners[17].command == "fifteen-letters-and-more"
 
 
 def test_the_user_directory_hangs_and_new_users_are_numbers_until_it_answers(host, monkeypatch):
@@ -264,14 +347,12 @@ def test_the_user_directory_hangs_and_new_users_are_numbers_until_it_answers(hos
         return pwd.struct_passwd(({1000: "alice", 1001: "bob"}[uid], "x", uid, uid, "", "/", ""))
 
     monkeypatch.setattr(pwd, "getpwuid", getpwuid)
-    owners = HostOwners(host.procfs, Path("/"), host.root / "no.sock")
+    with monkeypatch.context() as patch:
+        patch.setattr(timeouts, "SOURCE_TIMEOUT_SECONDS", 0.5)
+        owners = HostOwners(host.procfs, Path("/"), host.root / "no.sock")
     host.start(7)
     host.start(8, uid=1001)
-    assert lookup(owners, 7).owners == {7: ALICE}
-
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.5)
-    wait_for(lambda: 8 in lookup(owners, 7, 8).owners)
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 3600)
+    wait_for(lambda: lookup(owners, 7).owners == {7: ALICE})
     for _ in range(20):
         facts = lookup(owners, 7, 8, within_seconds=3600)
         assert (facts.owners, facts.sources["processes"]) == ({7: ALICE, 8: Owner("1001", "python")}, False)

@@ -4,7 +4,7 @@ import sys
 import grpc
 import pytest
 
-from nvgpu_exporter.attribution import HostOwners, errands
+from nvgpu_exporter.attribution import HostOwners, timeouts
 from nvgpu_exporter.attribution import kubelet as kubelet_module
 from nvgpu_exporter.model import Allocation
 from nvgpu_exporter.model.raw import MigDevice, MigInstance, RawGpu, Status
@@ -130,15 +130,19 @@ def test_the_kubelet_comes_late_and_restarts(kubelet, ask):
         assert ask() == ({}, False)
 
 
-def test_the_kubelet_hangs_and_only_one_read_waits(kubelet, ask, monkeypatch):
+@pytest.fixture
+def short_timeout(monkeypatch):
+    monkeypatch.setattr(timeouts, "SOURCE_TIMEOUT_SECONDS", 0.2)
+
+
+def test_the_kubelet_hangs_and_later_reads_do_not_ask_again(short_timeout, kubelet, ask, monkeypatch):
     kubelet.reply = TRAINING
-    ask()
+    wait_for(lambda: ask() == (held("GPU-a"), True))
     kubelet.answers.clear()
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.2)
-    assert ask(within_seconds=3600) == ({}, False)
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 3600)
+    wait_for(lambda: ask(within_seconds=3600) == ({}, False))
+    calls = kubelet.calls
     assert [ask(within_seconds=3600) for _ in range(20)] == [({}, False)] * 20
-    assert kubelet.calls <= 3
+    assert kubelet.calls <= calls + 2
 
     kubelet.answers.set()
     monkeypatch.setattr(kubelet_module, "FRESH_SECONDS", 1)

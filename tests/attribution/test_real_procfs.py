@@ -11,16 +11,16 @@ from tests.support.programs import ROOT, missing, require
 PRELUDE = """
 import json, logging, subprocess, sys, time
 from pathlib import Path
-from nvgpu_exporter.attribution import HostOwners, errands, procfs
+from nvgpu_exporter.attribution import HostOwners, pid_namespace, timeouts
 from tests.attribution.host_files import lookup
 logging.basicConfig()
-errands.PATIENCE_SECONDS = 60
+timeouts.SOURCE_TIMEOUT_SECONDS = 60
 owners = HostOwners(Path("/proc"), Path(sys.argv[1]))
 def show(pid):
     facts = lookup(owners, pid)
     print(json.dumps([[owner.command for owner in facts.owners.values()], facts.sources["processes"]]))
 """
-AS_IF_ON_THE_HOST = "procfs.shows_host_pids = lambda _: True\n"
+AS_IF_ON_THE_HOST = "pid_namespace.shows_host_pids = lambda _: True\n"
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nvgpu_exporter.attribution import procfs
+from nvgpu_exporter.attribution import pid_namespace
 from nvgpu_exporter.model import Allocation, Owner
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.monitor import SamplerSettings
@@ -40,7 +40,9 @@ def sample(servers, kubelet, tmp_path, monkeypatch):
     return start
 
 
-@pytest.mark.skipif(not procfs.shows_host_pids(Path("/proc")), reason="the tests run in a container's pid namespace")
+@pytest.mark.skipif(
+    not pid_namespace.shows_host_pids(Path("/proc")), reason="the tests run in a container's pid namespace"
+)
 def test_a_real_process_is_named_by_its_user_and_program(sample, kubelet, tmp_path):
     program = tmp_path / "a-program-with-a-long-name"
     program.symlink_to("/bin/sh")

@@ -123,7 +123,7 @@ def test_a_long_gap_is_not_billed(caplog):
     assert "--workloads.max-gap" in caplog.text
 
 
-def test_a_gpu_that_is_down_bills_nobody_and_its_totals_resume():
+def test_a_gpu_that_misses_one_read_shows_no_workload_and_loses_no_time():
     node = Node()
     node.read(0, process("alice", 1.0))
     node.read(10, process("alice", 1.0))
@@ -131,7 +131,7 @@ def test_a_gpu_that_is_down_bills_nobody_and_its_totals_resume():
     (down,) = node.ledger.settle([Gpu("GPU-a", 0, status=Status.STUCK)], facts, 20)
     assert (down.workloads, down.processes, down.allocations) == ((), None, facts.allocations["GPU-a"])
     node.read(30, process("alice", 1.0))
-    assert totals(node.read(40, process("alice", 1.0))["alice"]) == (20, 20, 0, 2000)
+    assert totals(node.read(40, process("alice", 1.0))["alice"]) == (40, 40, 0, 4000)
 
 
 def test_an_energy_counter_that_starts_again_takes_nothing_back():
