@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from nvgpu_exporter.catalogue import BY_KEY
 from nvgpu_exporter.health import ACTIONS, Examiner, Limits
 from nvgpu_exporter.health.rules import RULES
 from nvgpu_exporter.health.xids import XID_CLASSES
@@ -21,6 +22,13 @@ T_LIMIT = {
     "temperature_margin_threshold_celsius.shutdown": -8,
 }
 BUSY = {"utilization_ratio": 1.0}
+SLOWED = {"clock_event_active.sw_thermal_slowdown": 1, "clock_hertz.sm": 5e8, "clock_max_hertz.sm": 2e9}
+COUNTERS = (
+    "ecc_errors_total.corrected.volatile",
+    "nvlink_errors_total.crc",
+    "pcie_replays_total",
+    "pcie_errors_total.correctable",
+)
 
 
 def gpu(readings=None, index=0, **fields):
@@ -82,7 +90,7 @@ SICK = [
     ([{"ecc_errors_total.corrected.volatile": n} for n in (0, 10**6)], DEGRADED, {"ecc_corrected_storm": "reset_gpu"}),
     ([{"pcie_replays_total": n} for n in (0, 100)], DEGRADED, {"pcie_replay_storm": "check_link"}),
     ([{"nvlink_errors_total.crc": n} for n in (0, 10**4)], DEGRADED, {"nvlink_error_storm": "check_link"}),
-    ([BUSY | events("sw_thermal_slowdown") | {"clock_hertz.sm": 5e8, "clock_max_hertz.sm": 2e9}] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
+    ([BUSY | SLOWED] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
     ([{"reset_required": 1}], FAILED, {"recovery_reset": "reset_gpu"}),
     ([{"drain_and_reset_recommended": 1}], DEGRADED, {"recovery_drain": "reset_gpu"}),
     ([{"sram_threshold_exceeded": 1}], FAILED, {"sram_threshold_exceeded": "replace_gpu"}),
@@ -110,7 +118,7 @@ WELL = {
     "at its software power cap": [BUSY | events("sw_power_cap") | {"power_watts": 702, "power_limit_watts": 700}],
     "busy in a narrow slot": [BUSY | {"pcie_link_width": 8, "pcie_link_width_max": 16}] * 2,
     "unified memory that shows as x1": [BUSY | {"pcie_link_width": 1, "pcie_link_width_max": 16}] * 2,
-    "a stopped fan on a cool card": [ABSOLUTE | {"fan_speed_ratio.0": 0, "temperature_celsius": 35}],
+    "a stopped fan on a cool GPU": [ABSOLUTE | {"fan_speed_ratio.0": 0, "temperature_celsius": 35}],
     "a degree below its limits": [ABSOLUTE | T_LIMIT | {"temperature_celsius": 84, "temperature_margin_celsius": 1}],
     "a margin given as a threshold": [{"temperature_threshold_celsius.slowdown": 2, "temperature_celsius": 45}],
     "a threshold given as a margin": [
@@ -130,6 +138,33 @@ WELL = {
     "NVLinks that MIG switched off": [{"nvlink_links_up": 12}, {"nvlink_links_up": 0, "mig_mode_enabled": 1}],
     "joining the fabric at boot": [{"fabric_ready": 0, "fabric_state": 2}] * 2,
     "cooled down": [ABSOLUTE | {"temperature_celsius": 93}, ABSOLUTE | {"temperature_celsius": 70}],
+    "a moment of hardware slowdown, twice": [
+        events("hw_slowdown"),
+        {"clock_event_active.hw_slowdown": 0},
+        events("hw_slowdown"),
+    ],
+    "a minute of thermal slowdown": [BUSY | SLOWED] * 2,
+    "thermal slowdown near the full clock": [BUSY | SLOWED | {"clock_hertz.sm": 1.8e9}] * 5,
+    "thermal slowdown while idle": [SLOWED | {"utilization_ratio": 0}] * 5,
+    "a margin below 0 on a cool GPU": [T_LIMIT | {"temperature_margin_celsius": -9, "temperature_celsius": 45}],
+    "a threshold that fails": [gpu({"temperature_celsius": 45}, failed_readings=tuple(ABSOLUTE))],
+    "three failing sensors among many": [
+        gpu(
+            dict.fromkeys(("temperature_celsius", "clock_hertz.sm", "performance_state", "utilization_ratio"), 1),
+            failed_readings=("power_watts", "encoder_utilization_ratio", "decoder_utilization_ratio"),
+        )
+    ],
+    "large counters that creep": [dict.fromkeys(COUNTERS, 10**9 + count) for count in (0, 20, 40)],
+    "counters that were reset": [dict.fromkeys(COUNTERS, count) for count in (10**9, 0, 10)],
+    "a storm that has ended": [dict.fromkeys(COUNTERS, count) for count in (0, 10**6, 10**6)],
+    "old non-fatal PCIe errors": [{"pcie_errors_total.non_fatal": 9, "pcie_errors_total.fatal": 0}] * 2,
+    "nearly all pages retired": [{"retired_pages_total.single_bit": 62}],
+    "a healthy fabric that recovers a route": [{"fabric_ready": 1, "fabric_health": 1, "fabric_health_mask": 0x1A6}],
+    "an unhealthy fabric that it has yet to join": [{"fabric_ready": 0, "fabric_state": 1, "fabric_health": 2}],
+    "the driver's reserve, counted as used": [
+        gpu({"memory_used_bytes": 2**31, "memory_total_bytes": 2**36}, processes=())
+    ],
+    "memory of processes that we cannot see": [gpu({"memory_used_bytes": 2**33}, processes=(), owners_known=False)],
     "answering again": [gpu(status=Status.STUCK, stuck_seconds=600), {}],
     "reset after an ECC error": [{"ecc_errors_total.uncorrected.volatile": count} for count in (1, 0)],
 }
@@ -145,6 +180,10 @@ def test_a_well_gpu_raises_no_alarm(story):
     assert after(*WELL[story]) == (OK, {})
 
 
+def test_a_rule_needs_only_readings_that_exist():
+    assert {key for rule in RULES for key in rule.needs} <= BY_KEY.keys()
+
+
 def test_every_rule_is_tried_above_and_every_action_has_a_next_step():
     assert sorted(rule.reason for rule in RULES) == sorted(
         {reason for case in SICK for reason in case[2]} | {"ecc_contained"}
@@ -155,6 +194,43 @@ def test_every_rule_is_tried_above_and_every_action_has_a_next_step():
 @pytest.mark.parametrize("status", [Status.UNREAD, Status.NO_PERMISSION])
 def test_a_gpu_that_we_may_not_look_at_has_no_verdict(status):
     assert Examiner().examine([gpu(status=status)], 0)[0].verdict is None
+
+
+def test_a_gpu_has_no_verdict_while_a_vital_reading_is_skipped():
+    gpus = [gpu(skipped_readings=("row_remap_failed",)), gpu(index=1, skipped_readings=("pcie_link_width",))]
+    assert [each.verdict and each.verdict.health for each in Examiner().examine(gpus, 0)] == [None, OK]
+
+
+BLIND = {
+    "unread": gpu(status=Status.UNREAD),
+    "skipped": gpu(skipped_readings=(*BY_KEY, "processes")),
+}
+
+
+@pytest.mark.parametrize("blind", BLIND)
+def test_every_problem_stands_through_a_read_that_shows_nothing(blind):
+    for reads, health, problems in SICK:
+        is_about_answering = problems.keys() & {"stuck"} or not getattr(reads[-1], "up", True)
+        if health is not OK and not (is_about_answering and blind == "skipped"):
+            assert after(*reads, BLIND[blind]) == (health, problems)
+
+
+def test_a_failed_gpu_does_not_get_better_when_a_new_worker_has_waited_less_for_it():
+    briefly = gpu(status=Status.STUCK, stuck_seconds=2)
+    assert after(gpu(status=Status.STUCK, stuck_seconds=60), briefly) == (FAILED, {"hung": "reboot_node"})
+    assert after(gpu(status=Status.LOST), briefly)[0] is FAILED
+
+
+def test_time_without_readings_does_not_make_a_hang():
+    assert after(gpu(status=Status.STUCK, stuck_seconds=2, down_seconds=600)) == (DEGRADED, {"stuck": "check_logs"})
+
+
+def test_a_rate_is_the_same_however_often_it_is_read():
+    for per_second, health in ((90, OK), (110, DEGRADED)):
+        for step_seconds in (0.05, 1, 15, 300):
+            examiner, times = Examiner(), [step * step_seconds for step in range(int(30 / step_seconds) + 2)]
+            verdicts = [examiner.examine([gpu({COUNTERS[0]: per_second * now})], now)[0].verdict for now in times]
+            assert max(verdict.health for verdict in verdicts) == verdicts[-1].health == health
 
 
 def test_the_worst_problem_comes_first_and_each_gives_its_figures():
