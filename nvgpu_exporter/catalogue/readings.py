@@ -143,8 +143,8 @@ READINGS: tuple[Reading, ...] = (
       for kind, nvml_kind in _ECC_TYPES.items() for span, nvml_span in _ECC_SPANS.items()),
     *(_row("ecc_locations", f"ecc_corrected_errors_total.{name}", u.COUNT, "Corrected ECC errors in this location since the driver loaded.", Call("MemoryErrorCounter", (_ECC_TYPES["corrected"], _ECC_SPANS["volatile"], f"NVML_MEMORY_LOCATION_{nvml}")), by="location")
       for name, nvml in _ECC_LOCATIONS.items()),
-    *(_row("ecc", f"remapped_rows_total.{cause}", u.SMALL_COUNT, "Memory rows replaced by spares.", Call("RemappedRows", (), position), by="cause")
-      for position, cause in enumerate(("correctable", "uncorrectable"))),
+    *(_row("ecc", f"remapped_rows_total.{cause}", u.SMALL_COUNT, "Memory rows replaced by spares.", Call("RemappedRows", (), index), by="cause")
+      for index, cause in enumerate(("correctable", "uncorrectable"))),
     _row("ecc", "row_remap_pending", u.FLAG, "Whether a row remap waits for a GPU reset.", Call("RemappedRows", (), 2)),
     _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Call("RemappedRows", (), 3), priority=VITAL),
     *(_row("ecc", f"retired_pages_total.{cause}", u.SMALL_COUNT, "Memory pages taken out of use.", Field(field), by="cause")

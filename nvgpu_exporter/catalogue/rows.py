@@ -12,7 +12,7 @@ class Call(NamedTuple):
     function: str
     args: tuple[int | str, ...] = ()
     pick: str | int | None = None
-    """An attribute or position in the result."""
+    """An attribute or index in the result."""
 
 
 class Field(NamedTuple):
@@ -64,6 +64,8 @@ class Priority(IntEnum):
 
 
 class Reading(NamedTuple):
+    """One row of the catalogue: a number that a GPU can give, and how to ask for it."""
+
     key: str
     """The metric's name without its prefix, then a dot and a value for each of `labels`.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,7 @@ class PciDevice(NamedTuple):
         return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
 
 
+@lru_cache(maxsize=256)
 def slot_of(pci_bus_id: str) -> str:
     """One form for an address: NVML writes `00000000:3B:00.0` where the kernel log has `0000:3b:00`."""
     match = _ADDRESS.match(pci_bus_id)

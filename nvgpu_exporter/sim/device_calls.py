@@ -127,7 +127,7 @@ def _repair(device: Device, out: int) -> None:
 
 
 def _mig_slots(device: Device, out: int) -> None:
-    slots = [mig.get("slot", position) + 1 for position, mig in enumerate(device.gpu.get("mig_devices", []))]
+    slots = [mig.get("slot", index) + 1 for index, mig in enumerate(device.gpu.get("mig_devices", []))]
     put(out, device.gpu.get("mig_slots", max([7, *slots]) if "mig_mode" in device.gpu else 0))
 
 

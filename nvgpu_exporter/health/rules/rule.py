@@ -55,7 +55,8 @@ class Rule(NamedTuple):
 
     def apply(self, given: RuleInput) -> Finding:
         found = self.find(given)
-        return UNKNOWN if found is None and self.needs and not _was_read(given.gpu, self.needs) else found
+        could_end_something = found is None and self.needs and (given.past.problems or given.past.since_seconds)
+        return UNKNOWN if could_end_something and not _was_read(given.gpu, self.needs) else found
 
 
 def _was_read(gpu: Gpu, keys: Sequence[str]) -> bool:

@@ -107,7 +107,7 @@ def test_a_bad_file_is_refused_in_one_line_that_names_it_and_the_cause(case, tmp
 @both_forms
 def test_no_cut_loses_a_value_silently(text, caplog):
     whole = parse_capture(text)
-    line_ends = [position + 1 for position, character in enumerate(text) if character == "\n"]
+    line_ends = [index + 1 for index, character in enumerate(text) if character == "\n"]
     second_gpu = text.index("00000000:65:00.0")
     for length in {*line_ends, *range(second_gpu - 200, second_gpu + 60), *range(len(text) - 300, len(text))}:
         caplog.clear()
