@@ -1,1 +1,1 @@
-debian slurmctld slurmd slurm-client munge
+debian slurmctld slurmd slurm-client munge iproute2

@@ -96,14 +96,15 @@ def test_an_owner_that_has_left_loses_its_gauges_and_later_its_counters(serve):
 
 def test_prometheus_finds_the_idle_pod_and_a_job_that_it_never_saw_running(serve, start_prometheus):
     running, pods = process(1, TRAINER), ["train", "idle"]
-    exporter = serve(only(running, pods=pods))
+    exporter = serve(only(running))
     exporter.scrape_until(lambda metrics: metrics.find("workload_held_seconds_total"))
 
     began = time.monotonic()
-    exporter.play(*only(running, process(2, {"user": "brief"}), pods=pods))
+    exporter.play(*only(running, process(2, {"user": "brief"})))
     exporter.scrape_until(lambda metrics: metrics.value("workload_held_seconds_total", user="brief"))
-    exporter.play(*only(running, pods=pods))
+    exporter.play(*only(running))
     metrics = exporter.scrape_until(lambda metrics: not metrics.find("workload_memory_used_bytes", user="brief"))
+    exporter.play(*only(running, pods=pods))
     held_seconds = metrics.value("workload_held_seconds_total", user="brief")
     assert 0 < held_seconds <= (time.monotonic() - began) / 2
 
