@@ -5,11 +5,12 @@ It changes mounts, addresses and cgroups freely, so it runs only inside the name
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -48,7 +49,7 @@ def _own_cgroups():
 
 
 def run_confined(module, *arguments):
-    """Run a module as pid 1 of new namespaces of every kind, in new cgroups below ours."""
+    """Run a module in new namespaces, and in new cgroups below ours. It shares the pids, which a driver reports."""
     name = f"nvgpu-test-{os.getpid()}"
     groups = [_CGROUPS / kind.removeprefix("name=") / path[1:] / name for kind, path in _own_cgroups().items()]
     try:
@@ -58,17 +59,26 @@ def run_confined(module, *arguments):
                 if (group / file).exists():
                     (group / file).write_text((group.parent / file).read_text())
         join = "".join(f"echo $$ >{group}/cgroup.procs; " for group in groups)
-        unshare = "unshare --net --mount --pid --uts --ipc --cgroup --kill-child --mount-proc"
+        unshare = "unshare --net --mount --uts --ipc --cgroup"
         command = ["sh", "-ec", f'{join} exec {unshare} "$@"', "sh", sys.executable, "-m", module, *map(str, arguments)]
-        return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        return subprocess.run(command, cwd=ROOT).returncode
     finally:
-        for group in groups:
-            for folder, _, _ in os.walk(group, topdown=False):
-                Path(folder).rmdir()
+        wait_for(lambda: all(map(_remove_cgroup, groups)), "the containers to end")
+
+
+def _remove_cgroup(group):
+    """Containers outlive containerd, so this kills what is left in the cgroup that we made."""
+    for folder, _, _ in os.walk(group, topdown=False):
+        with suppress(OSError):
+            for pid in Path(folder, "cgroup.procs").read_text().split():
+                os.kill(int(pid), signal.SIGKILL)
+            Path(folder).rmdir()
+    return not group.exists()
 
 
 def _hide_the_machine(folder):
-    assert os.getpid() == 1, "use run_confined"
+    own, parents = (Path(f"/proc/{pid}/ns/mnt").readlink() for pid in (os.getpid(), os.getppid()))
+    assert own != parents, "use run_confined"
     controllers = _own_cgroups()
     for path in ("/run", "/var/log", "/opt", _CGROUPS):
         _run("mount", "-t", "tmpfs", "tmpfs", path)

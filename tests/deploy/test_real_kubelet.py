@@ -36,9 +36,7 @@ def test_the_pod_names_owners_reports_a_fault_and_steps_aside():
         for name, image in (("exporter", IMAGE), ("pause", "localhost/pause")):
             engine.podman("save", f"--output={folder}/{name}.tar", image)
         stub.build(folder / "driver")
-        done = run_confined("tests.deploy.test_real_kubelet", folder)
-        print(done.stdout)
-        assert done.returncode == 0
+        assert run_confined("tests.deploy.test_real_kubelet", folder) == 0
     finally:
         subprocess.run(["umount", "--quiet", folder / "store/overlay"])
         shutil.rmtree(folder)
@@ -62,14 +60,15 @@ def story(cluster, folder):
     job["resources"] = {"limits": {"nvidia.com/gpu": 1}}
     cluster.create("/api/v1/namespaces/ml/pods", "llm-0", spec={"containers": [job]})
     wait_for(lambda: pod("ml")["phase"] == "Running", "the job to run", 180)
-    (process,) = [path.parent for path in Path("/proc").glob("*/cmdline") if path.read_bytes() == b"sleep\x0086400\0"]
-    print((process / "cgroup").read_text())
+    container_id = pod("ml")["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    (cgroup,) = Path("/sys/fs/cgroup/memory/kubepods").rglob(container_id)
+    pids = (cgroup / "cgroup.procs").read_text().split()
 
     cluster.define("nvidia.com", "v1", "ClusterPolicy", "clusterpolicies")
     cluster.create("/apis/node.k8s.io/v1/runtimeclasses", "nvidia", handler="nvidia")
     kubectl("label", "node", NODE, f"{LABEL}=true")
     KERNEL_LOG.touch()
-    variables = stub.environment("/driver", pids=[process.name])
+    variables = stub.environment("/driver", pids=pids)
     values = {
         "image": {"repository": IMAGE, "tag": "latest", "pullPolicy": "Never"},
         **on("allocations", "nodeCondition"),
