@@ -19,7 +19,7 @@ _INHERITED = {
 def _rows(rows, prefix=""):
     for row in rows:
         reading = BY_KEY.get(row.key)
-        is_opt_in = reading and reading.group in GROUPS_OFF.keys() - {"compat"}
+        is_opt_in = reading and reading.group in GROUPS_OFF.keys() - {"compat", "nvidia_smi"}
         needs = f"needs `--collector.enable {reading.group}`" if is_opt_in else ""
         notes = "; ".join(filter(None, (row.scale.words, needs)))
         yield f"`{prefix}{row.name}`", row.kind, f"`{row.ours}`" if row.ours else reading.help, notes

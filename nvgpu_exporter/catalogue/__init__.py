@@ -1,10 +1,11 @@
 """What can be read from a GPU: one row per reading."""
 
 from .groups import GROUPS, GROUPS_OFF, GROUPS_ON
-from .readings import CLOCK_EVENT_BITS, FABRIC_HEALTH_SHIFTS, READINGS
+from .readings import ALL_ECC_LOCATIONS, CLOCK_EVENT_BITS, FABRIC_HEALTH_SHIFTS, READINGS, SRAM_ERRORS
 from .rows import Call, Computed, Field, Gpm, Priority, Reading, Source, Unit, kind_of
 
 __all__ = [
+    "ALL_ECC_LOCATIONS",
     "BY_KEY",
     "CLOCK_EVENT_BITS",
     "FABRIC_HEALTH_SHIFTS",
@@ -14,6 +15,7 @@ __all__ = [
     "INFO",
     "PREFIX",
     "READINGS",
+    "SRAM_ERRORS",
     "Call",
     "Computed",
     "Field",

@@ -22,5 +22,6 @@ GROUPS_OFF = {
     "nvlink_links": "NVLink state, traffic and errors per link",
     "ecc_locations": "corrected ECC errors per cache and memory",
     "compat": "display state and the requested power limit, which `--compat` and the Nomad plugin turn on",
+    "nvidia_smi": "what only nvidia_gpu_exporter has, such as SRAM errors, which `--compat nvidia_smi` turns on",
 }
 GROUPS = GROUPS_ON | GROUPS_OFF

@@ -34,6 +34,24 @@ _THRESHOLDS = {"shutdown": "SHUTDOWN", "slowdown": "SLOWDOWN", "gpu_max": "GPU_M
 _ECC_TYPES = {"corrected": "NVML_MEMORY_ERROR_TYPE_CORRECTED", "uncorrected": "NVML_MEMORY_ERROR_TYPE_UNCORRECTED"}
 _ECC_SPANS = {"volatile": "NVML_VOLATILE_ECC", "aggregate": "NVML_AGGREGATE_ECC"}
 _ECC_LOCATIONS = {"l1_cache": "L1_CACHE", "l2_cache": "L2_CACHE", "device_memory": "DEVICE_MEMORY"}
+ALL_ECC_LOCATIONS = {
+    "l1_cache": 0,
+    "l2_cache": 1,
+    "device_memory": 2,
+    "register_file": 3,
+    "texture_memory": 4,
+    "cbu": 6,
+    "sram": 7,
+}
+"""NVML_MEMORY_LOCATION_*, of those that nvidia-smi has a field for."""
+SRAM_ERRORS = {
+    "volatile.parity": "volatileUncParity",
+    "volatile.secded": "volatileUncSecDed",
+    "aggregate.parity": "aggregateUncParity",
+    "aggregate.secded": "aggregateUncSecDed",
+    **{f"aggregate.{unit}": f"aggregateUncBucket{unit.title()}" for unit in ("l2", "sm", "mcu", "pcie", "other")},
+}
+"""The member of nvmlEccSramErrorStatus_t that counts uncorrectable errors, by span and by code or unit."""
 _PIPES = {"tensor": "ANY_TENSOR_UTIL", "fp64": "FP64_UTIL", "fp32": "FP32_UTIL", "fp16": "FP16_UTIL"}
 
 
@@ -57,6 +75,10 @@ def _renumbered(name: str, old_id: int) -> tuple[Source, ...]:
 def _time_held(reason: str, *sources: Source, exported: bool = True) -> Reading:
     text = "Time for which this reason has held the clocks down, since the driver loaded."
     return _row("clocks", f"clock_event_seconds_total.{reason}", u.NANOSECONDS, text, *sources, by="reason", exported=exported)  # fmt: skip
+
+
+def _for_nvidia_smi(key: str, unit: Unit, text: str, source: Source, by: str = "", static: bool = False) -> Reading:
+    return _row("nvidia_smi", key, unit, text, source, by=by, static=static, exported=False)
 
 
 # fmt: off
@@ -184,5 +206,22 @@ READINGS: tuple[Reading, ...] = (
     *(_row("gpm", f"pipe_active_seconds_total.{pipe}", u.GPM_PERCENT, "Time in which this arithmetic pipe was active. Its rate is from 0 to 1.", Gpm(nvml), by="pipe")
       for pipe, nvml in _PIPES.items()),
     _row("gpm", "dram_active_seconds_total", u.GPM_PERCENT, "Memory bandwidth as a share of the maximum, summed over time. Its rate is from 0 to 1.", Gpm("DRAM_BW_UTIL")),
+
+    *(_for_nvidia_smi(f"ecc_location_errors_total.{kind}.{span}.{location}", u.COUNT, "ECC errors in this location.", Call("MemoryErrorCounter", (nvml_kind, nvml_span, f"NVML_MEMORY_LOCATION_{location.upper()}")), by="type span location")
+      for kind, nvml_kind in _ECC_TYPES.items() for span, nvml_span in _ECC_SPANS.items() for location in ALL_ECC_LOCATIONS),
+    *(_for_nvidia_smi(f"sram_errors_total.{part}", u.COUNT, "Uncorrectable SRAM errors of this kind, or in this unit. Needs root.", Computed("SramEccErrorStatus"), by="span part")
+      for part in SRAM_ERRORS),
+    *(_for_nvidia_smi(f"remapped_rows_inactive.{cause}", u.SMALL_COUNT, "Row remaps that are recorded and not in effect.", Computed("RemappedRows_v2"), by="cause")
+      for cause in ("correctable", "uncorrectable")),
+    _for_nvidia_smi("encoder_average_fps", u.SMALL_COUNT, "Average frame rate of the encoder's sessions.", Call("EncoderStats", (), 1)),
+    _for_nvidia_smi("encoder_average_latency_seconds", u.MICROSECONDS, "Average latency of the encoder.", Call("EncoderStats", (), 2)),
+    _for_nvidia_smi("pcie_gpu_generation_max", u.LINK_SIZE, "Highest PCIe generation of the GPU alone.", Call("GpuMaxPcieLinkGeneration"), static=True),
+    _for_nvidia_smi("fabric_clique_id", u.COUNT_32, "The group of GPUs on the NVLink fabric that can reach each other.", Computed("GpuFabricInfoV")),
+    _for_nvidia_smi("gsp_enabled", u.FLAG, "Whether the GSP firmware is in use.", Call("GspFirmwareMode", (), 0), static=True),
+    _for_nvidia_smi("gsp_enabled_by_default", u.FLAG, "Whether the GSP firmware is in use by default.", Call("GspFirmwareMode", (), 1), static=True),
+    _for_nvidia_smi("c2c_enabled", u.FLAG, "Whether the chip-to-chip link to the CPU is on.", Call("C2cModeInfoV1", (), "isC2cEnabled"), static=True),
+    _for_nvidia_smi("accounting_enabled", u.FLAG, "Whether the driver's accounting of processes is on.", Call("AccountingMode")),
+    _for_nvidia_smi("accounting_buffer_processes", u.COUNT_32, "How many processes that accounting remembers.", Call("AccountingBufferSize"), static=True),
+    _for_nvidia_smi("clock_events_mask_new_call", u.BITS, "As clock_events_mask, but absent where the library has only the call's old name.", Call("CurrentClocksEventReasons")),
 )
 # fmt: on

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import pynvml as nvml
 
-from ..catalogue import BY_KEY, CLOCK_EVENT_BITS
+from ..catalogue import BY_KEY, CLOCK_EVENT_BITS, SRAM_ERRORS
 from .calls import Missing, Skipped
 from .gpu_read import GpuRead
 
+_NOT_AVAILABLE = (2**32 - 1, 2**64 - 1)
+_SRAM_MEMBERS = {
+    "sram_threshold_exceeded": "bThresholdExceeded",
+    **{f"sram_errors_total.{part}": member for part, member in SRAM_ERRORS.items()},
+}
+_INACTIVE_REMAP_MEMBERS = {
+    "remapped_rows_inactive.correctable": "corrInactiveRemaps",
+    "remapped_rows_inactive.uncorrectable": "uncInactiveRemaps",
+}
 _SRAM_NOTE = "the SRAM error threshold is not watched, because the driver shows it only to root"
 _UNREPAIRABLE_VERSION = 1 << 24 | 8  # as NVML writes one: version 1 of a struct of 8 bytes
 _MAX_FANS = 16
@@ -56,17 +66,36 @@ def _licensable_features(handle: object) -> Any:
     return answer.gridLicensableFeatures[: answer.licensableFeaturesCount]
 
 
-def read_sram_threshold(read: GpuRead) -> None:
-    key, call = "sram_threshold_exceeded", "SramEccErrorStatus"
-    read.calls.store(read.readings, key, BY_KEY[key].unit, read.calls.ask(call, _sram_threshold, read.handle))
+def read_sram_errors(read: GpuRead) -> None:
+    call = "SramEccErrorStatus"
+    status = read.calls.ask(call, _filled, f"nvmlDeviceGet{call}", "c_nvmlEccSramErrorStatus_v1_t", read.handle)
+    store_members(read, status, _SRAM_MEMBERS)
     if call in read.calls.denied:
         read.parts["notes"] = (*read.parts.get("notes", ()), _SRAM_NOTE)
 
 
-def _sram_threshold(handle: object) -> int:
-    status = nvml.c_nvmlEccSramErrorStatus_v1_t()
-    nvml.nvmlDeviceGetSramEccErrorStatus(handle, ctypes.byref(status))
-    return int(status.bThresholdExceeded)
+def read_inactive_remaps(read: GpuRead) -> None:
+    call = "RemappedRows_v2"
+    rows = read.calls.ask(call, _filled, f"nvmlDeviceGet{call}", "c_nvmlRemappedRowsInfo_v2_t", read.handle)
+    store_members(read, rows, _INACTIVE_REMAP_MEMBERS)
+
+
+def store_members(read: GpuRead, struct: Any, member_by_key: Mapping[str, str]) -> None:
+    """Store the members of a call's answer, for the readings whose group is on."""
+    if isinstance(struct, Missing):
+        return
+    for key, member in member_by_key.items():
+        if BY_KEY[key].group in read.groups and (value := getattr(struct, member)) not in _NOT_AVAILABLE:
+            read.calls.store(read.readings, key, BY_KEY[key].unit, value)
+
+
+def _filled(function: str, struct_type: str, handle: object) -> Any:
+    """Both go by name, since the oldest pynvml that we support lacks some."""
+    if not hasattr(nvml, function):
+        return Missing.UNSUPPORTED
+    struct = getattr(nvml, struct_type)()
+    getattr(nvml, function)(handle, ctypes.byref(struct))
+    return struct
 
 
 def read_unrepairable_memory(read: GpuRead) -> None:

@@ -10,6 +10,7 @@ import pynvml as nvml
 
 from ..catalogue import BY_KEY, units
 from .calls import Missing, Skipped
+from .computed import store_members
 from .fields import field_id
 from .gpu_read import GpuRead
 
@@ -94,6 +95,7 @@ def read_fabric(read: GpuRead) -> None:
     if "fabric_state" in readings:
         is_complete = state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED
         readings["fabric_ready"] = float(is_complete and info.status == nvml.NVML_SUCCESS)
+    store_members(read, info, {"fabric_clique_id": "cliqueId"})
     for key, member in (("fabric_health", "healthSummary"), ("fabric_health_mask", "healthMask")):
         if value := getattr(info, member, 0):  # 0 is "not supported"
             calls.store(readings, key, BY_KEY[key].unit, value)

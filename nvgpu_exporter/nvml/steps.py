@@ -18,13 +18,14 @@ COMPUTED: dict[ReadStep, tuple[str, ...]] = {
     computed.split_clock_events: ("clock_event_active",),
     computed.read_fans: ("fan_speed_ratio",),
     computed.read_licence: ("vgpu_licensed", "vgpu_license_missing"),
-    computed.read_sram_threshold: ("sram_threshold_exceeded",),
+    computed.read_sram_errors: ("sram_threshold_exceeded", "sram_errors_total"),
+    computed.read_inactive_remaps: ("remapped_rows_inactive",),
     computed.read_unrepairable_memory: ("memory_unrepairable",),
     nvlink.read_links: (
         *("nvlink_links", "nvlink_links_up", "nvlink_errors_total"),
         *("nvlink_link_up", "nvlink_link_bytes_total", "nvlink_link_errors_total"),
     ),
-    nvlink.read_fabric: ("fabric_state", "fabric_ready", "fabric_health", "fabric_health_mask"),
+    nvlink.read_fabric: ("fabric_state", "fabric_ready", "fabric_health", "fabric_health_mask", "fabric_clique_id"),
 }
 """The function that reads each `Computed` row of the catalogue, with the metrics that it gives."""
 

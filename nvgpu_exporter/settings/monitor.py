@@ -17,7 +17,10 @@ class SchemeSettings(CompatSettings, SamplerSettings):
 
     @property
     def groups(self) -> frozenset[str]:
-        return super().groups | ({"compat"} - set(self.collector_disable) if self.compat else set())
+        if not self.compat or "compat" in self.collector_disable:
+            return super().groups
+        needed = {"compat", "nvidia_smi"} if "nvidia_smi" in self.compat else {"compat"}
+        return super().groups | (needed - set(self.collector_disable))
 
 
 class MonitorSettings(PublishSettings, SchemeSettings):

@@ -6,7 +6,7 @@ import hashlib
 import math
 import uuid
 
-from ..catalogue import CLOCK_EVENT_BITS
+from ..catalogue import ALL_ECC_LOCATIONS, CLOCK_EVENT_BITS, SRAM_ERRORS
 from ..model.raw import XidEvent
 from .machine import Machine, SimGpu, SimLoad, SimMigDevice, SimProcess
 
@@ -61,6 +61,11 @@ def _pod(namespace: str, pod: str, container: str) -> dict[str, str]:
     return {"namespace": namespace, "pod": pod, "container": container}
 
 
+def _by_location(*locations: str) -> dict[str, int]:
+    spans = (f"{kind}.{span}" for kind in ("corrected", "uncorrected") for span in ("volatile", "aggregate"))
+    return {f"{span}.{location}": 0 for span in spans for location in locations}
+
+
 def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) -> SimGpu:
     used_mib = sum(process["memory_bytes"] for process in processes) // MIB + 4
     held = (
@@ -100,7 +105,11 @@ def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) 
         "pcie_throughput": {"tx": int(430_000 * load["mean"]), "rx": int(1_945_000 * load["mean"])},
         "ecc_errors": {"corrected.volatile": 0, "corrected.aggregate": 14 * (position == 2),
                        "uncorrected.volatile": 0, "uncorrected.aggregate": 0},
-        "ecc_locations": {"l1_cache": 0, "l2_cache": 0, "device_memory": 0},
+        "ecc_locations": {"l1_cache": 0, "l2_cache": 0, "device_memory": 0} | _by_location("device_memory", "sram")
+                         | {"corrected.aggregate.device_memory": 14 * (position == 2)},
+        "sram_errors": dict.fromkeys(SRAM_ERRORS, 0), "remapped_rows_inactive": [0, 0], "fabric_clique_id": 0,
+        "encoder_fps": 0, "encoder_latency": 0, "pcie_gpu_generation_max": 5, "gsp_mode": [1, 1], "c2c_mode": 0,
+        "accounting_mode": 0, "accounting_buffer_size": 4000,
         "remapped_rows": [int(position == 2), 0, 0, 0], "recovery_action": 0,
         "sram_threshold_exceeded": 0, "repair_pending": [0, 0], "memory_unrepairable": 0,
         "pcie_errors": {"correctable": 0, "non_fatal": 0, "fatal": 0}, "fabric_health": 1,
@@ -194,5 +203,7 @@ def _shared(node: str) -> SimGpu:
     gpu["encoder_utilization"], gpu["decoder_utilization"], gpu["encoder_sessions"] = 88, 64, 3
     gpu["jpeg_utilization"], gpu["ofa_utilization"], gpu["fans"], gpu["vgpu_licensed"] = 22, 15, [78, 81], 1
     gpu["retired_pages"], gpu["retirement_pending"] = {"single_bit": 1, "double_bit": 0}, 0
+    gpu["encoder_fps"], gpu["encoder_latency"] = 58, 4200
+    gpu["ecc_locations"] |= _by_location(*ALL_ECC_LOCATIONS)
     del gpu["remapped_rows"], gpu["fabric"], gpu["nvlink_states"]
     return gpu

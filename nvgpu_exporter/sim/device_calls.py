@@ -7,11 +7,14 @@ from typing import Any
 
 import pynvml as nvml
 
+from ..catalogue import ALL_ECC_LOCATIONS, SRAM_ERRORS
 from .abi import Device, Function, Refusal, fill, handle_of, position_of, put, put_text
 from .failing import with_failing_values
 
 _U64 = ctypes.c_ulonglong
 _SAMPLE_PERIOD_MICROSECONDS = 200_000
+_ECC_LOCATION_NAMES = {number: name for name, number in ALL_ECC_LOCATIONS.items()}
+_NOT_AVAILABLE = 2**32 - 1
 _CLOCKS = ("graphics", "sm", "memory", "video")
 _THRESHOLDS = ("shutdown", "slowdown", "memory_max", "gpu_max")
 
@@ -93,9 +96,10 @@ def _ecc_total(device: Device, kind: int, span: int, out: int) -> None:
 
 
 def _ecc_location(device: Device, kind: int, span: int, location: int, out: int) -> None:
-    if kind or span:
-        raise Refusal(nvml.NVML_ERROR_NOT_SUPPORTED)
-    put(out, device.gpu["ecc_locations"][("l1_cache", "l2_cache", "device_memory")[location]], _U64)
+    name = _ECC_LOCATION_NAMES[location]
+    key = f"{('corrected', 'uncorrected')[kind]}.{('volatile', 'aggregate')[span]}.{name}"
+    is_short = key.startswith("corrected.volatile.") and name in device.gpu.get("ecc_locations", {})
+    put(out, device.gpu["ecc_locations"][name if is_short else key], _U64)
 
 
 def _licence(device: Device, out: int) -> None:
@@ -111,6 +115,7 @@ def _fabric(device: Device, out: int) -> None:
     fill(
         nvml.c_nvmlGpuFabricInfoV_t, out, state=state, status=status, healthMask=device.gpu.get("fabric_health_mask", 0)
     )
+    fill(nvml.c_nvmlGpuFabricInfoV_t, out, cliqueId=device.gpu.get("fabric_clique_id", _NOT_AVAILABLE))
     if ctypes.c_uint.from_address(out).value == nvml.nvmlGpuFabricInfo_v3:
         if "fabric_health" not in device.gpu:  # as drivers before 580 do
             raise Refusal(nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
@@ -118,7 +123,18 @@ def _fabric(device: Device, out: int) -> None:
 
 
 def _sram(device: Device, out: int) -> None:
-    fill(nvml.c_nvmlEccSramErrorStatus_v1_t, out, bThresholdExceeded=device.gpu["sram_threshold_exceeded"])
+    counts = {member: device.gpu.get("sram_errors", {}).get(part, 2**64 - 1) for part, member in SRAM_ERRORS.items()}
+    fill(nvml.c_nvmlEccSramErrorStatus_v1_t, out, bThresholdExceeded=device.gpu["sram_threshold_exceeded"], **counts)
+
+
+def _remapped_rows_v2(device: Device, out: int) -> None:
+    correctable, uncorrectable, pending, failed = device.gpu["remapped_rows"]
+    inactive = device.gpu["remapped_rows_inactive"]
+    (ctypes.c_uint * 6).from_address(out)[:] = [correctable, inactive[0], uncorrectable, inactive[1], pending, failed]
+
+
+def _encoder_stats(gpu: Any) -> list[int]:
+    return [gpu["encoder_sessions"], *(gpu.get(f"encoder_{part}", _NOT_AVAILABLE) for part in ("fps", "latency"))]
 
 
 def _repair(device: Device, out: int) -> None:
@@ -174,7 +190,7 @@ _GETTERS = {
     "DecoderUtilization": _engine("decoder_utilization"),
     "JpgUtilization": _engine("jpeg_utilization"),
     "OfaUtilization": _engine("ofa_utilization"),
-    "EncoderStats": _numbers(3, lambda gpu: (gpu["encoder_sessions"], 0, 0)),
+    "EncoderStats": _numbers(3, _encoder_stats),
     "PowerUsage": Function("dp", _power),
     "EnforcedPowerLimit": _number("power_limit"),
     "PowerManagementLimit": _number("power_requested_limit"),
@@ -205,6 +221,12 @@ _GETTERS = {
     "MemoryErrorCounter": Function("duuup", _ecc_location),
     "RemappedRows": _numbers(4, lambda gpu: gpu["remapped_rows"]),
     "RetiredPagesPendingStatus": _number("retirement_pending"),
+    "RemappedRows_v2": Function("dp", _remapped_rows_v2),
+    "GpuMaxPcieLinkGeneration": _number("pcie_gpu_generation_max"),
+    "GspFirmwareMode": _numbers(2, lambda gpu: gpu["gsp_mode"]),
+    "C2cModeInfoV": _number("c2c_mode"),
+    "AccountingMode": _number("accounting_mode"),
+    "AccountingBufferSize": _number("accounting_buffer_size"),
     "SramEccErrorStatus": Function("dp", _sram),
     "RepairStatus": Function("dp", _repair),
     "UnrepairableMemoryFlag_v1": _number("memory_unrepairable"),  # as nvml.h lays it out

@@ -63,6 +63,10 @@ class SimGpu(TypedDict, total=False):
     display_active: int
     mig_mode: list[int]  # current, pending
     ecc_mode: list[int]  # current, pending
+    gsp_mode: list[int]  # current, default
+    c2c_mode: int
+    accounting_mode: int
+    accounting_buffer_size: int
     vgpu_licensed: int
     vgpu_unrestricted: int  # it runs at full speed without a licence, so no feature counts as enabled
 
@@ -80,6 +84,8 @@ class SimGpu(TypedDict, total=False):
     jpeg_utilization: int
     ofa_utilization: int
     encoder_sessions: int
+    encoder_fps: int
+    encoder_latency: int  # microseconds
     samples: dict[str, list[list[float]]]  # "utilization" or "power": [Unix seconds, value], beside those of `load`
 
     power_usage: int  # milliwatts, like the seven below; defaults to the average, else the instant value
@@ -108,6 +114,7 @@ class SimGpu(TypedDict, total=False):
 
     pcie_generation: int
     pcie_generation_max: int
+    pcie_gpu_generation_max: int
     pcie_width: int
     pcie_width_max: int
     pcie_replays: int
@@ -115,7 +122,9 @@ class SimGpu(TypedDict, total=False):
     pcie_throughput: dict[str, int]  # KB/s: tx, rx
 
     ecc_errors: dict[str, int]  # corrected.volatile, corrected.aggregate, uncorrected.volatile, uncorrected.aggregate
-    ecc_locations: dict[str, int]  # corrected and volatile: l1_cache, l2_cache, device_memory
+    ecc_locations: dict[str, int]  # as uncorrected.aggregate.sram; a location alone is corrected and volatile
+    sram_errors: dict[str, int]  # by the keys of the catalogue's SRAM_ERRORS
+    remapped_rows_inactive: list[int]  # correctable, uncorrectable
     remapped_rows: list[int]  # correctable, uncorrectable, pending, failed
     retired_pages: dict[str, int]  # single_bit, double_bit
     retirement_pending: int
@@ -132,6 +141,7 @@ class SimGpu(TypedDict, total=False):
     fabric: list[int]  # state (NVML_GPU_FABRIC_STATE_*), status (an NVML return code)
     fabric_health: int  # NVML_GPU_FABRIC_HEALTH_SUMMARY_*
     fabric_health_mask: int
+    fabric_clique_id: int
 
     mig_slots: int
     mig_devices: list[SimMigDevice]

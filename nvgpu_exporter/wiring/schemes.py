@@ -17,7 +17,7 @@ def build_schemes(settings: SamplerSettings) -> list[Scheme]:
         host_labels, per_pod = settings.compat_dcgm_host_label, settings.compat_dcgm_per_pod
         schemes.append(partial(dcgm_scheme, host_labels=host_labels, per_pod=per_pod))
     if "nvidia_smi" in settings.compat:
-        from ..metrics.compat.nvidia_smi import nvidia_smi_scheme
+        from ..metrics.compat.nvidia_smi import FailedScrapes, nvidia_smi_scheme
 
-        schemes.append(partial(nvidia_smi_scheme, with_pids=settings.collector_processes))
+        schemes += [partial(nvidia_smi_scheme, with_pids=settings.collector_processes), FailedScrapes()]
     return schemes

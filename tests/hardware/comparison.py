@@ -1,11 +1,13 @@
 """Holds a snapshot against what nvidia-smi showed just before it and just after."""
 
+from nvgpu_exporter.catalogue import READINGS
 from tests.hardware import nvidia_smi
 from tests.hardware.nvidia_smi import NOT_AVAILABLE
 
 _NO_COUNTER = "nvidia-smi does not show this counter"
 _GPM = "nvidia-smi has only other windows' averages; test_driver.py checks that the rates are possible"
 _PEAK = "nvidia-smi has no such window; test_driver.py checks it against the driver's samples"
+_COMPAT = "read only for nvidia_gpu_exporter's names"
 NOT_COMPARED = {
     "energy_joules_total": "test_driver.py checks its rate against the power, which is compared",
     "utilization_peak_ratio": _PEAK,
@@ -18,6 +20,7 @@ NOT_COMPARED = {
     "clock_event_seconds_total.thermal": _NO_COUNTER,
     "pcie_throughput_bytes_per_second": "two samples of 20 ms never agree, so whether a KB is 1024 bytes stays open",
     "nvlink_errors_total.receive": "only Blackwell has it, and we have no sample of how nvidia-smi shows it",
+    **{row.metric: _COMPAT for row in READINGS if row.group == "nvidia_smi"},
     "mig_slots": "not in the report",
     "gpm_supported": "not in the report",
     "pcie_bytes_total": _GPM,

@@ -8,7 +8,7 @@ from ...health.xids import UNKNOWN_XID, XIDS
 from ...model import POD_LABELS, Gpu, MigInstance, Snapshot, sum_if_known
 from ..families import Families, Labels
 from .dcgm_names import BOARD, COMPUTED, OWN, PER_POD
-from .rows import Row
+from .rows import Alias
 
 
 def dcgm_scheme(snapshot: Snapshot, host_labels: Sequence[str] = ("Hostname",), per_pod: bool = False) -> Families:
@@ -66,7 +66,7 @@ def _in_common(pods: list[Labels]) -> Labels:
     return {label: value for label, value in first.items() if all(pod.get(label) == value for pod in others)}
 
 
-def _pod_value(row: Row, gpu: Gpu, instance: MigInstance | None, pod: Labels) -> float | None:
+def _pod_value(row: Alias, gpu: Gpu, instance: MigInstance | None, pod: Labels) -> float | None:
     wanted = instance.gpu_instance if instance else None
     parts = [
         workload.utilization_ratio if row.key == "utilization_ratio" else workload.memory_used_bytes
@@ -88,7 +88,7 @@ def _put_computed(out: Families, name: str, labels: Labels, value: float | None)
     out.add(name, *COMPUTED[name], labels, value)
 
 
-def _put(out: Families, row: Row, labels: Labels, value: float | None) -> None:
+def _put(out: Families, row: Alias, labels: Labels, value: float | None) -> None:
     out.add(row.name, row.kind, row.help, labels, value)
 
 

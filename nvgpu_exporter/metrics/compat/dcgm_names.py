@@ -2,26 +2,26 @@
 
 from dataclasses import replace
 
-from .rows import KIB_PER_SECOND, MEGAHERTZ, MIB, MILLIJOULES, NANOSECONDS, PERCENT, SAME, Row, Scale
+from .rows import KIB_PER_SECOND, MEGAHERTZ, MIB, MILLIJOULES, NANOSECONDS, PERCENT, SAME, Alias, Scale
 
 COUNTER = "unknown"
 """Their counters' names lack `_total`, which the client library would add to a real counter's."""
 
 
-def _gauge(name: str, key: str, scale: Scale = SAME) -> Row:
-    return Row(f"DCGM_FI_DEV_{name}", key, scale)
+def _gauge(name: str, key: str, scale: Scale = SAME) -> Alias:
+    return Alias(f"DCGM_FI_DEV_{name}", key, scale)
 
 
-def _counter(name: str, key: str, scale: Scale = SAME) -> Row:
-    return Row(f"DCGM_FI_DEV_{name}", key, scale, COUNTER)
+def _counter(name: str, key: str, scale: Scale = SAME) -> Alias:
+    return Alias(f"DCGM_FI_DEV_{name}", key, scale, COUNTER)
 
 
-def _time_held(name: str, reason: str) -> Row:
+def _time_held(name: str, reason: str) -> Alias:
     return _counter(name, f"clock_event_seconds_total.{reason}", NANOSECONDS)
 
 
-def _profiling(name: str, key: str) -> Row:
-    return Row(f"DCGM_FI_PROF_{name}", key, is_rate=True)
+def _profiling(name: str, key: str) -> Alias:
+    return Alias(f"DCGM_FI_PROF_{name}", key, is_rate=True)
 
 
 _NEWER_NAMES = {
@@ -50,7 +50,7 @@ _NEWER_NAMES = {
 """dcgm-exporter 4.9 gave its default counters other names, in base units."""
 
 
-def _with_newer_names(*rows: Row) -> tuple[Row, ...]:
+def _with_newer_names(*rows: Alias) -> tuple[Alias, ...]:
     renamed = ((row, _NEWER_NAMES.get(row.name.removeprefix("DCGM_FI_"))) for row in rows)
     return (*rows, *(replace(row, name=f"DCGM_FI_{name}", scale=SAME) for row, name in renamed if name))
 

@@ -5,36 +5,57 @@ Its dashboards divide series by each other without `on()`, so a GPU's series hav
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable
 
 from ...model import Driver, DriverState, Gpu, MigInstance, Process, Snapshot, sum_if_known
 from ..families import Families, Labels, number_label
 from .nvidia_smi_names import COMPUTED, GPU, MIG, OLD_DRIVER, PREFIX, RENAMED_IN_DRIVER
-from .rows import Row
+from .rows import Alias
 
 _NOT_AVAILABLE = "[N/A]"
+_NEW_CALL = "clock_events_mask_new_call"
 
 
-class _Out(Families):
+class _NvidiaSmiFamilies(Families):
     def put(self, name: str, labels: Labels, value: float | None = 1) -> None:
         self.add(PREFIX + name, *COMPUTED[name], labels, value)
 
-    def put_rows(self, rows: Iterable[Row], labels: Labels, source: Gpu | MigInstance) -> None:
+    def put_rows(self, rows: Iterable[Alias], labels: Labels, source: Gpu | MigInstance) -> None:
         for row in rows:
             self.add(PREFIX + row.name, row.kind, row.help, labels, row.value(source))
 
 
+class FailedScrapes:
+    """A scheme with one counter: the snapshots that were served while the driver was down. Each counts once."""
+
+    def __init__(self) -> None:
+        self._count, self._last_timestamp_seconds = 0, 0.0
+        self._lock = threading.Lock()
+
+    def __call__(self, snapshot: Snapshot) -> Families:
+        out = _NvidiaSmiFamilies()
+        with self._lock:
+            if snapshot.driver.state is DriverState.DOWN and snapshot.timestamp_seconds != self._last_timestamp_seconds:
+                self._count, self._last_timestamp_seconds = self._count + 1, snapshot.timestamp_seconds
+            if snapshot.driver.state is not DriverState.RELEASED:
+                out.put("failed_scrapes_total", {}, self._count)
+        return out
+
+
 def nvidia_smi_scheme(snapshot: Snapshot, with_pids: bool = False) -> Families:
-    out, driver = _Out(), snapshot.driver
+    out, driver = _NvidiaSmiFamilies(), snapshot.driver
     if driver.state is not DriverState.RELEASED:  # letting go of the driver is no failure
         _collection(out, snapshot, with_pids)
     branch = driver.version.partition(".")[0]
-    rows = GPU + OLD_DRIVER if branch.isdecimal() and int(branch) < RENAMED_IN_DRIVER else GPU
+    is_old_driver = branch.isdecimal() and int(branch) < RENAMED_IN_DRIVER
     for gpu in snapshot.gpus:
         labels = {"uuid": _bare(gpu.uuid)}
         if gpu.up:  # their alert for a missing GPU counts gpu_info
             _identity(out, driver, gpu, labels)
-            out.put_rows(rows, labels, gpu)
+            out.put_rows(GPU, labels, gpu)
+            if is_old_driver or ("clock_events_mask" in gpu.readings and _NEW_CALL not in gpu.readings):
+                out.put_rows(OLD_DRIVER, labels, gpu)
             _mig(out, gpu, labels)
         if with_pids and gpu.processes is not None:
             _compute_apps(out, gpu.processes, labels)
@@ -48,7 +69,7 @@ def _bare(uuid: str) -> str:
     return uuid.lower().removeprefix("gpu-").removeprefix("mig-")
 
 
-def _collection(out: _Out, snapshot: Snapshot, with_pids: bool) -> None:
+def _collection(out: _NvidiaSmiFamilies, snapshot: Snapshot, with_pids: bool) -> None:
     answered = snapshot.driver.state is DriverState.UP
     out.put("last_collect_success", {}, answered)
     out.put("last_collect_success_timestamp_seconds", {}, snapshot.timestamp_seconds if answered else None)
@@ -59,7 +80,7 @@ def _collection(out: _Out, snapshot: Snapshot, with_pids: bool) -> None:
         out.put("compute_apps_last_collect_success", {}, listed)
 
 
-def _identity(out: _Out, driver: Driver, gpu: Gpu, labels: Labels) -> None:
+def _identity(out: _NvidiaSmiFamilies, driver: Driver, gpu: Gpu, labels: Labels) -> None:
     info = gpu.info
     facts = {
         "name": gpu.name,
@@ -81,7 +102,7 @@ def _identity(out: _Out, driver: Driver, gpu: Gpu, labels: Labels) -> None:
         out.put("compute_cap", labels, float(facts["compute_cap"]))
 
 
-def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _mig(out: _NvidiaSmiFamilies, gpu: Gpu, labels: Labels) -> None:
     for device in gpu.mig_devices:
         facts = {
             "mig_uuid": _bare(device.uuid),
@@ -94,7 +115,7 @@ def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
         out.put_rows(MIG, labels | {"gpu_instance_id": str(instance.gpu_instance)}, instance)
 
 
-def _compute_apps(out: _Out, processes: Iterable[Process], labels: Labels) -> None:
+def _compute_apps(out: _NvidiaSmiFamilies, processes: Iterable[Process], labels: Labels) -> None:
     by_pid: dict[int, list[Process]] = {}  # a process on two MIG instances is listed twice
     for process in processes:
         if "compute" in process.kinds:

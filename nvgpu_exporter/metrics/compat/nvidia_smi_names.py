@@ -1,85 +1,104 @@
 """The names of utkuozdemir/nvidia_gpu_exporter, without their prefix."""
 
-from ...catalogue import CLOCK_EVENT_BITS
-from .rows import WHOLE_MIB, Row
+from ...catalogue import ALL_ECC_LOCATIONS, CLOCK_EVENT_BITS, SRAM_ERRORS
+from .rows import MICROSECONDS, WHOLE_MIB, Alias
 
 PREFIX = "nvidia_smi_"
 
 _ENGINES = {"memory": "memory", "encoder": "encoder", "decoder": "decoder", "jpeg": "jpeg", "ofa": "optical_flow"}
 _TIMED_REASONS = ("sw_power_cap", "sync_boost", "sw_thermal_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown")
+_REMAP_CAUSES = ("correctable", "uncorrectable")
+_ECC_LOCATIONS = {location: location for location in ALL_ECC_LOCATIONS} | {"dram": "device_memory"}
 _MEMORY_PARTS = ("total", "used", "free", "reserved")
 
 
-def _reasons(stem: str) -> tuple[Row, ...]:
+def _reasons(stem: str) -> tuple[Alias, ...]:
     reasons = [reason for reason in CLOCK_EVENT_BITS if reason != "display_clock_setting"]  # not a field of theirs
     return (
-        Row(f"{stem}_active", "clock_events_mask"),
-        Row(f"{stem}_supported", "clock_events_supported_mask"),
-        *(Row(f"{stem}_{reason}", f"clock_event_active.{reason}") for reason in reasons),
+        Alias(f"{stem}_active", "clock_events_mask"),
+        Alias(f"{stem}_supported", "clock_events_supported_mask"),
+        *(Alias(f"{stem}_{reason}", f"clock_event_active.{reason}") for reason in reasons),
     )
 
 
 GPU = (
-    Row("utilization_gpu_ratio", "utilization_ratio"),
-    *(Row(f"utilization_{theirs}_ratio", f"{ours}_utilization_ratio") for theirs, ours in _ENGINES.items()),
-    Row("encoder_stats_session_count", "encoder_sessions"),
-    *(Row(f"memory_{part}_bytes", f"memory_{part}_bytes", WHOLE_MIB) for part in _MEMORY_PARTS),
-    Row("temperature_gpu", "temperature_celsius"),
-    Row("temperature_gpu_tlimit", "temperature_margin_celsius"),
-    Row("temperature_memory", "memory_temperature_celsius"),
-    Row("fan_speed_ratio", "fan_speed_ratio.0"),
-    Row("power_draw_watts", "power_watts"),
-    Row("power_draw_average_watts", "power_average_watts"),
-    Row("power_draw_instant_watts", "power_instant_watts"),
-    Row("enforced_power_limit_watts", "power_limit_watts"),
-    Row("power_limit_watts", "power_requested_limit_watts"),
-    *(Row(f"power_{end}_limit_watts", f"power_{end}_limit_watts") for end in ("default", "min", "max")),
-    Row("energy_joules_total", "energy_joules_total", kind="counter"),
-    Row("pstate", "performance_state"),
-    *(Row(f"clocks_current_{name}_clock_hz", f"clock_hertz.{name}") for name in ("graphics", "sm", "memory", "video")),
-    *(Row(f"clocks_max_{name}_clock_hz", f"clock_max_hertz.{name}") for name in ("graphics", "sm", "memory")),
+    Alias("utilization_gpu_ratio", "utilization_ratio"),
+    *(Alias(f"utilization_{theirs}_ratio", f"{ours}_utilization_ratio") for theirs, ours in _ENGINES.items()),
+    Alias("encoder_stats_session_count", "encoder_sessions"),
+    Alias("encoder_stats_average_fps", "encoder_average_fps"),
+    Alias("encoder_stats_average_latency", "encoder_average_latency_seconds", MICROSECONDS),
+    *(Alias(f"memory_{part}_bytes", f"memory_{part}_bytes", WHOLE_MIB) for part in _MEMORY_PARTS),
+    Alias("temperature_gpu", "temperature_celsius"),
+    Alias("temperature_gpu_tlimit", "temperature_margin_celsius"),
+    Alias("temperature_memory", "memory_temperature_celsius"),
+    Alias("fan_speed_ratio", "fan_speed_ratio.0"),
+    Alias("power_draw_watts", "power_watts"),
+    Alias("power_draw_average_watts", "power_average_watts"),
+    Alias("power_draw_instant_watts", "power_instant_watts"),
+    Alias("enforced_power_limit_watts", "power_limit_watts"),
+    Alias("power_limit_watts", "power_requested_limit_watts"),
+    *(Alias(f"power_{end}_limit_watts", f"power_{end}_limit_watts") for end in ("default", "min", "max")),
+    Alias("energy_joules_total", "energy_joules_total", kind="counter"),
+    Alias("pstate", "performance_state"),
+    *(
+        Alias(f"clocks_current_{name}_clock_hz", f"clock_hertz.{name}")
+        for name in ("graphics", "sm", "memory", "video")
+    ),
+    *(Alias(f"clocks_max_{name}_clock_hz", f"clock_max_hertz.{name}") for name in ("graphics", "sm", "memory")),
     *_reasons("clocks_event_reasons"),
     *(
-        Row(f"clocks_event_reasons_counters_{reason}_seconds", f"clock_event_seconds_total.{reason}")
+        Alias(f"clocks_event_reasons_counters_{reason}_seconds", f"clock_event_seconds_total.{reason}")
         for reason in _TIMED_REASONS
     ),
-    Row("compute_mode", "compute_mode"),
-    Row("persistence_mode", "persistence_mode_enabled"),
-    Row("display_active", "display_active"),
-    Row("display_attached", "display_attached"),
-    Row("display_mode", "display_attached"),  # its name before nvidia-smi deprecated that
-    *(Row(f"{mode}_mode_current", f"{mode}_mode_enabled") for mode in ("ecc", "mig")),
-    *(Row(f"{mode}_mode_pending", f"{mode}_mode_pending") for mode in ("ecc", "mig")),
-    Row("pcie_link_gen_current", "pcie_link_generation"),
-    Row("pcie_link_gen_max", "pcie_link_generation_max"),
-    Row("pcie_link_width_current", "pcie_link_width"),
-    Row("pcie_link_width_max", "pcie_link_width_max"),
+    Alias("compute_mode", "compute_mode"),
+    Alias("persistence_mode", "persistence_mode_enabled"),
+    Alias("display_active", "display_active"),
+    Alias("display_attached", "display_attached"),
+    Alias("display_mode", "display_attached"),  # its name before nvidia-smi deprecated that
+    *(Alias(f"{mode}_mode_current", f"{mode}_mode_enabled") for mode in ("ecc", "mig")),
+    *(Alias(f"{mode}_mode_pending", f"{mode}_mode_pending") for mode in ("ecc", "mig")),
+    Alias("pcie_link_gen_current", "pcie_link_generation"),
+    Alias("pcie_link_gen_max", "pcie_link_generation_max"),
+    Alias("pcie_link_gen_gpucurrent", "pcie_link_generation"),
+    Alias("pcie_link_gen_gpumax", "pcie_gpu_generation_max"),
+    Alias("pcie_link_width_current", "pcie_link_width"),
+    Alias("pcie_link_width_max", "pcie_link_width_max"),
     *(
-        Row(f"pcie_throughput_{way}_bytes_per_second", f"pcie_throughput_bytes_per_second.{way}")
+        Alias(f"pcie_throughput_{way}_bytes_per_second", f"pcie_throughput_bytes_per_second.{way}")
         for way in ("tx", "rx")
     ),
     *(
-        Row(f"ecc_errors_{kind}_{span}_total", f"ecc_errors_total.{kind}.{span}")
+        Alias(f"ecc_errors_{kind}_{span}_total", f"ecc_errors_total.{kind}.{span}")
         for kind in ("corrected", "uncorrected")
         for span in ("volatile", "aggregate")
     ),
     *(
-        Row(f"ecc_errors_corrected_volatile_{place}", f"ecc_corrected_errors_total.{place}")
-        for place in ("device_memory", "l1_cache", "l2_cache")
+        Alias(f"ecc_errors_{kind}_{span}_{theirs}", f"ecc_location_errors_total.{kind}.{span}.{ours}")
+        for kind in ("corrected", "uncorrected")
+        for span in ("volatile", "aggregate")
+        for theirs, ours in _ECC_LOCATIONS.items()
     ),
-    Row("ecc_errors_corrected_volatile_dram", "ecc_corrected_errors_total.device_memory"),
-    *(Row(f"remapped_rows_{cause}", f"remapped_rows_total.{cause}") for cause in ("correctable", "uncorrectable")),
-    Row("remapped_rows_pending", "row_remap_pending"),
-    Row("remapped_rows_failure", "row_remap_failed"),
-    Row("retired_pages_single_bit_ecc_count", "retired_pages_total.single_bit"),
-    Row("retired_pages_double_bit_count", "retired_pages_total.double_bit"),
-    Row("retired_pages_pending", "page_retirement_pending"),
-    Row("gpu_recovery_action", "recovery_action"),
-    Row("fabric_state", "fabric_state"),
+    *(Alias(f"ecc_errors_uncorrected_{key.replace('.', '_sram_')}", f"sram_errors_total.{key}") for key in SRAM_ERRORS),
+    Alias("ecc_errors_uncorrected_aggregate_sram_threshold_exceeded", "sram_threshold_exceeded"),
+    *(Alias(f"remapped_rows_{cause}_inactive", f"remapped_rows_inactive.{cause}") for cause in _REMAP_CAUSES),
+    *(Alias(f"remapped_rows_{cause}", f"remapped_rows_total.{cause}") for cause in _REMAP_CAUSES),
+    Alias("remapped_rows_pending", "row_remap_pending"),
+    Alias("remapped_rows_failure", "row_remap_failed"),
+    Alias("retired_pages_single_bit_ecc_count", "retired_pages_total.single_bit"),
+    Alias("retired_pages_double_bit_count", "retired_pages_total.double_bit"),
+    Alias("retired_pages_pending", "page_retirement_pending"),
+    Alias("gpu_recovery_action", "recovery_action"),
+    Alias("fabric_state", "fabric_state"),
+    Alias("fabric_clique_id", "fabric_clique_id"),
+    Alias("gsp_mode_current", "gsp_enabled"),
+    Alias("gsp_mode_default", "gsp_enabled_by_default"),
+    Alias("accounting_mode", "accounting_enabled"),
+    Alias("accounting_buffer_size", "accounting_buffer_processes"),
+    Alias("c2c_mode", "c2c_enabled"),
 )
 
 OLD_DRIVER = _reasons("clocks_throttle_reasons")
-"""Their names follow nvidia-smi's, which had this spelling before `RENAMED_IN_DRIVER`."""
+"""Their names follow nvidia-smi's, which had this spelling before `RENAMED_IN_DRIVER`. So had NVML's call."""
 RENAMED_IN_DRIVER = 535
 
 _MIG_RATES = {
@@ -91,8 +110,8 @@ _MIG_RATES = {
     "pcie_throughput_rx_bytes_per_second": "pcie_bytes_total.rx",
 }
 MIG = (
-    *(Row(f"mig_memory_{part}_bytes", f"memory_{part}_bytes", of_instance=True) for part in _MEMORY_PARTS),
-    *(Row(f"mig_{name}", key, is_rate=True, of_instance=True) for name, key in _MIG_RATES.items()),
+    *(Alias(f"mig_memory_{part}_bytes", f"memory_{part}_bytes", of_instance=True) for part in _MEMORY_PARTS),
+    *(Alias(f"mig_{name}", key, is_rate=True, of_instance=True) for name, key in _MIG_RATES.items()),
 )
 
 COMPUTED = {
@@ -107,6 +126,7 @@ COMPUTED = {
     "compute_app_info": ("gauge", "A compute process. Only with --collector.processes."),
     "compute_app_used_memory_bytes": ("gauge", "Memory that the process holds. Only with --collector.processes."),
     "compute_apps_last_collect_success": ("gauge", "Whether processes were listed. Only with --collector.processes."),
+    "failed_scrapes_total": ("counter", "Scrapes in which the driver did not answer."),
     "last_collect_success": ("gauge", "Whether the driver answered."),
     "last_collect_success_timestamp_seconds": ("gauge", "Unix time of this read, if the driver answered."),
     "last_collect_duration_seconds": ("gauge", "How long this read took."),

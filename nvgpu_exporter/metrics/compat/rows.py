@@ -27,13 +27,16 @@ PERCENT = Scale("0 to 100", lambda ratio: round(ratio * 100))
 MEGAHERTZ = Scale("MHz", lambda hertz: round(hertz / 1e6))
 MILLIJOULES = Scale("mJ", lambda joules: round(joules * 1e3))
 NANOSECONDS = Scale("ns", lambda seconds: round(seconds * 1e9))
+MICROSECONDS = Scale("µs", lambda seconds: round(seconds * 1e6))
 KIB_PER_SECOND = Scale("KiB/s", lambda rate: round(rate / 1024))
 MIB = Scale("MiB, rounded down", lambda size: size // _MIB)
 WHOLE_MIB = Scale("bytes, rounded up to whole MiB", lambda size: math.ceil(size / _MIB) * _MIB)
 
 
 @dataclass(frozen=True)
-class Row:
+class Alias:
+    """Another exporter's name for one of our readings."""
+
     name: str
     key: str
     """A key of the readings, or with `is_rate`, of the rates."""

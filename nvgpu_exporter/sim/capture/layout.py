@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
-from ...catalogue import CLOCK_EVENT_BITS
+from ...catalogue import ALL_ECC_LOCATIONS, CLOCK_EVENT_BITS
 from . import values as v
 
 
@@ -47,7 +47,7 @@ _POWER = "gpu_power_readings|power_readings"
 _LINK = "pci/pci_gpu_link_info|gpu_link_info"
 REASONS = "clocks_event_reasons|clocks_throttle_reasons"
 _LICENCE = "vgpu_software_licensed_product|grid_licensed_product/license_status"
-_CORRECTED = "ecc_errors/volatile/single_bit"
+_SRAM_UNITS = {"l2": "l2", "sm": "sm", "mcu": "microcontroller", "pcie": "pcie", "other": "other"}
 _ARCHITECTURE = v.one_of(
     kepler=2, maxwell=3, pascal=4, volta=5, turing=6, ampere=7, ada_lovelace=8, ada=8, hopper=9, blackwell=10, rubin=13
 )
@@ -87,6 +87,13 @@ def _time_held(xml_name: str, text_name: str) -> At:
 
 def _power_limit(names: str) -> At:
     return At(f"{_POWER}/{names} {_POWER}/gpu_ceiling_power_limit/{names}", v.milliwatts)
+
+
+def _ecc_location(kind: str, span: str, location: str) -> At:
+    """Up to Volta a report has a section for single and one for double bits. Later ones have DRAM and SRAM."""
+    bits, ending = ("single_bit", "correctable") if kind == "corrected" else ("double_bit", "uncorrectable")
+    memory = "dram" if location == "device_memory" else location
+    return At(f"ecc_errors/{span}/{bits}/{location} ecc_errors/{span}/{memory}_{ending}", v.long_count)
 
 
 def _reason(reason: str) -> At:
@@ -145,6 +152,13 @@ GPU: Mapping[str, Layout] = {
         for engine in ("memory", "encoder", "decoder", "jpeg", "ofa")
     },
     "encoder_sessions": At("encoder_stats/session_count|active_sessions", v.count),
+    "encoder_fps": At("encoder_stats/average_fps", v.count),
+    "encoder_latency": At("encoder_stats/average_latency", v.count),
+    "accounting_mode": At("accounting_mode", v.flag),
+    "accounting_buffer_size": At("accounting_mode_buffer_size", v.count),
+    "c2c_mode": At("c2c_mode|gpu_c2c_mode", v.flag),
+    "fabric_clique_id": At("fabric/cliqueId|cliqueid", v.count),
+    "pcie_gpu_generation_max": At(f"{_LINK}/pcie_gen|pcie_generation/max_device_link_gen|device_max", v.count),
     "power_usage": At(f"{_POWER}/power_draw", v.milliwatts),
     "power_average": At(f"{_POWER}/average_power_draw", v.milliwatts),
     "power_instant": At(f"{_POWER}/instant_power_draw|instantaneous_power_draw", v.milliwatts),
@@ -184,9 +198,22 @@ GPU: Mapping[str, Layout] = {
     "pcie_replays": At("pci/replay_counter|replays_since_reset", v.count),
     "pcie_throughput": {way: At(f"pci/{way}_util|{way}_throughput", v.kilobytes_per_second) for way in ("tx", "rx")},
     "ecc_locations": {
-        "l1_cache": At(f"{_CORRECTED}/l1_cache", v.long_count),
-        "l2_cache": At(f"{_CORRECTED}/l2_cache", v.long_count),
-        "device_memory": At(f"{_CORRECTED}/device_memory ecc_errors/volatile/dram_correctable", v.long_count),
+        # The short keys are for what is corrected and volatile.
+        f"{kind}.{span}.{location}".removeprefix("corrected.volatile."): _ecc_location(kind, span, location)
+        for kind in ("corrected", "uncorrected")
+        for span in ("volatile", "aggregate")
+        for location in ALL_ECC_LOCATIONS
+    },
+    "sram_errors": {
+        **{
+            f"{span}.{code}": At(f"ecc_errors/{span}/sram_uncorrectable_{names}", v.long_count)
+            for span in ("volatile", "aggregate")
+            for code, names in (("parity", "parity"), ("secded", "secded|sram_uncorrectable_sec_ded"))
+        },
+        **{
+            f"aggregate.{unit}": At(f"ecc_errors/aggregate_uncorrectable_sram_sources/sram_{name}", v.long_count)
+            for unit, name in _SRAM_UNITS.items()
+        },
     },
     "retired_pages": {
         cause: At(f"retired_pages/{xml_name}/retired_count retired_pages/{cause}_ecc", v.count)

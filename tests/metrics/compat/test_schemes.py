@@ -192,7 +192,7 @@ def test_a_driver_that_is_down_fails_the_collection(error_code, return_code):
     metrics = served(driver=Driver(DriverState.DOWN, error_code=error_code), flags=["--collector.processes"])
     assert {sample.name.removeprefix("nvidia_smi_"): sample.value for sample in metrics.samples} == {
         "last_collect_success": 0, "last_collect_duration_seconds": 0.02, "nvml_return_code": return_code,
-        "compute_apps_last_collect_success": 0,
+        "compute_apps_last_collect_success": 0, "failed_scrapes_total": 1,
     }  # fmt: skip
 
 
