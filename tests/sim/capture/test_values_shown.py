@@ -60,7 +60,12 @@ def test_a_current_driver(form):
         "ecc_errors": {
             "corrected.volatile": 5, "uncorrected.volatile": 0, "corrected.aggregate": 42, "uncorrected.aggregate": 0,
         },
-        "ecc_locations": {"device_memory": 4}, "remapped_rows": [2, 0, 0, 0], "recovery_action": 0, "fabric": [3, 0],
+        "ecc_locations": {
+            "device_memory": 4, "sram": 1, "corrected.aggregate.device_memory": 32, "corrected.aggregate.sram": 10,
+            "uncorrected.volatile.device_memory": 0, "uncorrected.aggregate.device_memory": 0,
+        },
+        "sram_errors": {"volatile.parity": 0, "volatile.secded": 0, "aggregate.parity": 0, "aggregate.secded": 0},
+        "remapped_rows": [2, 0, 0, 0], "recovery_action": 0, "fabric": [3, 0],
         "sram_threshold_exceeded": 0,
         "processes": [
             {"pid": 4100, "kinds": ["compute"], "memory_bytes": 60000 * MIB, "owner": {"command": "python3"}},
@@ -88,7 +93,12 @@ def test_an_old_driver(form):
                 "corrected.volatile": 6, "uncorrected.volatile": 0,
                 "corrected.aggregate": 60, "uncorrected.aggregate": 12,
             },
-            "ecc_locations": {"device_memory": 1, "l1_cache": 2, "l2_cache": 3},
+            "ecc_locations": {
+                span + place: count
+                for span, counts in (("", (1, 2, 3)), ("uncorrected.volatile.", (0, 0, 0)),
+                                     ("corrected.aggregate.", (10, 20, 30)), ("uncorrected.aggregate.", (2, 4, 6)))
+                for place, count in zip(("device_memory", "l1_cache", "l2_cache"), counts, strict=True)
+            },
             "retired_pages": {"single_bit": 3, "double_bit": 1}, "retirement_pending": 1,
             "power_usage": 141060, "power_requested_limit": 235000,
             "processes": [
@@ -142,12 +152,15 @@ def test_mig_devices_get_no_guessed_profile_or_uuid(form):
         ("Remapped Rows\n  Correctable Error : 1\n  Inactive Correctable Error : 9\n  Uncorrectable Error : 2\n"
          "  Pending : No\n  Remapping Failure Occurred : Yes", {"remapped_rows": [1, 2, 0, 1]}),
         ("ECC Errors\n  Volatile\n    SRAM Uncorrectable Parity : 1\n    SRAM Uncorrectable SEC-DED : 2\n"
-         "    DRAM Uncorrectable : 4", {"ecc_errors": {"uncorrected.volatile": 7}}),
+         "    DRAM Uncorrectable : 4",
+         {"ecc_errors": {"uncorrected.volatile": 7}, "ecc_locations": {"uncorrected.volatile.device_memory": 4},
+          "sram_errors": {"volatile.parity": 1, "volatile.secded": 2}}),
         ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : N/A\n    DRAM Uncorrectable : 4",
-         {"ecc_errors": {"uncorrected.volatile": 4}}),
+         {"ecc_errors": {"uncorrected.volatile": 4}, "ecc_locations": {"uncorrected.volatile.device_memory": 4}}),
         ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : Unknown Error\n    DRAM Uncorrectable : 4",
-         {"failing": {"ecc_errors/uncorrected.volatile": 999}}),
-        ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : 0", {}),
+         {"failing": {"ecc_errors/uncorrected.volatile": 999, "ecc_locations/uncorrected.volatile.sram": 999},
+          "ecc_locations": {"uncorrected.volatile.device_memory": 4}}),
+        ("ECC Errors\n  Volatile\n    SRAM Uncorrectable : 0", {"ecc_locations": {"uncorrected.volatile.sram": 0}}),
         ("Fan Speed : Unknown Error\nPerformance State : Unknown Error\nSerial Number : [Unknown Error]",
          {"failing": {"fans": 999, "performance_state": 999}}),
         ("Clocks\n  SM : System is not in ready state\n  Memory : 405 MHz\n  Video : N/A",
