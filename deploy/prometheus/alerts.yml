@@ -169,6 +169,23 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpuhidden
           dashboard_url: *fleet_dashboard
 
+      # A slow driver costs readings, the extra ones first. It is worth a word once owners or temperatures are missing.
+      - alert: GpuDriverSlow
+        expr: |
+          max without (priority) (max_over_time(nvidia_gpu_readings_skipped{priority=~"vital|core"}[2m])) > 0
+          and nvidia_gpu_driver_up == 1
+          unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"}
+          unless count without (uuid, minor_number, name) (nvidia_gpu_up == 0)
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The NVIDIA driver on {{ $labels.instance }} is too slow to be read in full.
+          description: Readings are missing, such as the owners of GPUs. No GPU is blamed for that.
+          runbook: docs/alerts.md#gpudriverslow
+          runbook_url: http://localhost:9090/user/alerts.md#gpudriverslow
+          dashboard_url: *fleet_dashboard
+
       - alert: GpuFabricNotReady
         expr: |
           count without (uuid, minor_number, name, reason) (

@@ -266,6 +266,17 @@ tests:
       - {expr: *firing, eval_time: 2m, exp_samples: []}
       - {expr: *firing, eval_time: 6m, exp_samples: []}
 
+  - name: a slow driver costs the extra readings, and later the core ones too
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '1x70'}
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x70'}
+      - {series: 'nvidia_gpu_readings_skipped{instance="node",priority="extra"}', values: '300x70'}
+      - {series: 'nvidia_gpu_readings_skipped{instance="node",priority="core"}', values: '0x35 20x34'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 65m, exp_samples: []}
+      - {expr: *firing, eval_time: 67m, exp_samples: [{labels: '{alertname="GpuDriverSlow"}', value: 1}]}
+
   - name: the driver stalls for every GPU, then cannot be opened either, and in the end the node has failed
     interval: 1m
     input_series:
