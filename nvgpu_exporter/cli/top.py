@@ -46,12 +46,13 @@ _USAGE = Usage(
     "Shows what is allocated beside what is used. With no source, it reads this machine.",
     examples={
         "--watch": "Watch this machine",
+        "--prometheus http://prometheus:9090 --sick": "List what is broken in the fleet, and what to do",
         "--exporter node-1,node-2 --free 40GiB": "Find a GPU with room for a 40 GiB job",
         "--prometheus http://prometheus:9090 --kubernetes --idle": "List the pods that hold a GPU and do not use it",
     },
     groups={
         "Sources": "--exporter --exporter.file --prometheus --kubernetes --demo",
-        "Filters": "--node --namespace --user --free --idle",
+        "Filters": "--node --namespace --user --job --pod --sick --free --idle",
         "Output": "--by --details --watch --format",
         "Reaching a server": "--remote.timeout --remote.username --remote.password-file --remote.ca-file",
     },
@@ -59,6 +60,8 @@ _USAGE = Usage(
 
 
 class TopSettings(LogSettings, SamplerSettings, RemoteSettings, TopViewSettings, TopSourceSettings):
+    """All the flags of `top`."""
+
     @property
     def reads_use(self) -> bool:
         return not self.kubernetes or self.reads_exporters or bool(self.prometheus) or self.source != "nvml"
@@ -67,10 +70,12 @@ class TopSettings(LogSettings, SamplerSettings, RemoteSettings, TopViewSettings,
     def _one_source_of_use(self) -> TopSettings:
         if self.source != "nvml" and (self.prometheus or self.reads_exporters):
             raise ValueError(f"--{self.source} cannot be used with --prometheus or --exporter")
-        if (self.user or self.idle) and not self.reads_use:
+        if (self.user or self.idle or self.job or self.sick) and not self.reads_use:
             raise ValueError(
-                "Kubernetes knows no users and no use; for --user or --idle add --prometheus or --exporter"
+                "--user, --job, --idle and --sick need readings, which Kubernetes lacks; add --prometheus or --exporter"
             )
+        if self.sick and self.free is not None:
+            raise ValueError("--sick and --free cannot be used together")
         return self
 
 
@@ -82,9 +87,7 @@ def main(arguments: Sequence[str]) -> int:
     gc.set_threshold(_YOUNG_OBJECTS)  # a fleet's JSON is millions of objects, and none of them is in a cycle
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    filters = Filters(settings.node, settings.namespace, settings.user, settings.free, settings.idle)
-    by = settings.by or ("gpu" if settings.reads_use else "node")
-    view = View(by, settings.details, settings.free is not None, _when_empty(settings))
+    filters, view = _filters(settings), _view(settings)
     with ExitStack() as stack:
         read = partial(_read, _open_use(settings, stack), _open_cluster(settings), filters)
         fleet, output = read(), Output()
@@ -98,6 +101,31 @@ def main(arguments: Sequence[str]) -> int:
         _print(settings, output, view, fleet)
     nothing_read = bool(fleet.nodes) and all(node.is_unread and not node.allocation for node in fleet.nodes)
     return int(nothing_read and not fleet.nothing_matches)
+
+
+def _filters(settings: TopSettings) -> Filters:
+    return Filters(
+        nodes=settings.node,
+        namespaces=settings.namespace,
+        users=settings.user,
+        free_bytes=settings.free,
+        idle=settings.idle,
+        jobs=settings.job,
+        pods=settings.pod,
+        sick=settings.sick,
+    )
+
+
+def _view(settings: TopSettings) -> View:
+    view = View(
+        by=settings.by or ("problem" if settings.sick else "gpu" if settings.reads_use else "node"),
+        details=settings.details or bool(settings.job or settings.pod),  # on a shared GPU, only these show its own use
+        show_free=settings.free is not None,
+        when_empty=_when_empty(settings),
+        problems_first=bool(settings.watch),
+    )
+    is_only_sick = _filters(settings) == Filters(sick=True)
+    return view._replace(when_no_match="No GPU that could be read has a problem.") if is_only_sick else view
 
 
 def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node]] | None:

@@ -80,6 +80,11 @@ class TopViewSettings(Settings):
         Words, Flag("--namespace", "Only what these namespaces hold.", "NAME", ("-n",), repeatable=True)
     ] = ()
     user: Annotated[Words, Flag("--user", "Only what these users hold.", "NAME", repeatable=True)] = ()
+    job: Annotated[Words, Flag("--job", "Only what these Slurm or PBS jobs hold.", "ID", repeatable=True)] = ()
+    pod: Annotated[
+        Words, Flag("--pod", "Only what these pods hold; `*` and `?` match.", "[NAMESPACE/]NAME", repeatable=True)
+    ] = ()
+    sick: Annotated[bool, Flag("--sick", "Only nodes and GPUs that have a problem, with reason and action.")] = False
     free: Annotated[
         float | None,
         BeforeValidator(_size_bytes),

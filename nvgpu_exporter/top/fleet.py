@@ -41,7 +41,7 @@ def is_idle(utilization_ratio: float | None) -> bool:
 
 @dataclass(slots=True)
 class Holder:
-    """A pod, or any other owner, on one GPU or MIG instance."""
+    """A pod, a job or any other owner, on one GPU or MIG instance."""
 
     namespace: str
     pod: str
@@ -53,13 +53,15 @@ class Holder:
     allocated: bool = False
     allocated_bytes: float | None = None
     """None on a time-sliced GPU, where no amount is promised."""
+    allocated_to: Owner = field(default_factory=Owner)
+    """The job and user that a batch scheduler named."""
 
     @property
     def is_pod(self) -> bool:
         return bool(self.namespace and self.pod)
 
     def names(self, label: str) -> list[str]:
-        return sorted({name for owner in self.owners if (name := getattr(owner, label))})
+        return sorted({name for owner in (*self.owners, self.allocated_to) if (name := getattr(owner, label))})
 
 
 @dataclass(slots=True)
@@ -69,6 +71,8 @@ class Slice:
     profile: str
     memory_total_bytes: float | None = None
     memory_free_bytes: float | None = None
+    uuids: list[str] = field(default_factory=list)
+    """Those of its MIG devices, which a job names in CUDA_VISIBLE_DEVICES."""
 
 
 @dataclass(slots=True)
@@ -95,6 +99,8 @@ class FleetGpu:
     health: str = "unknown"
     problems: list[tuple[str, str]] = field(default_factory=list)
     """(reason, action)"""
+    victims: list[Owner] = field(default_factory=list)
+    """Who was on it when its problems began."""
     utilization_ratio: float | None = None
     memory_used_bytes: float | None = None
     memory_free_bytes: float | None = None
@@ -105,6 +111,10 @@ class FleetGpu:
     mig_mode_enabled: float = 0
     slices: dict[int, Slice] = field(default_factory=dict)
     holders: dict[object, Holder] = field(default_factory=dict)
+    owners_known: bool = True
+    """False where its processes cannot be seen. It may then have holders that are not listed."""
+    system_bytes: float = 0.0
+    """The memory of the desktop's and the driver's own processes, which are no holders."""
     share: SharedGpu | None = None
 
     # Worked out by `join`, before any filter.
@@ -112,19 +122,32 @@ class FleetGpu:
     room_bytes: float | None = None
     """The most that one new job could get."""
     free: bool = False
-    """Nobody holds it, or one of its MIG instances, and it can take a job."""
+    """Nobody holds the whole GPU, and it can take a job."""
+    free_slices: dict[int, Slice] = field(default_factory=dict)
+    """Its MIG instances of which the same is true."""
     idle: bool = False
     """It is held, and does nothing."""
 
     matches: bool = True
     """Filters clear this, and leave the GPU in place, so that its node's totals stay whole."""
 
+    @property
+    def is_sick(self) -> bool:
+        """An exporter has told of it, and does not call it ok."""
+        return self.measured and self.health != "ok"
+
     def holder(self, owner: Owner, gpu_instance: int | None) -> Holder:
-        """A pod's containers and processes are one holder, since memory is promised to the pod."""
-        key = (owner.namespace, owner.pod, gpu_instance) if owner.namespace and owner.pod else (owner, gpu_instance)
+        """All the containers and programs of a pod or a job are one holder, since that is what a scheduler serves."""
+        tenant = (owner.namespace, owner.pod) if owner.namespace and owner.pod else owner.slurm_job or owner
+        key = tenant, gpu_instance
         if key not in self.holders:
             self.holders[key] = Holder(owner.namespace, owner.pod, gpu_instance)
         return self.holders[key]
+
+    def add_allocation(self, owner: Owner, gpu_instance: int | None) -> None:
+        named = owner._replace(container="")
+        holder = self.holder(named, gpu_instance)
+        holder.allocated, holder.allocated_to = True, named
 
     def add_use(self, owner: Owner, gpu_instance: int | None, used_bytes: float | None, ratio: float | None) -> None:
         holder = self.holder(owner, gpu_instance)
@@ -213,6 +236,21 @@ class Node:
     cause: str = ""
     gpus: list[FleetGpu] = field(default_factory=list)
     allocation: NodeAllocation | None = None
+    health: str = "unknown"
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """Its own verdict, as in `FleetGpu`: what belongs to no listed GPU."""
+
+    @property
+    def is_sick(self) -> bool:
+        return self.health in ("degraded", "failed")
+
+    @property
+    def obstacle(self) -> str:
+        """Why none of its GPUs should get new work, if that is so."""
+        problems = [*self.problems, *(problem for gpu in self.gpus for problem in gpu.problems)]
+        if any(action == "reboot_node" for _, action in problems):
+            return "needs a reboot"
+        return "has failed" if self.health == "failed" else ""
 
     @property
     def is_unread(self) -> bool:

@@ -85,11 +85,13 @@ def _complete(node: Node) -> None:
         _mark_allocations(node, allocation)
         _correct_kind(node, allocation)
     is_time_sliced = bool(allocation and any(each.kind == "shared" for each in allocation.resources.values()))
+    is_closed = bool(node.obstacle or (allocation and _takes_no_pods(allocation)))
     for gpu in node.gpus:
         gpu.holders = dict(sorted(gpu.holders.items(), key=lambda item: _rank(item[1])))
+        gpu.owners_known &= gpu.up or not gpu.measured
         _fill_in_use(gpu)
         _size_allocations(gpu, is_time_sliced)
-        _find_room(gpu, allocation, is_time_sliced)
+        _find_room(gpu, allocation, is_time_sliced, is_closed)
         gpu.idle = bool(gpu.holders) and is_idle(gpu.utilization_ratio)
     if allocation:
         _sum_pods(node, allocation)
@@ -132,12 +134,12 @@ def _correct_kind(node: Node, allocation: NodeAllocation) -> None:
 
 
 def _all_use_is_named(gpu: FleetGpu) -> bool:
-    """Whether known pods account for all used memory. Only then does a pod with no workload use nothing."""
+    """Whether known pods and jobs account for all used memory. Only then does one with no workload use nothing."""
     running = [holder for holder in gpu.holders.values() if holder.owners]
     named_bytes = sum_if_known([holder.memory_used_bytes for holder in running])
-    if gpu.memory_used_bytes is None or named_bytes is None:
+    if gpu.memory_used_bytes is None or named_bytes is None or not gpu.owners_known:
         return False
-    return all(holder.is_pod for holder in running) and gpu.memory_used_bytes - named_bytes < _OVERHEAD_BYTES
+    return all(holder.is_pod or holder.names("slurm_job") for holder in running) and _has_no_unseen_user(gpu)
 
 
 def _fill_in_use(gpu: FleetGpu) -> None:
@@ -162,37 +164,37 @@ def _size_allocations(gpu: FleetGpu, is_time_sliced: bool) -> None:
     gpu.allocated_bytes = sum_if_known([holder.allocated_bytes for holder in given]) if given else None
 
 
-def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced: bool) -> None:
+def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced: bool, is_closed: bool) -> None:
     if gpu.measured and not gpu.up and gpu.health != "failed":
         return
     share, holders = gpu.share, gpu.holders.values()
     is_unusable = gpu.health == "failed" or gpu.compute_mode == PROHIBITED or (share and not share.healthy)
-    if is_unusable or (allocation and _takes_no_pods(allocation)):
+    if is_unusable or is_closed:
         gpu.room_bytes = 0.0
     elif share and allocation and allocation.sharing:
         sharing = allocation.sharing
         unpromised_bytes = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
         rooms = (share.total_bytes - share.allocated_bytes, unpromised_bytes, gpu.memory_free_bytes)
         gpu.room_bytes = max(min(room for room in rooms if room is not None), 0)
-        gpu.free = not holders and gpu.room_bytes > 0 and _looks_unused(gpu)
+        gpu.free = not holders and gpu.room_bytes > 0 and _has_no_unseen_user(gpu)
     elif gpu.slices or not gpu.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
         is_exclusive = gpu.compute_mode == EXCLUSIVE_PROCESS
         taken = {holder.gpu_instance for holder in holders if (holder.allocated or is_exclusive) and not is_time_sliced}
-        devices: dict[int | None, float | None] = {
-            number: part.memory_free_bytes for number, part in gpu.slices.items()
-        }
-        free = devices or {None: gpu.memory_free_bytes}
-        rooms_bytes = [room for number, room in free.items() if number not in taken]
-        gpu.room_bytes = None if None in rooms_bytes else max(filter(None, rooms_bytes), default=0.0)
+        sizes: dict[int | None, float | None] = {number: part.memory_free_bytes for number, part in gpu.slices.items()}
+        sizes = sizes or {None: gpu.memory_free_bytes}
+        rooms_bytes = [room for number, room in sizes.items() if number not in taken]
+        if None not in rooms_bytes and (gpu.owners_known or not is_exclusive):
+            gpu.room_bytes = max(filter(None, rooms_bytes), default=0.0)
         held = {holder.gpu_instance for holder in holders}
-        # A holder on no known instance may be on any.
-        gpu.free = held < free.keys() and _looks_unused(gpu)
+        if held < sizes.keys() and _has_no_unseen_user(gpu):  # a holder on no known instance may be on any
+            gpu.free = not gpu.slices
+            gpu.free_slices = {number: part for number, part in sorted(gpu.slices.items()) if number not in held}
 
 
-def _looks_unused(gpu: FleetGpu) -> bool:
-    """An exporter that may not list processes shows no holder on a GPU that is in full use."""
-    named_bytes = sum(holder.memory_used_bytes or 0 for holder in gpu.holders.values())
-    return (gpu.memory_used_bytes or 0) - named_bytes < _OVERHEAD_BYTES
+def _has_no_unseen_user(gpu: FleetGpu) -> bool:
+    """Whether nobody but the listed holders uses it. Memory that none of them has shows an unseen process."""
+    named_bytes = gpu.system_bytes + sum(holder.memory_used_bytes or 0 for holder in gpu.holders.values())
+    return gpu.owners_known and (gpu.memory_used_bytes or 0) - named_bytes < _OVERHEAD_BYTES
 
 
 def _takes_no_pods(allocation: NodeAllocation) -> bool:

@@ -28,6 +28,13 @@ def test_this_machine():
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_sick_says_what_to_do_and_that_all_is_well(exporters):
+    done = run("top", "--sick", "--exporter", f"{exporters.shared.url},{exporters.whole.url}", "--remote.timeout=60s")
+    assert [row[:5] for row in rows(done.stdout)[1:3]] == [["shared-1", "1", "failed", "reboot_node", "lost"], [""]]
+    done = run("top", "--sick", "--exporter", exporters.whole.url, "--remote.timeout=60s")
+    assert (done.returncode, done.stdout) == (0, "No GPU that could be read has a problem.\n")
+
+
 def test_a_driver_that_is_down_is_said_and_fails():
     done = run("top", "--demo", "--node-name=lab", "--demo.fault=driver-down", "--read-timeout=60s")
     assert rows(done.stdout)[1][:3] == ["lab", "-", "driver down"]

@@ -6,9 +6,10 @@ import pytest
 
 from nvgpu_exporter.clients.http import Address, Client, RemoteError
 from nvgpu_exporter.clients.prometheus import Prometheus
+from nvgpu_exporter.runtime.logs import printable
 from nvgpu_exporter.top.exporters import Exporters
 from nvgpu_exporter.top.join import join
-from nvgpu_exporter.top.prometheus import read_nodes
+from nvgpu_exporter.top.prometheus import QUERIES, nodes_of, read_nodes
 from nvgpu_exporter.top.views.document import document
 from tests.support import prometheus as real
 from tests.support.exporter import Exporter, run
@@ -26,7 +27,9 @@ def read(url):
 
 
 def still(value):
-    """Of a figure that moves, only whether it is there."""
+    """Of a figure that moves, only whether it is there. Control characters are spelled out, as /metrics has them."""
+    if isinstance(value, str):
+        return printable(value)
     if isinstance(value, dict):
         return {key: item is None if key in MOVING else still(item) for key, item in value.items()}
     return list(map(still, value)) if isinstance(value, list) else value
@@ -75,6 +78,39 @@ def test_a_job_that_scrapes_every_pod(exporters, servers):
     doomed.stop()
     wait_for(lambda: read(server.url)["doomed"]["fault"] == "unreachable")
     assert list(read(server.url)) == ["doomed", "shared-1"]
+
+
+def test_nodes_that_share_an_instance_label_keep_their_own_gpus(exporters, servers):
+    """As behind agents that push. In one pair another label differs, and in the other none does."""
+    pair = [exporters.shared.address, exporters.whole.address]
+    groups = [{"targets": pair, "labels": {"instance": "alike:1"}}]
+    groups += [{"targets": [address], "labels": {"instance": "apart:1", "host": address}} for address in pair]
+    server = servers.enter_context(real.Prometheus(job={"static_configs": groups}))
+    server.wait_for("count(count_over_time(nvidia_gpu_node_info[1m]) > 1) == 4")
+    lost = {
+        name: (len(node["gpus"]), [gpu["index"] for gpu in node["gpus"] if gpu["health"] == "failed"])
+        for name, node in read(server.url).items()
+    }
+    assert lost == {
+        **{f"shared-1@{instance}": (8, [1]) for instance in ("alike:1", "apart:1")},
+        **{f"whole-1@{instance}": (8, []) for instance in ("alike:1", "apart:1")},
+    }
+
+
+@pytest.mark.parametrize(("differs", "blamed"), [(True, "b"), (False, "one of localhost:9445")])
+def test_a_fault_of_a_whole_node_is_never_put_on_one_that_shares_its_instance_label(differs, blamed):
+    def series(name, host, value=1, **labels):
+        target = {"job": "gpus", "instance": "localhost:9445", "host": host if differs else "any"}
+        return {"__name__": f"nvidia_gpu_{name}", **target, **labels}, value
+
+    answers = {name: [] for name in QUERIES}
+    answers["nodes"] = [
+        *(series("node_info", host, node=host) for host in "ab"),
+        series("node_health_status", "b", 2),
+        series("node_problem", "b", reason="nvswitch_fatal", action="reboot_node"),
+    ]
+    sick = [(node.name, node.health, node.problems) for node in nodes_of(answers) if node.is_sick]
+    assert sick == [(blamed, "failed", [("nvswitch_fatal", "reboot_node")])]
 
 
 def test_a_url_that_is_not_prometheus(exporters, prometheus):

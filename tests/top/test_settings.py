@@ -29,6 +29,8 @@ def test_sizes(flags, gib):
         ("--prometheus a --exporter b", "cannot be used together"),
         ("--demo --exporter b", "--demo cannot be used with"),
         ("--context staging", "need --kubernetes"),
+        ("--sick --free", "cannot be used together"),
+        ("--kubernetes --sick", "add --prometheus or --exporter"),
         ("--kubernetes --idle", "add --prometheus or --exporter"),
     ],
 )

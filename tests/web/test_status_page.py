@@ -11,6 +11,9 @@ from playwright.sync_api import expect
 
 from nvgpu_exporter import model as m
 from nvgpu_exporter.health.actions import ACTIONS
+from nvgpu_exporter.model.raw import driver_down
+from nvgpu_exporter.top.join import join
+from nvgpu_exporter.top.snapshots import node_of
 from tests.support.browser import chromium, new_page
 from tests.support.waiting import wait_for
 from tests.web.security.configs import write_config
@@ -52,7 +55,7 @@ def visit(browser, servers):
         page = servers.enter_context(new_page(browser, **options))
         page.clock.install()
         page.goto(url)
-        expect(page.locator("#link")).to_have_text("Live")
+        expect(page.locator("#link")).to_have_text(re.compile("Live|No readings"))
         return page
 
     return open_page
@@ -87,7 +90,7 @@ def test_each_gpu_has_a_panel_and_nothing_comes_from_outside(serve, visit):
         "XID ERRORS Xid 31 GPU memory page fault 3 h ago 2 times in all GPU-0"
     )
     assert "#5 1g.10gb held 2.5 / 10.0 GiB dev/forgotten shell allocated no process" in sliced
-    assert lost == f"GPU 2 NVIDIA H100 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} GPU-2"
+    assert lost.startswith(f"GPU 2 NVIDIA H100 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} DRAIN OR WARN")
     totals = words(page.locator("#totals"))
     assert totals.startswith("Health 1 failed 2 OK Free None the node needs a reboot Utilization 97% 1 of 3 GPUs")
     assert totals.endswith("Power 712 W · 2 of 3 GPUs")
@@ -170,20 +173,20 @@ def test_it_says_when_data_is_not_real_or_the_driver_is_away(serve, visit):
     served = serve(snapshot=replace(NODE, source="demo"))
     page = visit(served.url)
     assert words(page.locator("#notices")).startswith("Demo data.")
-    down = m.Driver(m.DriverState.DOWN, cause="there is no library", cure="install the driver")
+    down = driver_down("library_not_found", "there is no library", "install the driver")
+    either = driver_down("library_not_found", "there is no library", "install it", "pass --demo")
+    released = m.Driver(m.DriverState.RELEASED, released_until_seconds=time.time() + 3 * 3600 + 900)
     for change, said in [
         ({"source": "replay"}, "Replayed data."),
-        (
-            {"driver": down, "gpus": ()},
-            "The driver is down. The cause is that there is no library. Install the driver.",
-        ),
+        ({"driver": down}, "The driver is down. The cause is that there is no library. Install the driver."),
+        ({"driver": either}, "no library. Do one of these: Install it. Pass --demo."),
         ({"driver": down._replace(reason="starting")}, "The driver is starting."),
-        ({"driver": m.Driver(m.DriverState.RELEASED)}, "To end the release now, send the exporter SIGUSR2."),
-        ({"gpus": ()}, "No GPUs."),
+        ({"driver": released}, "in 3 h. To end the release now, send the exporter SIGUSR2."),
+        ({}, "No GPUs."),
     ]:
-        served.source.current = replace(NODE, **change)
+        served.source.current = replace(NODE, gpus=(), **change)
         hurry_until(page, "#notices", said)
-        assert (words(page.locator("#link")) == "Live") == ("driver" not in change)
+        assert words(page.locator("#link")) == "No readings"
 
 
 def test_names_are_only_text_and_long_ones_fit_a_phone(serve, visit):
@@ -290,6 +293,29 @@ def test_each_gpu_and_slice_is_free_held_or_unknown(serve, visit):
     for link, number in (("see the slices", "#0"), ("on GPU 1", "#3")):
         page.get_by_role("link", name=link).click()
         assert words(page.locator(":target")).startswith(number)
+
+
+@pytest.mark.parametrize(
+    ("change", "gpus", "slices"),
+    [
+        ({}, 2, 1),
+        ({"verdict": verdict(STALLED)}, 2, 1),
+        ({"verdict": verdict(replace(STALLED, health=m.Health.FAILED))}, 0, 0),
+    ],
+)
+def test_the_page_and_top_agree_on_what_is_free(serve, visit, change, gpus, slices):
+    desktop = m.Workload(m.Owner("root", "Xorg"), None, 1, GIB, 0.0, is_system=True)
+    snapshot = replace(THREE, **change, gpus=(
+        empty(0), SLICES, empty(2, workloads=(desktop,), readings={"memory_used_bytes": GIB}),
+        empty(3, owners_known=False), empty(4, readings={"memory_used_bytes": GIB}),
+        empty(5, readings={"compute_mode": 2}), empty(6, readings={"mig_mode_enabled": 1}),
+        empty(7, verdict=verdict(replace(FELL_OFF, action="reset_gpu"))), empty(8, allocations=(m.Allocation(),)),
+        replace(SLICES, uuid="GPU-9", index=9, workloads=(m.Workload(JOB, None, 1),)),
+    ))  # fmt: skip
+    page = visit(serve(snapshot=snapshot).url)
+    (node,) = join([node_of(snapshot)], None).nodes
+    assert (page.locator(".heading .note").count(), page.locator(".slice .note").count()) == (gpus, slices)
+    assert (sum(gpu.free for gpu in node.gpus), sum(len(gpu.free_slices) for gpu in node.gpus)) == (gpus, slices)
 
 
 def test_every_owner_can_be_seen_and_the_busy_one_comes_first(serve, visit):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from ...model import describe_victims
 from ...text.table import Cell, Column, Line, Row, Screen, table
 from ..fleet import Fleet, FleetGpu, Holder, Node
 from . import cells
@@ -38,7 +39,7 @@ def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list
     rows = []
     for node in fleet.nodes:
         heading = _heading(node) if screen.width else None
-        lines = list(_node_rows(node, details, on_terminal=bool(screen.width)))
+        lines = list(_node_rows(node, details, show_free, on_terminal=bool(screen.width)))
         for found, brief in lines or [({}, False)]:
             found["node"] = Cell(node.name)
             rows.append(Row([found.get(key, BLANK) for key in keys], brief, heading))
@@ -63,21 +64,30 @@ def _heading(node: Node) -> Cell:
     return Cell(f"{node.name}  {', '.join(facts)}".rstrip(), f"bold {style}")
 
 
-def _node_rows(node: Node, details: bool, on_terminal: bool) -> Iterator[tuple[_Cells, bool]]:
+def _node_rows(node: Node, details: bool, show_free: bool, on_terminal: bool) -> Iterator[tuple[_Cells, bool]]:
     """Each with whether it may be cut short."""
     if not on_terminal:
         if node.fault:
             yield {"gpu": UNKNOWN, "health": Cell(node.fault), "owners": Cell(node.cause)}, False
         if not node.gpus and (counted := _counted_resources(node)):
             yield {"gpu": UNKNOWN, "owners": Cell(", ".join(counted))}, False
+    for reason, action in node.problems:
+        problem = Cell(f"! node: {reason}: {action}", cells.HEALTH_STYLES[node.health])
+        yield {"gpu": UNKNOWN, "health": cells.health(node.health), "owners": problem}, False
     for gpu in node.gpus:
         if not gpu.matches:
             continue
         row = _gpu_row(gpu, details)
-        yield row, True
+        if show_free and gpu.free_slices and not details:
+            row["owners"] = cells.free_slices(gpu)
+        yield row, not (show_free and gpu.free_slices)
         place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
         for reason, action in gpu.problems:
             yield place | {"owners": Cell(f"! {reason}: {action}", cells.HEALTH_STYLES[gpu.health])}, False
+        if gpu.is_sick and (victims := describe_victims(gpu.victims)):
+            yield place | {"owners": Cell(f"! it hit {victims}", cells.HEALTH_STYLES[gpu.health])}, False
+        for part in gpu.free_slices.values() if details and show_free else ():
+            yield place | {"free": Cell(cells.gib(part.memory_free_bytes)), "owners": cells.free_slice(part)}, False
         if details:
             yield from ((place | _holder_row(gpu, holder), False) for holder in gpu.holders.values())
     for pod in node.allocation.pods if node.allocation else ():
@@ -99,7 +109,9 @@ def _gpu_row(gpu: FleetGpu, details: bool) -> _Cells:
     allocated = _allocated(gpu.allocated_bytes, _is_allocated(gpu))
     if gpu.share and gpu.memory_total_bytes is None:
         allocated = cells.memory(gpu.share.allocated_bytes, gpu.share.total_bytes)._replace(bar_ratio=None)
-    holders = gpu.holders.values()
+    owners = cells.owners([gpu])._replace(style=cells.IDLE_STYLE if gpu.idle else "")
+    if details:  # the holders have rows of their own
+        owners = Cell(cells.OWNERS_UNKNOWN) if gpu.up and not gpu.owners_known else BLANK
     return {
         "gpu": UNKNOWN if number is None else Cell(str(number), "bold"),
         "model": Cell(gpu.name or "-"),
@@ -110,7 +122,7 @@ def _gpu_row(gpu: FleetGpu, details: bool) -> _Cells:
         "free": Cell(cells.gib(gpu.room_bytes)),
         "power": cells.figure(gpu.power_watts, "W"),
         "temp": cells.figure(gpu.temperature_celsius, "C"),
-        "owners": BLANK if details else cells.owners(holders)._replace(style=cells.IDLE_STYLE if gpu.idle else ""),
+        "owners": owners,
     }
 
 

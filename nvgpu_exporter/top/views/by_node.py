@@ -38,7 +38,7 @@ def _address(allocation: NodeAllocation) -> str:
 
 
 def _note(node: Node, allocation: NodeAllocation) -> Cell:
-    notes = [allocation.unschedulable, node.fault]
+    notes = [allocation.unschedulable, node.fault, f"node {node.health}" if node.is_sick else ""]
     # As the columns number them: gpushare's number need not be NVML's index.
     notes += (f"GPU {(gpu.share or gpu).index} {gpu.health}" for gpu in node.gpus if gpu.problems)
     notes += (f"GPU {index} unhealthy" for index, (share, _) in node.shared_gpus.items() if not share.healthy)
@@ -115,11 +115,12 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
             rows.append(Row([Cell(node.name), state, *[UNKNOWN] * 6, BLANK if below else cause], below=below))
             continue
         gpus = node.gpus
-        worst = max((gpu.health for gpu in gpus), key=list(cells.HEALTH_STYLES).index, default="unknown")
-        tallies = (len(gpus), sum(gpu.free for gpu in gpus), sum(gpu.idle for gpu in gpus))
+        worst = cells.worst([*(gpu.health for gpu in gpus), *([node.health] if node.is_sick else [])])
+        free, slices = sum(gpu.free for gpu in gpus), sum(len(gpu.free_slices) for gpu in gpus)
+        tallies = (len(gpus), f"{free} (+{slices} MIG)" if slices else free, sum(gpu.idle for gpu in gpus))
         power = cells.figure(sum_if_known([gpu.power_watts for gpu in gpus if gpu.up] or [None]), "W")
         held = [(gpu, holder) for gpu in gpus if gpu.matches for holder in gpu.holders.values()]
-        owners = BLANK if details else cells.owners(holder for _, holder in held)
+        owners = BLANK if details else cells.owners(gpu for gpu in gpus if gpu.matches)
         figures = [*(Cell(str(tally)) for tally in tallies), *_use(node), power]
         below = indented(partial(_holders_table, held), screen) if details and held else []
         rows.append(Row([Cell(node.name), cells.health(worst), *figures, owners], brief=True, below=below))

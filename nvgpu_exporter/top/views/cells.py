@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 
 from ...text.table import Cell
-from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Holder, Node, Pod, is_idle
+from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Holder, Node, Pod, Slice, is_idle
 
 BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
 HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}
 """Best first."""
 IDLE_STYLE = "magenta"
+OWNERS_UNKNOWN = "(owners unknown)"
 
 
 def counted(count: int, noun: str) -> str:
@@ -68,11 +70,30 @@ def owner(holder: Holder) -> str:
     if holder.pod or holder.namespace:
         return "/".join(filter(None, (holder.namespace, holder.pod)))
     names = holder.names("container") or holder.names("user") or holder.names("command")
-    return " ".join([*names, *(f"job {job}" for job in holder.names("slurm_job"))]) or "(unknown)"
+    return " ".join([*names, *(f"job {job}" for job in holder.names("slurm_job"))]) or "(unnamed)"
 
 
-def owners(holders: Iterable[Holder]) -> Cell:
-    return Cell(", ".join(dict.fromkeys(map(owner, holders))))
+def owners(gpus: Iterable[FleetGpu]) -> Cell:
+    """The busiest first, since a narrow terminal cuts the list short."""
+    names: list[str] = []
+    for gpu in gpus:
+        names += map(owner, sorted(gpu.holders.values(), key=lambda holder: -(holder.utilization_ratio or 0)))
+        names += [OWNERS_UNKNOWN] if gpu.up and not gpu.owners_known else []
+    return Cell(", ".join(dict.fromkeys(names)))
+
+
+def free_slice(part: Slice) -> Cell:
+    return Cell(f"free: MIG {' '.join([part.profile, *part.uuids])}", HEALTH_STYLES["ok"])
+
+
+def free_slices(gpu: FleetGpu) -> Cell:
+    profiles = Counter(part.profile for part in gpu.free_slices.values())
+    text = ", ".join(f"{count} x MIG {profile}" for profile, count in profiles.items())
+    return Cell(f"free: {text}", HEALTH_STYLES["ok"])
+
+
+def worst(words: Iterable[str]) -> str:
+    return max(words, key=list(HEALTH_STYLES).index, default="unknown")
 
 
 def holder_in_full(gpu: FleetGpu, holder: Holder) -> Cell:

@@ -35,16 +35,27 @@ def document(fleet: Fleet) -> Json:
 
 def _node(node: Node) -> Json:
     return {
-        **_fields(node, "name", "endpoint", "source", "fault", "cause"),
+        **_fields(node, "name", "endpoint", "source", "fault", "cause", "health"),
+        "problems": _problems(node),
         "gpus": [_gpu(gpu) for gpu in node.gpus if gpu.matches],
         "kubernetes": node.allocation and _allocation(node.allocation),
     }
 
 
+def _problems(subject: Node | FleetGpu) -> list[Json]:
+    return [{"reason": reason, "action": action} for reason, action in subject.problems]
+
+
 def _gpu(gpu: FleetGpu) -> Json:
     return _fields(gpu, *_GPU_FIELDS) | {
         "free": gpu.free,
-        "problems": [{"reason": reason, "action": action} for reason, action in gpu.problems],
+        "free_slices": [
+            {"gpu_instance": number} | _fields(part, "profile", "memory_total_bytes", "uuids")
+            for number, part in gpu.free_slices.items()
+        ],
+        "owners_known": gpu.owners_known,
+        "problems": _problems(gpu),
+        "victims": [_fields(victim, *victim._fields) for victim in gpu.victims],
         "share": gpu.share and _fields(gpu.share, "index", "allocated_bytes", "total_bytes", "healthy"),
         "holders": [_holder(holder) for holder in gpu.holders.values()],
     }

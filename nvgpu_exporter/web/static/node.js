@@ -10,10 +10,9 @@ const SOURCES = {
 function driverNotice({ driver, gpus, timestamp_seconds: now }) {
   if (driver.reason === "starting") return notice("note", "The driver is starting.", "That can take a minute.");
   if (driver.state === "down") {
-    const cures = driver.cures?.length > 0 ? driver.cures : unique([sentence(driver.cure)]);
-    const steps = cures.length > 1
-      ? [html("p", "", "Do one of these:"), html("ul", "cures", cures.map((cure) => html("li", "", cure)))]
-      : html("p", "", cures);
+    const steps = driver.cures.length > 1
+      ? [html("p", "", "Do one of these:"), html("ul", "cures", driver.cures.map((cure) => html("li", "", sentence(cure))))]
+      : html("p", "", sentence(driver.cure));
     return notice("failed", "The driver is down.", driver.cause && `The cause is that ${driver.cause}.`, steps);
   }
   if (driver.state === "released") {

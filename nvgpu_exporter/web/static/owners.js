@@ -25,6 +25,7 @@ function nodeObstacle(snapshot) {
 function availability(snapshot, gpu, instance) {
   const holders = [...running(gpu).filter(({ is_system }) => !is_system), ...gpu.allocations];
   if (holders.some((holder) => placeOf(gpu, holder) === instance)) return { state: "held" };
+  if (!gpu.up && healthOf(gpu) === "failed") return { state: "unusable", why: "the GPU has failed" };
   if (!gpu.up || !gpu.owners_known) return { state: "unknown", why: "the GPU's processes cannot be seen" };
   if (holders.some((holder) => placeOf(gpu, holder) === null)) return { state: "unknown", why: "an owner's slice is not known" };
   const namedBytes = sum(running(gpu).map(({ memory_used_bytes }) => memory_used_bytes ?? 0));
@@ -99,6 +100,7 @@ const victimsSentence = (victims) => victimNames(victims).length > 0 && `It hit 
 function strandedOwners(gpu) {
   const names = victimNames([...problemsOf(gpu).flatMap(({ victims }) => victims), ...gpu.allocations]);
   const rows = names.map((name) => html("li", "row", name));
-  const title = healthOf(gpu) === "unknown" ? "Given to" : "Drain or warn";
-  return rows.length > 0 && section(title, foldedList(`stranded-${gpu.uuid}`, rows, OWNERS_SHOWN));
+  const list = foldedList(`stranded-${gpu.uuid}`, rows, OWNERS_SHOWN);
+  if (healthOf(gpu) === "unknown") return rows.length > 0 && section("Given to", list);
+  return section("Drain or warn", rows.length > 0 ? list : html("p", "quiet", "Nobody is known to have been on it."));
 }

@@ -28,8 +28,8 @@ function accept(snapshot) {
   show("gpus", gpus.map((gpu) => gpuPanel(snapshot, gpu, history)));
   show("events", recentEvents(snapshot));
   latest = { snapshot, at: new Date() };
-  // A green light would say that all is well.
-  showState(driver.state === "up" ? "ok" : "unknown", driver.state === "up" ? "Live" : "No readings", headline(snapshot) ?? "");
+  const light = gpus.some(({ up }) => up) ? ["ok", "Live"] : ["unknown", "No readings"];
+  showState(...light, headline(snapshot) ?? "No GPUs");
 }
 
 /** Old numbers are taken away, not left to pass for current ones. */
