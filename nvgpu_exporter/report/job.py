@@ -150,10 +150,7 @@ def _shared_gpus(timeline: JobTimeline) -> set[str]:
     """Those on which another owner was billed both before and after the job's middle."""
     half_seconds = max(timeline.period.seconds // 2, 1)
     grew = f"delta({timeline.selection.of(HELD.metric)}[{half_seconds}s]) > 0"
-    own = " or ".join(
-        f"last_over_time({selector}[{half_seconds}s])"
-        for selector in timeline.name.selectors(timeline.selection, HELD.metric)
-    )
+    own = timeline.own_series("last", HELD.metric, f"[{half_seconds}s]")
     halves = [
         {labels.get("uuid", "") for labels, _ in timeline.prometheus.query(f"{grew} unless ({own})", end)}
         for end in (timeline.period.end - half_seconds, timeline.period.end)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
 
@@ -19,7 +19,7 @@ GpuKey = tuple[str, str]
 """A UUID, and a MIG instance or nothing."""
 
 _POINTS_IN_ALL = 100_000
-_LEAST_STEPS, _MOST_STEPS = 200, 5000
+_LEAST_STEPS, _MOST_STEPS = 200, 2000
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,13 @@ class JobName:
     def owns(self, owner: Labels) -> bool:
         return all(owner[label] and re.fullmatch(pattern, owner[label]) for label, pattern in self.patterns.items())
 
-    def selectors(self, selection: Selection, metric: str) -> Iterator[str]:
+    def matchers(self) -> Iterator[str]:
         """One for each way in which Prometheus may have renamed the labels."""
         spellings = (
             (f'{label}=~{quoted(pattern)}, exported_{label}=""', f"exported_{label}=~{quoted(pattern)}")
             for label, pattern in self.patterns.items()
         )
-        return (selection.of(metric, *matchers) for matchers in product(*spellings))
+        return map(", ".join, product(*spellings))
 
 
 @dataclass
@@ -72,7 +72,8 @@ class JobTimeline:
 
     prometheus: Prometheus
     selection: Selection
-    name: JobName
+    owners: Sequence[str]
+    """Matchers for the job's series: one for each way in which Prometheus has stored its labels."""
     sampled: Period
     step_seconds: int
     gpus: dict[GpuKey, GpuTimeline] = field(default_factory=dict)
@@ -93,9 +94,10 @@ class JobTimeline:
 
     def by_account(self, how: str, metric: str) -> str:
         """A query for one of the job's metrics, with one series for each owner and GPU."""
-        selectors = self.name.selectors(self.selection, metric)
-        series = " or ".join(f"{how}_over_time({selector}{self.window})" for selector in selectors)
-        return f"max by ({label_list(ACCOUNT_LABELS)}) ({series})"
+        return f"max by ({label_list(ACCOUNT_LABELS)}) ({self.own_series(how, metric, self.window)})"
+
+    def own_series(self, how: str, metric: str, window: str) -> str:
+        return " or ".join(f"{how}_over_time({self.selection.of(metric, owner)}{window})" for owner in self.owners)
 
     def busy_ratios(self, gpus: Iterable[GpuTimeline], most_parts: int) -> list[float | None]:
         """The busy share of these GPUs' time, in equal parts of the job. None where it is not known."""
@@ -117,15 +119,17 @@ def gpu_key(labels: Labels) -> GpuKey:
 def find_job(prometheus: Prometheus, selection: Selection, name: JobName, within: Period) -> JobTimeline | None:
     """Looks at the whole period in large steps, then at the job in small ones."""
     names = f"__name__=~{any_of((HELD.metric, ALLOCATED.metric))}"
-    selectors = name.selectors(Selection((*selection.matchers, names)), "")
-    uuids = {uuid for selector in selectors for uuid in prometheus.label_values("uuid", selector, *within)}
+    found = {
+        owner: prometheus.label_values("uuid", selection.of("", names, owner), *within) for owner in name.matchers()
+    }
+    owners, uuids = [owner for owner in found if found[owner]], {uuid for each in found.values() for uuid in each}
     if not uuids:
         return None
     steps = min(max(_POINTS_IN_ALL // len(uuids), _LEAST_STEPS), _MOST_STEPS)
     sampled = within
     while True:
         step = -(-sampled.seconds // steps)
-        timeline = JobTimeline(prometheus, selection.only(uuids), name, sampled, step)
+        timeline = JobTimeline(prometheus, selection.only(uuids), owners, sampled, step)
         _fill(timeline)
         if not timeline.gpus:
             return None
