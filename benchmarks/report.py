@@ -15,7 +15,7 @@ import time
 from collections import defaultdict
 from itertools import groupby
 
-from benchmarks.peers.accounting import cpu_seconds
+from benchmarks.peers.process_usage import cpu_seconds
 from benchmarks.tsdb import Block
 from tests.grafana.history import START
 from tests.report.cluster import DAY, HOUR, Job, Node, Scrape, true_bill

@@ -2,7 +2,7 @@
 
 from .panels import DATASOURCE, Json
 
-_TITLES = {"fleet": "Fleet", "gpu": "GPU", "workloads": "Workloads"}
+_TITLES = {"fleet": "Fleet", "gpu": "GPU", "workloads": "Workloads", "job": "Job"}
 _ON_TIME_RANGE_CHANGE = 2
 _NATURAL_ORDER = 7
 _HIDDEN = 2
@@ -46,7 +46,7 @@ def node_variables(*, multi: bool = True) -> list[Json]:
     return [label_variable("node", "Node", "nvidia_gpu_node_info", "node", multi=multi), instance | {"hide": _HIDDEN}]
 
 
-GPUS_OF_NODES = 'nvidia_gpu_info{instance=~"$instance"}'
+GPUS_OF_NODES = 'nvidia_gpu_info{instance=~"$instance", node=~"$node|"}'  # version 0.1.0 has no `node` here
 NODES_AND_GPUS = [*node_variables(), label_variable("gpu", "GPU", GPUS_OF_NODES, "uuid")]
 
 

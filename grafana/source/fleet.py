@@ -10,21 +10,23 @@ from .promql import (
     UTILIZATION,
     labelled,
     metric,
+    on_nodes,
     or_none,
     per_gpu,
+    per_node,
     per_uuid,
     rate_now,
     utilization,
     with_index,
-    with_node,
     zero_if,
 )
-from .recurring import (
+from .shared_panels import (
     FILLED,
     HEADROOM_COLOURS,
     INDEX,
     LOW_HEADROOM_CELSIUS,
     NODE,
+    NODE_PROBLEMS,
     THROTTLED,
     TINTED,
     UUID,
@@ -49,10 +51,15 @@ _RECENT_PEAK = (
     f" or max_over_time({rate_now(_ACTIVE)}[15m:30s]) and {_ACTIVE} or {rate_now(_ACTIVE)}"
 )
 # A target that was removed on purpose has no `up`, so a node that was scaled away is not reported.
-_EXPORTER_DOWN = f"max by (node) ({with_node('up == 0', '1d')}) unless on (node) {NODE_INFO}"
-_DRIVER_DOWN = f"max by (node) ({with_node('nvidia_gpu_driver_up == 0')})"
+# A node that pushes its metrics has none either when it dies; only the alert, if it is loaded, remembers that node.
+_SILENT = '0 * max by (node) (ALERTS{alertname="GpuNodeSilent", alertstate="firing", node=~"$node"})'
+_EXPORTER_DOWN = f"(({per_node('up == 0', window='1d')} or {_SILENT}) unless on (node) {NODE_INFO})"
+_DRIVER_DOWN = per_node("nvidia_gpu_driver_up == 0")
+# A driver that has stalled may come back. The node's own verdict says how bad that is.
+_STALLED = per_node('nvidia_gpu_node_problem{reason="driver_stalled"}', "reason", "action")
+_NODE_HEALTH = per_node("nvidia_gpu_node_health_status")
 # Each term outweighs all after it: the verdict (none ranks just above ok), then throttling, then heat.
-_BADNESS = (
+_SEVERITY = (
     f"(1000 * {_HEALTH} or 0 * {_UP} + 500) + (100 * ({THROTTLING} > 1) or 0 * {_UP})"
     f" - (clamp({HEADROOM}, 0, 99) or 0 * {_UP} + 99)"
 )
@@ -72,15 +79,15 @@ def _node_problem(nodes: str, reason: str) -> str:
 
 def _extremes(pick: str, series: str, series_at_end: str) -> dict[str, str]:
     """The history of the few GPUs that stand out at the end of the range. A bare topk would pick anew at each step."""
-    at_end = f"max by (uuid) (({series_at_end}) and on (job, instance) {NODE_INFO}{_AT_END})"
+    at_end = f"max by (uuid) ({on_nodes(series_at_end, at=_AT_END)})"
     numbered = f"topk by (uuid) (1, {metric('info')}{_AT_END} and on (uuid) {pick}({_LINES}, {at_end}))"
     lines = per_gpu(f"({series}) * on (uuid) group_left (index) {numbered}", "index")
     return {"{{node}} GPU {{index}}": lines}
 
 
 _SUMMARY = [
-    source(),
-    stat("GPUs", "GPUs that the exporters know of, readable or not.", "short", f"count({per_gpu(_UP)})"),
+    source(width=2),
+    stat("GPUs", "GPUs that the exporters know of, readable or not.", "short", f"count({per_gpu(_UP)})", width=2),
     stat("Failed", "GPUs that should run no work.", "short", _count(_HEALTH, "== 2"), alarm("red")),
     stat("Degraded", "GPUs that work, but need attention.", "short", _count(_HEALTH, "== 1"), alarm("orange")),
     stat(
@@ -92,11 +99,19 @@ _SUMMARY = [
         alarm("red"),
     ),
     stat(
+        "Node faults",
+        "Nodes that are degraded or have failed for a reason that belongs to no listed GPU, such as an NVSwitch.",
+        "short",
+        f"count({_NODE_HEALTH} > 0) or 0 * count({_NODE_HEALTH})",
+        alarm("red"),
+    ),
+    stat(
         "Hot",
         f"GPUs within {LOW_HEADROOM_CELSIUS} °C of their own operating limit, or past it.",
         "short",
         _count(HEADROOM, f"<= {LOW_HEADROOM_CELSIUS}"),
         alarm("orange"),
+        width=2,
     ),
     stat(
         "Throttled",
@@ -118,11 +133,11 @@ _SUMMARY = [
 _GPUS = table(
     "GPUs, worst first",
     "By verdict, then throttling, then heat. Click a row's node or number for that GPU. Headroom is the degrees left "
-    "below the card's own operating limit. With MIG on, utilization is the engine's activity, and n/a before Hopper.",
+    "below the GPU's own operating limit. With MIG on, utilization is the engine's activity, and n/a before Hopper.",
     [
         NODE,
         INDEX,
-        Column("Model", "name", look={"custom.minWidth": 210}),
+        Column("Model", "name", style={"custom.minWidth": 210}),
         Column("Verdict", per_gpu(_HEALTH), "short", VERDICT | FILLED),
         Column("Utilization", per_gpu(UTILIZATION), "percentunit", bar("green")),
         Column("Memory", per_gpu(MEMORY_SHARE), "percentunit", bar("purple")),
@@ -132,7 +147,7 @@ _GPUS = table(
         Column("Throttled", per_gpu(THROTTLING), "short", THROTTLED | TINTED),
         UUID,
     ],
-    rows=f"topk by (node, uuid) (1, {per_gpu(with_index(_BADNESS), 'index', 'name')})",
+    rows=f"topk by (node, uuid) (1, {per_gpu(with_index(_SEVERITY), 'index', 'name')})",
     empty="No GPU is reported",
     size=(24, 11),
 )
@@ -150,7 +165,7 @@ _HISTORY = [
             "90th percentile": f"quantile(0.9, {per_uuid(UTILIZATION)})",
             "10th percentile": f"quantile(0.1, {per_uuid(UTILIZATION)})",
         },
-        looks={"percentile": DASHED | colour(GREY)},
+        styles={"percentile": DASHED | colour(GREY)},
         width=8,
         **SHARE,
     ),
@@ -159,7 +174,7 @@ _HISTORY = [
         "Summed over the GPUs, without the driver's reserve.",
         "bytes",
         {"used": _total(metric("memory_used_bytes")), "total": _total(metric("memory_total_bytes"))},
-        looks={"used": colour("purple"), "total": DASHED | colour(GREY)},
+        styles={"used": colour("purple"), "total": DASHED | colour(GREY)},
         width=8,
     ),
     graph(
@@ -167,7 +182,7 @@ _HISTORY = [
         "Summed over the GPUs that report it.",
         "watt",
         {"draw": _total(_POWER), "limit": _total(metric("power_limit_watts"))},
-        looks={"draw": colour("yellow"), "limit": DASHED | colour(GREY)},
+        styles={"draw": colour("yellow"), "limit": DASHED | colour(GREY)},
         width=8,
     ),
     graph(
@@ -193,7 +208,7 @@ _HISTORY = [
             "degraded": _count(_HEALTH, "== 1"),
             "no verdict": _count(_UP, f"unless {_HEALTH}"),
         },
-        looks={"failed": colour("red"), "degraded": colour("orange"), "no verdict": colour(GREY)},
+        styles={"failed": colour("red"), "degraded": colour("orange"), "no verdict": colour(GREY)},
         width=8,
         stacked=True,
         decimals=0,
@@ -203,7 +218,7 @@ _HISTORY = [
         "sw_power_cap is normal under load. The others mean heat or a power supply.",
         "short",
         {"{{reason}}": or_none(_HELD_DOWN, "reason", _POWER_CAP)},
-        looks={"sw_power_cap": colour("blue")},
+        styles={"sw_power_cap": colour("blue")},
         width=8,
         decimals=0,
     ),
@@ -221,7 +236,8 @@ FLEET = dashboard(
             "What is wrong with each GPU or node now, and what to do.",
             [NODE, INDEX, UUID],
             _node_problem(_EXPORTER_DOWN, "exporter_down"),
-            _node_problem(_DRIVER_DOWN, "driver_down"),
+            _node_problem(f"{_DRIVER_DOWN} unless on (node) {_STALLED}", "driver_down"),
+            NODE_PROBLEMS,
         ),
         latest_xids([NODE, UUID]),
         row("Over time"),

@@ -1,7 +1,7 @@
-"""Everything about one card. Its history follows the UUID through restarts and renumbering."""
+"""Everything about one GPU. Its history follows the UUID through restarts and renumbering."""
 
 from .dashboard import GPUS_OF_NODES, dashboard, label_variable, node_variables
-from .panels import DASHED, DATASOURCE, GREY, SHARE, Column, colour, graph, row, stat, table, timeline, words
+from .panels import DASHED, DATASOURCE, GREY, SHARE, Column, colour, graph, row, stat, table, timeline, value_texts
 from .promql import (
     HEADROOM,
     LOWEST_REAL_THRESHOLD_CELSIUS,
@@ -13,17 +13,27 @@ from .promql import (
     on_nodes,
     per_gpu,
 )
-from .recurring import HEADROOM_COLOURS, THROTTLED, VERDICT, latest_xids, owners_now, problems, source, xid_counts
+from .shared_panels import (
+    HEADROOM_COLOURS,
+    NODE_PROBLEMS,
+    THROTTLED,
+    VERDICT,
+    latest_xids,
+    owners_now,
+    problems,
+    source,
+    xid_counts,
+)
 
-_NEEDS_GPM = "Needs a data-centre GPU, Hopper or newer: a GeForce card cannot fill it."
-_NEEDS_ECC = "Needs ECC memory: most GeForce cards cannot fill it."
-_NO_NVLINK = "Most GeForce cards have no NVLink."
-_NEEDS_MIG = "A GeForce card has no MIG. With MIG off, this shows the whole GPU."
+_NEEDS_GPM = "Needs a data-centre GPU, Hopper or newer: a GeForce GPU cannot fill it."
+_NEEDS_ECC = "Needs ECC memory: most GeForce GPUs cannot fill it."
+_NO_NVLINK = "Most GeForce GPUs have no NVLink."
+_NEEDS_MIG = "A GeForce GPU has no MIG. With MIG off, this shows the whole GPU."
 _OFF = ("no", "transparent")
 _HEALTH = on_nodes(metric("health_status"))
 
 
-def _one(series: str, *labels: str) -> str:
+def _merged(series: str, *labels: str) -> str:
     """One line, whichever exporter served it."""
     return f"max by ({', '.join(('uuid', *labels))}) ({series})"
 
@@ -38,14 +48,14 @@ def _highest(series: str) -> str:
 
 
 def _lines(by_name: dict[str, str], *labels: str) -> dict[str, str]:
-    """One query for several lines, of which a card may give only some. The legend is the name, then `labels`."""
+    """One query for several lines, of which a GPU may give only some. The legend is the name, then `labels`."""
     query = " or ".join(labelled(series, "line", name) for name, series in by_name.items())
-    return {" ".join(f"{{{{{label}}}}}" for label in ("line", *labels)): _one(query, "line", *labels)}
+    return {" ".join(f"{{{{{label}}}}}" for label in ("line", *labels)): _merged(query, "line", *labels)}
 
 
 def _slices(sliced: str, whole: str) -> dict[str, str]:
     query = f"{sliced} or on (uuid) {labelled(whole, 'profile', 'whole GPU')}"
-    return {"{{profile}} {{gpu_instance}}": _one(query, "profile", "gpu_instance")}
+    return {"{{profile}} {{gpu_instance}}": _merged(query, "profile", "gpu_instance")}
 
 
 _FACTS = {
@@ -57,40 +67,51 @@ _FACTS = {
     "pci_bus_id": "PCI address",
     "serial": "Serial",
 }
-_DRIVER = "topk by (job, instance) (1, nvidia_gpu_driver_info)"
+_VERSIONS = "driver_version, cuda_version"
+_SAME_TARGET = f"ignoring (uuid, minor_number, name, {_VERSIONS})"
+_DRIVER = f"(nvidia_gpu_driver_info and {_SAME_TARGET} count without ({_VERSIONS}) (nvidia_gpu_driver_info) == 1)"
+_GPU_DRIVER = (
+    f"topk by (job, instance, uuid) (1, {metric('up')} ^ 0 * {_SAME_TARGET} group_left ({_VERSIONS}) {_DRIVER})"
+)
 _IDENTITY = (
-    f"{metric('info')} * on (job, instance) group_left (driver_version, cuda_version) {_DRIVER}"
-    f" or on (job, instance) {metric('info')}"
+    f"{metric('info')} * on (job, instance, uuid) group_left ({_VERSIONS}) {_GPU_DRIVER}"
+    f" or on (job, instance, uuid) {metric('info')}"
 )
 
 _NOW = [
     source(metric("up")),
-    stat("Verdict", "There is none while the driver is down or released.", "short", _one(_HEALTH), VERDICT),
+    stat("Verdict", "There is none while the driver is down or released.", "short", _merged(_HEALTH), VERDICT),
     stat(
         "Utilization now",
         "Share of the time in which a kernel ran. With MIG on, the engine's activity, and n/a before Hopper.",
         "percentunit",
-        _one(UTILIZATION),
+        _merged(UTILIZATION),
         {"decimals": 0},
     ),
-    stat("Memory now", "Share of the memory that is in use.", "percentunit", _one(MEMORY_SHARE), {"decimals": 0}),
-    stat("Power now", "Power draw of the whole board.", "watt", _one(metric("power_watts")), {"decimals": 0}),
-    stat("Temperature now", "Of the GPU die.", "celsius", _one(metric("temperature_celsius"))),
-    stat("Headroom", "Degrees left below the card's own operating limit.", "celsius", _one(HEADROOM), HEADROOM_COLOURS),
-    stat("Throttled", "What holds the clocks down. The power cap is normal.", "short", _one(THROTTLING), THROTTLED),
+    stat("Memory now", "Share of the memory that is in use.", "percentunit", _merged(MEMORY_SHARE), {"decimals": 0}),
+    stat("Power now", "Power draw of the whole board.", "watt", _merged(metric("power_watts")), {"decimals": 0}),
+    stat("Temperature now", "Of the GPU die.", "celsius", _merged(metric("temperature_celsius"))),
+    stat(
+        "Headroom", "Degrees left below the GPU's own operating limit.", "celsius", _merged(HEADROOM), HEADROOM_COLOURS
+    ),
+    stat("Throttled", "What holds the clocks down. The power cap is normal.", "short", _merged(THROTTLING), THROTTLED),
     table(
-        "Card",
-        "What the card is, and where. A GeForce card has no serial number.",
+        "Hardware",
+        "What the GPU is, and where. A GeForce GPU has no serial number.",
         [
             Column("Node", "node"),
-            Column("GPU", "index", look={"custom.width": 70}),
+            Column("GPU", "index", style={"custom.width": 70}),
             *(Column(title, label) for label, title in _FACTS.items()),
         ],
         rows=per_gpu(_IDENTITY, "index", *_FACTS),
         empty="No exporter reports this GPU now",
         size=(24, 4),
     ),
-    problems("What is wrong with this GPU now, and what to do.", []),
+    problems(
+        "What is wrong with this GPU or its node now, and what to do.",
+        [],
+        f"({NODE_PROBLEMS}) and on (node) {per_gpu(metric('up'))}",
+    ),
     latest_xids([]),
     owners_now([]),
 ]
@@ -102,7 +123,7 @@ _LOAD = [
         "between scrapes. With MIG on, the engine's activity, which needs Hopper or newer.",
         "percentunit",
         _lines({"utilization": UTILIZATION, "peak": _highest(metric("utilization_peak_ratio"))}),
-        looks={"utilization": colour("green"), "peak": DASHED | colour("light-green")},
+        styles={"utilization": colour("green"), "peak": DASHED | colour("light-green")},
         empty="No utilization: with MIG on, it needs Hopper or newer",
         **SHARE,
     ),
@@ -111,7 +132,7 @@ _LOAD = [
         "Used memory is what nvidia-smi shows: it leaves out the driver's reserve.",
         "bytes",
         _lines({name: metric(f"memory_{name}_bytes") for name in ("used", "reserved", "total")}),
-        looks={"used": colour("purple"), "reserved": colour("blue"), "total": DASHED | colour(GREY)},
+        styles={"used": colour("purple"), "reserved": colour("blue"), "total": DASHED | colour(GREY)},
     ),
     graph(
         "SM and pipe activity",
@@ -147,7 +168,7 @@ _LOAD = [
     ),
 ]
 
-_LIMIT_LOOKS = {
+_LIMIT_STYLES = {
     "gpu_max|memory_max": DASHED | colour("yellow"),
     "slowdown": DASHED | colour("orange"),
     "shutdown": DASHED | colour("red"),
@@ -164,13 +185,13 @@ _POWER_AND_HEAT = [
                 "limit": metric("power_limit_watts"),
             }
         ),
-        looks={"draw": colour("yellow"), "peak": DASHED | colour("light-yellow"), "limit": DASHED | colour("red")},
+        styles={"draw": colour("yellow"), "peak": DASHED | colour("light-yellow"), "limit": DASHED | colour("red")},
         width=8,
     ),
     graph(
         "Temperature",
-        "Against the card's own thresholds. Newer cards may give those only as margins: see Headroom. "
-        "A GeForce card gives no memory temperature.",
+        "Against the GPU's own thresholds. Newer GPUs may give those only as margins: see Headroom. "
+        "A GeForce GPU gives no memory temperature.",
         "celsius",
         _lines(
             {
@@ -180,14 +201,14 @@ _POWER_AND_HEAT = [
             },
             "threshold",
         ),
-        looks={"^GPU": colour("green"), "^memory": colour("purple")} | _LIMIT_LOOKS,
+        styles={"^GPU": colour("green"), "^memory": colour("purple")} | _LIMIT_STYLES,
         width=8,
         min=None,
     ),
     graph(
         "Headroom and fans",
-        "Degrees left below the operating limit: the T.Limit margin with its thresholds where the card has one, else "
-        "its limit less its temperature. Fans show the speed that the driver asks for; a passive card has none.",
+        "Degrees left below the operating limit: the T.Limit margin with its thresholds where the GPU has one, else "
+        "its limit less its temperature. Fans show the speed that the driver asks for; a passive GPU has none.",
         "celsius",
         _lines(
             {
@@ -198,8 +219,8 @@ _POWER_AND_HEAT = [
             "threshold",
             "fan",
         ),
-        looks={"headroom": colour("green"), "^fan": {"unit": "percentunit", "min": 0, "custom.axisPlacement": "right"}}
-        | _LIMIT_LOOKS,
+        styles={"headroom": colour("green"), "^fan": {"unit": "percentunit", "min": 0, "custom.axisPlacement": "right"}}
+        | _LIMIT_STYLES,
         width=8,
         min=None,
     ),
@@ -210,16 +231,16 @@ _CLOCKS = [
         "Throttle reasons",
         "Why the clocks were held down when the GPU was read. Blue is normal; red is heat or the power supply. "
         "A bar lasts a few scrapes longer than its cause.",
-        {"{{reason}}": _one(_highest(metric("clock_event_active")), "reason")},
-        words({0: _OFF, 1: ("active", "blue")}),
-        looks={"^hw_|thermal": words({0: _OFF, 1: ("active", "red")})},
+        {"{{reason}}": _merged(_highest(metric("clock_event_active")), "reason")},
+        value_texts({0: _OFF, 1: ("active", "blue")}),
+        styles={"^hw_|thermal": value_texts({0: _OFF, 1: ("active", "red")})},
     ),
     graph(
         "Time throttled",
         "Share of the time for which each reason held the clocks down. The driver counts it, so nothing between "
         "scrapes is missed. Older drivers count fewer reasons.",
         "percentunit",
-        {"{{reason}}": _one(_rate("clock_event_seconds_total"), "reason")},
+        {"{{reason}}": _merged(_rate("clock_event_seconds_total"), "reason")},
         **SHARE,
     ),
     graph(
@@ -227,14 +248,14 @@ _CLOCKS = [
         "Each clock, and its maximum.",
         "rothz",
         _lines({"now:": metric("clock_hertz"), "max:": metric("clock_max_hertz")}, "clock"),
-        looks={"^max": DASHED},
+        styles={"^max": DASHED},
     ),
     graph(
         "Performance state",
         "From P0, the fastest, to P15.",
         "prefix:P",
-        {"state": _one(metric("performance_state"))},
-        looks={"state": {"custom.lineInterpolation": "stepAfter"}},
+        {"state": _merged(metric("performance_state"))},
+        styles={"state": {"custom.lineInterpolation": "stepAfter"}},
         max=15,
         decimals=0,
     ),
@@ -243,7 +264,7 @@ _CLOCKS = [
 _LINKS = [
     graph(
         "PCIe and NVLink traffic",
-        "Seen from the GPU. Before Hopper, and on a GeForce card, PCIe traffic needs --collector.enable pcie_sampled. "
+        "Seen from the GPU. Before Hopper, and on a GeForce GPU, PCIe traffic needs --collector.enable pcie_sampled. "
         + _NO_NVLINK,
         "Bps",
         _lines(
@@ -253,13 +274,13 @@ _LINKS = [
             },
             "direction",
         ),
-        looks={"NVLink": {"custom.axisPlacement": "right", "custom.axisLabel": "NVLink"}},
-        empty="On this card, it needs --collector.enable pcie_sampled",
+        styles={"NVLink": {"custom.axisPlacement": "right", "custom.axisLabel": "NVLink"}},
+        empty="On this GPU, it needs --collector.enable pcie_sampled",
         width=8,
     ),
     graph(
         "PCIe and NVLink state",
-        "An idle GPU slows its PCIe link to save power, and a slot can be narrower than the card. A link that narrows "
+        "An idle GPU slows its PCIe link to save power, and a slot can be narrower than the GPU. A link that narrows "
         f"under load is a fault. MIG switches NVLink off. {_NO_NVLINK}",
         "short",
         _lines(
@@ -272,7 +293,7 @@ _LINKS = [
                 "NVLinks, max": metric("nvlink_links"),
             }
         ),
-        looks={"lanes": colour("green"), "generation": colour("blue"), "NVLink": colour("purple"), "max": DASHED},
+        styles={"lanes": colour("green"), "generation": colour("blue"), "NVLink": colour("purple"), "max": DASHED},
         width=8,
         decimals=0,
     ),
@@ -297,22 +318,22 @@ _ERRORS = [
             "reason",
         ),
         VERDICT,
-        looks={"^problem": words({1: ("present", "orange")})},
+        styles={"^problem": value_texts({1: ("present", "orange")})},
     ),
     xid_counts(width=12),
     graph(
         "ECC errors",
-        f"Since the driver loaded (volatile), and over the card's life (aggregate). {_NEEDS_ECC}",
+        f"Since the driver loaded (volatile), and over the GPU's life (aggregate). {_NEEDS_ECC}",
         "short",
-        {"{{type}}, {{span}}": _one(metric("ecc_errors_total"), "type", "span")},
-        looks={"^uncorrected": colour("red"), "^corrected": colour("blue"), "aggregate": DASHED},
+        {"{{type}}, {{span}}": _merged(metric("ecc_errors_total"), "type", "span")},
+        styles={"^uncorrected": colour("red"), "^corrected": colour("blue"), "aggregate": DASHED},
         empty=_NEEDS_ECC,
         width=8,
         decimals=0,
     ),
     graph(
         "Bad memory",
-        f"Rows replaced by spares (Ampere and newer), or pages taken out of use (older cards). {_NEEDS_ECC}",
+        f"Rows replaced by spares (Ampere and newer), or pages taken out of use (older GPUs). {_NEEDS_ECC}",
         "short",
         _lines(
             {"remapped rows:": metric("remapped_rows_total"), "retired pages:": metric("retired_pages_total")}, "cause"
@@ -325,7 +346,7 @@ _ERRORS = [
         "Readings left out",
         "Readings that failed, were impossible or were too slow. Each leaves a gap in a graph, never a zero.",
         "cps",
-        {"left out": _one(on_nodes(_rate("read_errors_total")))},
+        {"left out": _merged(on_nodes(_rate("read_errors_total")))},
         width=8,
     ),
 ]
@@ -353,7 +374,7 @@ _XID_MARKS = {
     "datasource": DATASOURCE,
     "enable": True,
     "iconColor": "red",
-    "expr": f"1000 * {_one(metric('xid_last_timestamp_seconds'), 'xid')}",
+    "expr": f"1000 * {_merged(metric('xid_last_timestamp_seconds'), 'xid')}",
     "titleFormat": "Xid {{xid}}",
     "useValueForTime": True,
 }
@@ -365,7 +386,7 @@ GPU = dashboard(
         *node_variables(multi=False),
         label_variable("index", "GPU", GPUS_OF_NODES, "index", multi=False),
         label_variable(
-            "gpu", "UUID", 'nvidia_gpu_info{instance=~"$instance", index=~"$index"}', "uuid", multi=False, every=False
+            "gpu", "UUID", GPUS_OF_NODES.replace("}", ', index=~"$index"}'), "uuid", multi=False, every=False
         ),
     ],
     [

@@ -14,13 +14,13 @@ def colour(name: str) -> Json:
     return {"color": {"mode": "fixed", "fixedColor": name}}
 
 
-def steps(*colours: tuple[float, str]) -> Json:
+def thresholds(*colours: tuple[float, str]) -> Json:
     """Each colour holds from its value up. A missing value gets the lowest step, so that one is grey."""
     levels = [{"value": value, "color": name} for value, name in ((None, GREY), *colours)]
     return {"color": {"mode": "thresholds"}, "thresholds": {"mode": "absolute", "steps": levels}}
 
 
-def words(by_value: dict[int, tuple[str, str]]) -> Json:
+def value_texts(by_value: dict[int, tuple[str, str]]) -> Json:
     """A text and a colour for each value."""
     options = {str(value): {"text": text, "color": name} for value, (text, name) in by_value.items()}
     return colour(GREY) | {"mappings": [{"type": "value", "options": options}]}
@@ -51,8 +51,8 @@ def _panel(
     }
 
 
-def _with_looks(panel: Json, looks: dict[str, Json]) -> Json:
-    panel["fieldConfig"]["overrides"] = [_override("byRegexp", f"/{name}/", look) for name, look in looks.items()]
+def _with_styles(panel: Json, styles: dict[str, Json]) -> Json:
+    panel["fieldConfig"]["overrides"] = [_override("byRegexp", f"/{name}/", style) for name, style in styles.items()]
     return panel
 
 
@@ -69,15 +69,15 @@ def row(title: str) -> Json:
     return {"type": "row", "title": title, "collapsed": False, "panels": [], "gridPos": {"w": 24, "h": 1}}
 
 
-def stat(title: str, description: str, unit: str, query: str, look: Json | None = None) -> Json:
-    defaults = {"unit": unit, "noValue": "n/a"} | colour("text") | (look or {})
+def stat(title: str, description: str, unit: str, query: str, style: Json | None = None, *, width: int = 3) -> Json:
+    defaults = {"unit": unit, "noValue": "n/a"} | colour("text") | (style or {})
     options = {
         "reduceOptions": {"calcs": ["last"], "values": False},
         "colorMode": "value",
         "graphMode": "none",
         "textMode": "value",
     }
-    return _panel("stat", title, description, (3, 3), [_now(query)], defaults, options)
+    return _panel("stat", title, description, (width, 3), [_now(query)], defaults, options)
 
 
 def graph(
@@ -86,13 +86,13 @@ def graph(
     unit: str,
     queries: dict[str, str],
     *,
-    looks: dict[str, Json] | None = None,
+    styles: dict[str, Json] | None = None,
     empty: str = "Not reported",
     width: int = 12,
     stacked: bool = False,
     **axis: float | None,
 ) -> Json:
-    """`queries` are by legend, and `looks` by a regular expression for the legend."""
+    """`queries` are by legend, and `styles` by a regular expression for the legend."""
     custom = {
         "fillOpacity": 40 if stacked else 6,
         "showPoints": "never",
@@ -106,14 +106,14 @@ def graph(
         "tooltip": {"mode": "multi", "sort": "desc"},
     }
     panel = _panel("timeseries", title, description, (width, 8), _over_time(queries), defaults, options)
-    return _with_looks(panel, looks or {})
+    return _with_styles(panel, styles or {})
 
 
-def timeline(title: str, description: str, queries: dict[str, str], look: Json, *, looks: dict[str, Json]) -> Json:
-    defaults = {"unit": "short", "noValue": "Not reported", "custom": {"fillOpacity": 80, "lineWidth": 0}} | look
+def timeline(title: str, description: str, queries: dict[str, str], style: Json, *, styles: dict[str, Json]) -> Json:
+    defaults = {"unit": "short", "noValue": "Not reported", "custom": {"fillOpacity": 80, "lineWidth": 0}} | style
     options = {"mergeValues": True, "showValue": "never", "rowHeight": 0.8, "legend": {"showLegend": False}}
     panel = _panel("state-timeline", title, description, (12, 8), _over_time(queries), defaults, options)
-    return _with_looks(panel, looks)
+    return _with_styles(panel, styles)
 
 
 class Column(NamedTuple):
@@ -122,7 +122,7 @@ class Column(NamedTuple):
     title: str
     source: str
     unit: str = ""
-    look: Json | None = None
+    style: Json | None = None
 
 
 def table(
@@ -150,8 +150,8 @@ def table(
     targets = [_now(query) | {"format": "table"} for query in queries]
     panel = _panel("table", title, description, size, targets, defaults, {"showHeader": True, "cellHeight": "sm"})
     panel["fieldConfig"]["overrides"] = [
-        _override("byName", title, ({"unit": unit, "noValue": "n/a"} if unit else {"noValue": "-"}) | (look or {}))
-        for title, _, unit, look in columns
+        _override("byName", title, ({"unit": unit, "noValue": "n/a"} if unit else {"noValue": "-"}) | (style or {}))
+        for title, _, unit, style in columns
     ]
     places = {name: place for place, name in enumerate(titles)}
     panel["transformations"] = [

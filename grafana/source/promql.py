@@ -1,7 +1,8 @@
 """Pieces of PromQL that the dashboards share.
 
-A GPU is its node and UUID. `instance` changes with the exporter's pod, an index can pass to another card, and
-`unknown-0` can be on two nodes. No piece may fail while an old and a new series overlap.
+A GPU is its node and UUID. `instance` changes with the exporter's pod, an index can pass to another GPU, and
+`unknown-0` can be on two nodes. Nodes that push their metrics can even share an `instance`, so a GPU's node is the one
+that its `nvidia_gpu_info` names. No piece may fail while an old and a new series overlap.
 """
 
 NODE_INFO = 'nvidia_gpu_node_info{node=~"$node"}'
@@ -14,18 +15,44 @@ def metric(name: str, *matchers: str) -> str:
     return f"nvidia_gpu_{name}{{" + ", ".join(('uuid=~"$gpu"', *matchers)) + "}"
 
 
-def _nodes(window: str) -> str:
-    return f"last_over_time({NODE_INFO}[{window}])" if window else NODE_INFO
+def _recent(selector: str, window: str) -> str:
+    return f"last_over_time({selector}[{window}])" if window else selector
 
 
-def on_nodes(series: str, window: str = "") -> str:
+def on_nodes(series: str, window: str = "", at: str = "") -> str:
     """Keeps the series of the chosen nodes. With `window`, also those of an exporter that has since been replaced."""
-    return f"({series}) and on (job, instance) {_nodes(window)}"
+    elsewhere = 'nvidia_gpu_info{node!="", node!~"$node"}'
+    chosen, others = (
+        f"last_over_time({each}[{window}]{at})" if window else each + at for each in (NODE_INFO, elsewhere)
+    )
+    return f"({series}) and on (job, instance) {chosen} unless on (job, instance, uuid) {others}"
+
+
+def _node_names(count: str, match: str, window: str) -> str:
+    """The chosen nodes' `node_info`. Where `count` finds several, the instance stands in for the unknown name."""
+    chosen, targets = _recent(NODE_INFO, window), f"{count} ({_recent('nvidia_gpu_node_info', window)})"
+    unknown = f'label_replace(sgn({targets} > 1) and {match} {chosen}, "node", "$1", "instance", "(.*)")'
+    return f"({chosen} and {match} {targets} == 1 or {unknown})"
 
 
 def with_node(series: str, window: str = "") -> str:
-    """Like `on_nodes`, and adds the label `node`."""
-    return f"({series}) * on (job, instance) group_left (node) topk by (job, instance) (1, {_nodes(window)})"
+    """Like `on_nodes`, for the series of a GPU, and adds the label `node`."""
+    named = _recent(metric("info", 'node!=""', 'node=~"$node"'), window)
+    # Version 0.1.0 names the node only in node_info.
+    names = _node_names("count by (job, instance)", "on (job, instance)", window)
+    unnamed = _recent(metric("info", 'node=""'), window)
+    gpus = f"topk by (job, instance, uuid) (1, {named} or {unnamed} * on (job, instance) group_left (node) {names})"
+    return f"({series}) * on (job, instance, uuid) group_left (node) {gpus}"
+
+
+def per_node(series: str, *labels: str, window: str = "") -> str:
+    """For a series that belongs to no GPU, and has these labels of its own. Its node has all the same target labels."""
+    match = f"ignoring ({', '.join(('node', 'exported_node', *labels))})"
+    names = _node_names("count without (node, exported_node)", match, window)
+    labelled_by_target = f"({series}) and on (job, instance, node) {_recent(NODE_INFO, window)}"
+    rest = f"({series}) unless on (job, instance, node) {_recent('nvidia_gpu_node_info', window)}"
+    joined = f"({rest}) * {match} group_left (node) {names}"
+    return f"max by ({', '.join(('node', *labels))}) ({labelled_by_target} or {joined})"
 
 
 def with_index(series: str) -> str:
@@ -45,7 +72,7 @@ def per_uuid(series: str, *labels: str) -> str:
 
 def zero_if(evidence: str) -> str:
     """0 while the chosen nodes serve `evidence`, else absent: having no data is not having no problem."""
-    return f"0 * count({on_nodes(f'count by (job, instance) ({evidence})')})"
+    return f"0 * count({on_nodes(evidence)})"
 
 
 def labelled(series: str, label: str, value: str) -> str:

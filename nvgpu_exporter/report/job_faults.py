@@ -45,10 +45,15 @@ def read_faults(timeline: JobTimeline, nodes: Mapping[str, str]) -> list[JobFaul
     return sorted(first.values())
 
 
+def xid_blame(code: int) -> Blame:
+    if code == _CONTAINED_MEMORY_ERROR:
+        return "hardware"
+    return _BLAME_BY_XID_CLASS.get(XIDS.get(code, UNKNOWN_XID).class_name, "hardware")
+
+
 def _xid_fault(code: int, seconds: float, node: str, uuid: str) -> JobFault:
-    xid = XIDS.get(code, UNKNOWN_XID)
-    blame = "hardware" if code == _CONTAINED_MEMORY_ERROR else _BLAME_BY_XID_CLASS.get(xid.class_name, "hardware")
-    return JobFault(seconds, node, uuid, f"xid_{code}", f"Xid {code}, {xid.meaning}", blame)
+    description = f"Xid {code}, {XIDS.get(code, UNKNOWN_XID).meaning}"
+    return JobFault(seconds, node, uuid, f"xid_{code}", description, xid_blame(code))
 
 
 def _xids(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[str, Period]) -> Iterator[JobFault]:

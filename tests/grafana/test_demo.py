@@ -20,27 +20,27 @@ SICK, ODD, NO_DRIVER, SILENT, REPLAYED = "gpu-1", "odd", "no-driver", "silent", 
 LOST = 15  # NVML_ERROR_GPU_IS_LOST
 
 
-def uuid(node, position):
-    return demo_machine(node)["gpus"][position]["uuid"]
+def uuid(node, index):
+    return demo_machine(node)["gpus"][index]["uuid"]
 
 
-def odd_cards():
-    """A GeForce card with only T.Limit margins, one with only thresholds, an A100 with MIG, a vGPU, and a dead one."""
+def odd_gpus():
+    """A GeForce GPU with only T.Limit margins, one with only thresholds, an A100 with MIG, a vGPU, and a dead one."""
     gpus = demo_machine(ODD)["gpus"]
 
-    def card(position, keys, **values):
+    def gpu(index, keys, **values):
         always = ["uuid", "name", "minor_number", "memory_total", "memory_used", "memory_free", "has_xid_events"]
-        return {key: gpus[position][key] for key in always + keys.split()} | values
+        return {key: gpus[index][key] for key in always + keys.split()} | values
 
     geforce = "utilization power_average power_limit clocks max_clocks clock_events clock_events_supported "
     geforce += "clock_event_nanoseconds performance_state pcie_width pcie_replays memory_utilization processes"
     margins = {"shutdown": -7, "slowdown": -2, "gpu_max": 0}
     return [
-        card(0, geforce, temperature=60, temperature_margin=24, margin_thresholds=margins, fans=[40]),
-        card(1, geforce, temperature=81, thresholds={"shutdown": 99, "slowdown": 96, "gpu_max": 84}),
-        card(6, "mig_mode mig_slots mig_devices processes", temperature=50),
-        card(3, "utilization memory_utilization"),
-        card(4, "", error=LOST),
+        gpu(0, geforce, temperature=60, temperature_margin=24, margin_thresholds=margins, fans=[40]),
+        gpu(1, geforce, temperature=81, thresholds={"shutdown": 99, "slowdown": 96, "gpu_max": 84}),
+        gpu(6, "mig_mode mig_slots mig_devices processes", temperature=50),
+        gpu(3, "utilization memory_utilization"),
+        gpu(4, "", error=LOST),
     ]
 
 
@@ -65,7 +65,7 @@ def recording():
 
     exporters = [
         *(node(name, "--demo") for name in HEALTHY),
-        node(ODD, "--demo", script={"machine": {"gpus": odd_cards()}}),
+        node(ODD, "--demo", script={"machine": {"gpus": odd_gpus()}}),
         node(REPLAYED, "--replay", ROOT / "tests/fixtures/old-driver.xml"),
         node(NO_DRIVER, "--demo", "--demo.fault", "driver-down"),
         silent := node(SILENT, "--demo"),
@@ -109,9 +109,9 @@ def test_every_variable_and_panel_has_data(look_at, name, chosen):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("position", [5, 6, 7], ids=["idle", "mig", "shared"])
-def test_every_panel_has_data_for_each_kind_of_demo_gpu(look_at, name, position):
-    assert look_at(name, node=HEALTHY[1], gpu=uuid(HEALTHY[1], position)).empty_panels() == set()
+@pytest.mark.parametrize("index", [5, 6, 7], ids=["idle", "mig", "shared"])
+def test_every_panel_has_data_for_each_kind_of_demo_gpu(look_at, name, index):
+    assert look_at(name, node=HEALTHY[1], gpu=uuid(HEALTHY[1], index)).empty_panels() == set()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -120,20 +120,21 @@ def test_every_selector_matches_something(query, name):
     queries = " ".join(target["expr"] for panel in panels(name).values() for target in panel["targets"])
     selectors = {re.sub(r"\$\w+", ".*", text) for text in re.findall(r"nvidia_gpu_\w+(?:{.*?})?", queries)}
     unmatched = {text for text in selectors if not query(text)}
-    not_in_the_demo = r'pcie_throughput_bytes_per_second|source="(nvml|kubelet)"|held_seconds_total.*namespace="", '
+    not_in_the_demo = r'pcie_throughput_bytes_per_second|source=~?"(nvml|kubelet)|held_seconds_total.*namespace="", '
+    not_in_the_demo += r'|node=""|node!~|node_problem'  # test_history.py has these
     assert {text for text in unmatched if not re.search(not_in_the_demo, text)} == set()
 
 
-def test_every_look_is_for_a_line_that_exists(look_at):
-    views = [look_at("fleet"), *(look_at("gpu", gpu=uuid(SICK, position)) for position in (4, 7))]
+def test_every_style_is_for_a_line_that_exists(look_at):
+    views = [look_at("fleet"), *(look_at("gpu", gpu=uuid(SICK, index)) for index in (4, 7))]
     graphs = [(view, title) for view in views for title, panel in view.panels.items() if "time" in panel["type"]]
-    looks, used = set(), set()
+    styles, used = set(), set()
     for view, title in graphs:
         legends = view.lines(title)
-        for pattern in (look["matcher"]["options"] for look in view.panels[title]["fieldConfig"]["overrides"]):
-            looks.add((title, pattern))
+        for pattern in (style["matcher"]["options"] for style in view.panels[title]["fieldConfig"]["overrides"]):
+            styles.add((title, pattern))
             used |= {(title, pattern) for legend in legends if re.search(pattern.strip("/"), legend)}
-    assert looks == used
+    assert styles == used
 
 
 def test_healthy_nodes_raise_no_alarm(look_at, table):
@@ -145,15 +146,15 @@ def test_healthy_nodes_raise_no_alarm(look_at, table):
 
 
 def test_simulated_and_replayed_data_is_marked(look_at):
-    assert [look_at(name, node=HEALTHY[0]).stat("Source") for name in NAMES] == [2] * 3
-    assert [look_at(name, node=REPLAYED).stat("Source") for name in NAMES] == [1] * 3
+    assert [look_at(name, node=HEALTHY[0]).stat("Source") for name in NAMES] == [2] * len(NAMES)
+    assert [look_at(name, node=REPLAYED).stat("Source") for name in NAMES] == [1] * len(NAMES)
     (mapping,) = panels("fleet")["Source"]["fieldConfig"]["defaults"]["mappings"]
     assert [mapping["options"][code]["text"] for code in "012"] == ["live", "REPLAY", "DEMO"]
 
 
 def test_the_fleet_table_has_one_row_per_gpu_worst_first(look_at, table):
     rows = table(look_at("fleet", node=SICK), "GPUs, worst first")
-    assert sorted(row["UUID"] for row in rows) == sorted(uuid(SICK, position) for position in range(8))
+    assert sorted(row["UUID"] for row in rows) == sorted(uuid(SICK, index) for index in range(8))
     assert [(row["UUID"], row["GPU"], row["Verdict"], row["Throttled"]) for row in rows[:4]] == [
         (uuid(SICK, 1), "1", "failed", "n/a"),
         (uuid(SICK, 4), "3", "degraded", "hardware"),
@@ -174,8 +175,8 @@ def test_each_row_opens_its_own_gpu(look_at, table):
         link = urllib.parse.urlsplit(row["link"])
         assert link.path == f"/d/{load('gpu')['uid']}"
         chosen = {name.removeprefix("var-"): value for name, value in urllib.parse.parse_qsl(link.query)}
-        (card,) = table(look_at("gpu", **chosen), "Card")
-        assert (chosen["gpu"], card["Node"], card["GPU"]) == (row["UUID"], row["Node"], row["GPU"])
+        (hardware,) = table(look_at("gpu", **chosen), "Hardware")
+        assert (chosen["gpu"], hardware["Node"], hardware["GPU"]) == (row["UUID"], row["Node"], row["GPU"])
 
 
 def test_problems_name_the_cause_and_the_action_for_gpus_and_nodes(look_at, table):
@@ -200,7 +201,7 @@ def test_a_node_that_cannot_be_read_is_not_called_healthy(look_at, table, node):
     assert [row["Verdict"] for row in table(view, "Problems")] == ["failed"]
 
 
-def test_each_kind_of_card_shows_what_it_has_and_no_zero_for_the_rest(look_at, table):
+def test_each_kind_of_gpu_shows_what_it_has_and_no_zero_for_the_rest(look_at, table):
     rows = table(look_at("fleet", node=ODD), "GPUs, worst first")
     assert [(row["GPU"], row["Verdict"], row["Utilization"], row["Headroom"]) for row in rows[:3]] == [
         ("4", "failed", "n/a", "n/a"),
@@ -221,7 +222,7 @@ def test_the_fleet_table_holds_together_when_whole_columns_are_empty(look_at, ta
     }
 
 
-def test_a_panel_that_a_geforce_card_cannot_fill_says_so(look_at):
+def test_a_panel_that_a_geforce_gpu_cannot_fill_says_so(look_at):
     view = look_at("gpu", node=ODD, index="0")
     empty = view.empty_panels()
     assert "ECC errors" in empty
@@ -230,7 +231,7 @@ def test_a_panel_that_a_geforce_card_cannot_fill_says_so(look_at):
         assert re.search("needs", panel["fieldConfig"]["defaults"]["noValue"], re.I), panel["title"]
 
 
-def test_a_card_with_only_margins_is_drawn_against_those(look_at):
+def test_a_gpu_with_only_margins_is_drawn_against_those(look_at):
     view = look_at("gpu", node=ODD, index="0")
     assert list(view.lines("Temperature")) == ["GPU"]
     assert {legend: values[-1] for legend, values in view.lines("Headroom and fans").items()} == {

@@ -61,6 +61,22 @@ def story():
     yield from pod_on("squatted", user="gdm", command="Xorg")
     yield from pod_on("hidden")
     yield from pod_on("unnamed", user="root", command="python3", pod="6f1c-uid")
+    yield from list(pod_on("unlisted"))[:-1]
+    yield constant("owners_known", "k8s", value=0, uuid="unlisted")
+
+    # Nodes that push with one instance label. `site` is a label that their agents add.
+    for node, site in (("twin-a", ""), ("twin-b", ""), ("east", "e"), ("west", "w")):
+        values = {"health_status": 2 * (node in ("twin-b", "west")), "node_health_status": 2 * (node == "west")}
+        for name, labels, points in node_history(demo, node, "localhost", range(HOUR - 120, HOUR, STEP), **values):
+            if "uuid" in labels or "node" in labels or node != "twin-b":
+                yield name, labels | {"site": site, "instance": "pushed" if site else "localhost"}, points
+    yield constant("node_problem", "pushed", site="w", reason="nvswitch_fatal", action="reboot_node")
+    yield constant("node_problem", "localhost", reason="nvswitch_error", action="check_logs")
+
+    yield constant("node_info", "stalled", node="stalled")
+    yield constant("driver_up", "stalled", value=0)
+    yield constant("node_health_status", "stalled")
+    yield constant("node_problem", "stalled", reason="driver_stalled", action="check_logs")
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +144,33 @@ def test_pods_of_one_name_in_two_namespaces_are_two_owners(prometheus, table):
 def test_a_pod_is_not_called_unused_while_a_process_might_be_its_own(prometheus, table):
     rows = table(view(prometheus, "workloads", node="k8s"), "Allocated but unused")
     assert [row["Pod"] for row in rows] == ["holds-squatted"]
+
+
+def test_a_gpu_whose_processes_cannot_be_listed_has_unknown_owners(prometheus, table):
+    rows = table(view(prometheus, "workloads", node="k8s"), "Who is on which GPU now")
+    assert [(row["UUID"], row["User"]) for row in rows] == [("unlisted", "(unknown)")]
+
+
+@pytest.mark.parametrize(("healthy", "sick"), [("twin-a", "twin-b"), ("east", "west")])
+def test_nodes_that_share_an_instance_label_keep_their_own_gpus(prometheus, table, healthy, sick):
+    rows = table(view(prometheus, "fleet", node=[healthy, sick]), "GPUs, worst first")
+    assert [(row["Node"], row["Verdict"]) for row in rows] == [(sick, "failed")] * 8 + [(healthy, "ok")] * 8
+    assert all(row["UUID"].startswith(f"GPU-{row['Node']}") for row in rows)
+    alone = view(prometheus, "fleet", node=healthy)
+    assert (alone.stat("GPUs"), alone.stat("Failed"), alone.lines("Power")["limit"][-1]) == (8, 0, 8 * 700)
+    assert alone.options["gpu"] == [f"GPU-{healthy}-{index}" for index in range(8)]
+
+
+def test_a_nodes_own_problems_go_to_that_node_or_else_to_its_instance(prometheus, table):
+    fleet = view(prometheus, "fleet", node=["east", "west", "twin-a", "stalled"])
+    assert [(row["Node"], row["Verdict"], row["Problem"], row["Action"]) for row in table(fleet, "Problems")] == [
+        ("west", "failed", "nvswitch_fatal", "reboot_node"),
+        ("stalled", "degraded", "driver_stalled", "check_logs"),
+        ("localhost", "ok", "nvswitch_error", "check_logs"),
+    ]
+    assert fleet.stat("Node faults") == 2
+    problems = [table(view(prometheus, "gpu", node=node), "Problems") for node in ("east", "west")]
+    assert [[row["Problem"] for row in rows] for rows in problems] == [["none"], ["nvswitch_fatal"]]
 
 
 def test_the_fleet_stays_readable_at_1000_gpus(table):

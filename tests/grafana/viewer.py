@@ -5,7 +5,7 @@ import re
 
 from tests.support.programs import ROOT
 
-NAMES = ("fleet", "gpu", "workloads")
+NAMES = ("fleet", "gpu", "workloads", "job")
 PANEL_PIXELS = 900
 
 
@@ -53,7 +53,7 @@ class View:
         return _as_regex(values) if variable["multi"] or variable["includeAll"] else values[0]
 
     def _filled(self, query):
-        return re.sub(r"\$(\w+)", lambda match: self._texts[match[1]], query)
+        return re.sub(r"\$([a-z_]\w*)", lambda match: self._texts[match[1]], query)
 
     def ask(self, target, step_seconds=0):
         query = {"query": self._filled(target["expr"]), "stats": "all"}

@@ -10,7 +10,10 @@ from urllib.request import Request, urlopen
 import pytest
 from pytest import approx
 
+from grafana.source.totals import NEW_JOULES, NEW_SECONDS
+from nvgpu_exporter.report.counters import ENERGY, HELD
 from tests.grafana.history import START, prometheus_with
+from tests.grafana.viewer import View
 from tests.report.cluster import DAY, H100, HOUR, Job, Node, Scrape
 from tests.report.command import report
 
@@ -96,6 +99,13 @@ def test_a_range_longer_than_the_retention_bills_only_what_is_stored(bill):
     assert column(printed) == approx({"ada": 240})
     assert printed.json()["gaps"] == [{"from": "2025-06-15T16:00:00+00:00", "to": "2025-07-05T15:55:00+00:00"}]
     assert "no data for 20 d of 30 d: 2025-06-15 16:00 to 2025-07-05 15:55" in printed.json()["notes"][0]
+
+
+def test_the_dashboard_agrees_about_a_short_retention(prometheus):
+    dashboard = View(prometheus, "workloads", START + 30 * DAY, range_seconds=30 * DAY, node="retention")
+    assert (dashboard.stat("GPU-hours"), dashboard.stat("Energy")) == approx((240, 96), rel=0.001)
+    assert dashboard.stat("No data for") == approx(20 * DAY, abs=300)
+    assert (HELD.largest_first_value, ENERGY.largest_first_value) == (NEW_SECONDS, NEW_JOULES)
 
 
 def test_a_counter_that_went_on_through_an_outage_is_billed_and_a_job_inside_it_is_not(bill):

@@ -6,80 +6,16 @@ import io
 import pytest
 from pytest import approx
 
-from tests.grafana.history import START, prometheus_with
-from tests.report.cluster import DAY, HOUR, Job, Node, Scrape
+from tests.grafana.history import prometheus_with
 from tests.report.command import report
+from tests.report.jobs import END, job_samples
 from tests.support.exporter import Exporter, run
 from tests.support.prometheus import Prometheus
-
-GIB = 2**30
-END = 12 * HOUR
-
-
-def slurm(number, user="ada"):
-    return {"user": user, "slurm_job": str(number)}
-
-
-def node_samples(name, jobs, *, memory_gib=60, slow_gpu=None, scrape=None):
-    node = Node(name, jobs, [scrape or Scrape(-HOUR, END)])
-    yield from node.samples()
-    for gpu in {job.gpu for job in jobs}:
-        labels = node.gpu_labels(gpu)
-        yield from node.gauge("memory_total_bytes", labels, 80 * GIB)
-        yield from node.gauge("power_watts", labels, 400)
-        yield from node.gauge("clock_hertz", labels | {"clock": "sm"}, 1.4e9 if gpu == slow_gpu else 1.98e9)
-        failed_at = 3 * HOUR + 60 if name == "dies" else END + 1
-        yield from node.gauge("health_status", labels, 0, end=failed_at - 1)
-        yield from node.gauge("health_status", labels, 2, start=failed_at)
-    for job in (job for job in jobs if job.opened):
-        labels = node.gpu_labels(job.gpu) | job.owner | {"command": "python3"}
-        yield from node.gauge("workload_memory_used_bytes", labels, memory_gib * GIB, job.start, job.end - 1)
-
-
-def gauge(node, name, start, value=1, **labels):
-    made = Node(node, [], [Scrape(-HOUR, END)])
-    return made.gauge(name, (made.gpu_labels(0) if not name.startswith("node") else {}) | labels, value, start)
-
-
-def xid(node, code, seconds):
-    return gauge(node, "xid_last_timestamp_seconds", seconds, START + seconds, xid=str(code))
-
-
-def samples():
-    def wide(gpu, **kind):
-        return Job(gpu, HOUR, 7 * HOUR, slurm(1), busy=0.9, allocated=True, **kind)
-
-    yield from node_samples("a", [wide(0), wide(1), Job(0, 8 * HOUR, 9 * HOUR, slurm(11, "bob"))])
-    yield from node_samples("b", [wide(0), wide(1), wide(2, opened=False)], slow_gpu=1)
-    yield from node_samples("dies", [Job(0, HOUR, 3 * HOUR, slurm(2))])
-    yield from xid("dies", 79, 3 * HOUR + 20)
-    yield from gauge("dies", "health_problem", 3 * HOUR + 60, reason="lost", action="reboot_node")
-    yield from gauge("dies", "health_problem", 3 * HOUR + 60, reason="xid_79", action="reboot_node")
-    # Each of these follows the one before within a minute.
-    yield from node_samples("bug", [Job(0, (n - 2) * HOUR + 30, (n - 1) * HOUR, slurm(n)) for n in (3, 4, 5)])
-    yield from xid("bug", 31, 3 * HOUR - 5)
-    yield from node_samples("small", [Job(0, 0, HOUR, slurm(6), busy=0.15)], memory_gib=6)
-    yield from node_samples("tail", [Job(0, 0, HOUR, slurm(7), busy=1), Job(0, HOUR, 4 * HOUR, slurm(7), busy=0)])
-    yield from node_samples("many", [Job(gpu, 0, HOUR, slurm(8)) for gpu in range(16)], slow_gpu=13)
-    yield from node_samples("old", [Job(0, -9 * DAY, 2 * END, slurm(9), busy=None)])
-    yield from node_samples("switch", [Job(0, 0, 2 * HOUR, slurm(10))])
-    yield from gauge("switch", "node_health_status", HOUR, 2)
-    yield from gauge("switch", "node_problem", HOUR, reason="nvswitch_fatal", action="reboot_node")
-    yield from node_samples("shared", [Job(0, 0, HOUR, slurm(12)), Job(0, 0, HOUR, slurm(13, "bob"))])
-    yield from xid("shared", 13, 1000)
-    own_pod = Scrape(-HOUR, END, {"namespace": "monitoring", "pod": "exporter-x7"}, honor_labels=False)
-    pods = [
-        {"namespace": "ml", "pod": "llm-0"},
-        {"namespace": "ml", "pod": "llm-1"},
-        {"namespace": "x", "pod": "llm-0"},
-    ]
-    jobs = [Job(gpu, 0, 2 * HOUR, pod, allocated=True, opened=gpu != 1) for gpu, pod in enumerate(pods)]
-    yield from node_samples("k8s", jobs, scrape=own_pod)
 
 
 @pytest.fixture(scope="module")
 def prometheus():
-    with prometheus_with(samples()) as server:
+    with prometheus_with(job_samples()) as server:
         yield server
 
 

@@ -5,7 +5,8 @@ import random
 import pytest
 from pytest import approx
 
-from tests.grafana.history import prometheus_with
+from tests.grafana.history import START, prometheus_with
+from tests.grafana.viewer import View
 from tests.report.cluster import DAY, HOUR, Job, Node, Scrape, true_bill
 from tests.report.command import report
 
@@ -126,3 +127,15 @@ def test_two_ranges_add_up_to_the_range_of_both(prometheus):
     for namespace, row in both.items():
         parts = [part[namespace] for part in (first, second) if namespace in part]
         assert summed(parts) == approx(summed([row]), rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("node", "error"),
+    [("restarts", 0.003), ("plain", 0.003), ("relabelled", 0.003), ("hoarder", 0.003), ("short", 0.3)],
+)
+def test_the_dashboard_agrees_but_for_what_increase_adds_to_each_job(prometheus, by_job, node, error):
+    dashboard = View(prometheus, "workloads", START + MONTH, range_seconds=MONTH, node=node)
+    billed = summed([row for row in by_job.json()["rows"] if row["node"] == node])
+    shown = [dashboard.stat(title) for title in ("GPU-hours", "Idle hours", "Energy")]
+    print(node, "dashboard", f"{shown[0] / billed['gpu_hours'] - 1:+.2%}")
+    assert shown == approx([billed["gpu_hours"], billed["wasted_gpu_hours"], billed["kwh"]], rel=error)

@@ -1,19 +1,30 @@
-"""Looks, columns and panels that appear on more than one dashboard."""
+"""Styles, columns and panels that appear on more than one dashboard."""
 
 from .dashboard import address
-from .panels import SHARE, Column, Json, colour, graph, stat, steps, table, words
-from .promql import XIDS_WATCHED, metric, on_nodes, or_none, per_gpu, rate_now, with_index, with_node
+from .panels import SHARE, Column, Json, colour, graph, stat, table, thresholds, value_texts
+from .promql import (
+    XIDS_WATCHED,
+    labelled,
+    metric,
+    on_nodes,
+    or_none,
+    per_gpu,
+    per_node,
+    rate_now,
+    with_index,
+    with_node,
+)
 
-VERDICT = words({0: ("ok", "green"), 1: ("degraded", "orange"), 2: ("failed", "red")}) | {"noValue": "no verdict"}
-THROTTLED = words({0: ("no", "green"), 1: ("power cap", "blue"), 2: ("heat", "orange"), 3: ("hardware", "red")})
+VERDICT = value_texts({0: ("ok", "green"), 1: ("degraded", "orange"), 2: ("failed", "red")}) | {"noValue": "no verdict"}
+THROTTLED = value_texts({0: ("no", "green"), 1: ("power cap", "blue"), 2: ("heat", "orange"), 3: ("hardware", "red")})
 LOW_HEADROOM_CELSIUS = 5
-HEADROOM_COLOURS = steps((-100, "red"), (1, "orange"), (LOW_HEADROOM_CELSIUS + 1, "green"))
+HEADROOM_COLOURS = thresholds((-100, "red"), (1, "orange"), (LOW_HEADROOM_CELSIUS + 1, "green"))
 FILLED = {"custom.cellOptions": {"type": "color-background", "mode": "basic"}}
 TINTED = {"custom.cellOptions": {"type": "color-text"}}
 
 
 def alarm(name: str) -> Json:
-    return steps((0, "green"), (1, name))
+    return thresholds((0, "green"), (1, name))
 
 
 def bar(name: str) -> Json:
@@ -23,20 +34,27 @@ def bar(name: str) -> Json:
 
 _TO_GPU = "&var-node=${__data.fields.Node:percentencode}&var-gpu=${__data.fields.UUID:percentencode}"
 _LINKED = {"links": [{"title": "Open this GPU", "url": address("gpu") + _TO_GPU + "&${__url_time_range}"}]}
-NODE = Column("Node", "node", look=_LINKED | {"custom.minWidth": 130})
-INDEX = Column("GPU", "index", look=_LINKED | {"custom.width": 70})
-UUID = Column("UUID", "uuid", look=_LINKED)
+NODE = Column("Node", "node", style=_LINKED | {"custom.minWidth": 130})
+INDEX = Column("GPU", "index", style=_LINKED | {"custom.width": 70})
+UUID = Column("UUID", "uuid", style=_LINKED)
 OWNER = [
     Column("User", "user"),
     Column("Namespace", "namespace"),
-    Column("Pod", "pod", look={"custom.minWidth": 200}),
+    Column("Pod", "pod", style={"custom.minWidth": 200}),
     Column("Container", "container"),
     Column("Slurm job", "slurm_job"),
     Column("Command", "command"),
 ]
 
 
-def source(exporters: str = "") -> Json:
+NODE_PROBLEMS = per_node(
+    "nvidia_gpu_node_problem * ignoring (reason, action) group_left () nvidia_gpu_node_health_status",
+    "reason",
+    "action",
+)
+
+
+def source(exporters: str = "", *, width: int = 3) -> Json:
     """`exporters` narrows the chosen nodes to those that have served this series."""
     kinds = {"nvml": ("live", "green"), "replay": ("REPLAY", "purple"), "demo": ("DEMO", "purple")}
     seen = " or ".join(
@@ -49,7 +67,8 @@ def source(exporters: str = "") -> Json:
         "DEMO or REPLAY if any reading in the time range is simulated, or comes from a saved report.",
         "short",
         f"max({on_nodes(seen, '$__range')}{narrowed})",
-        words(dict(enumerate(kinds.values()))),
+        value_texts(dict(enumerate(kinds.values()))),
+        width=width,
     )
 
 
@@ -60,11 +79,11 @@ def problems(description: str, place: list[Column], *more: str) -> Json:
     rows = " or ".join((per_gpu(found, "index", "reason", "action"), *more))
     return table(
         "Problems",
-        description + " docs/health.md explains a GPU's reasons and actions.",
+        description + " docs/health.md explains the reasons and actions.",
         [
             Column("Verdict", or_none(rows, "reason", metric("health_status")), "short", VERDICT | FILLED),
-            Column("Problem", "reason", look={"custom.minWidth": 170}),
-            Column("Action", "action", look={"custom.minWidth": 120}),
+            Column("Problem", "reason", style={"custom.minWidth": 170}),
+            Column("Action", "action", style={"custom.minWidth": 120}),
             *place,
         ],
         sort="Verdict",
@@ -85,7 +104,9 @@ def latest_xids(place: list[Column]) -> Json:
         "(13, 31, 43) leaves the GPU ok; the others also stand under Problems.",
         [
             Column("Xid", "xid"),
-            Column("Last seen", or_none(latest, "xid", XIDS_WATCHED), "dateTimeFromNow", words({0: ("-", "text")})),
+            Column(
+                "Last seen", or_none(latest, "xid", XIDS_WATCHED), "dateTimeFromNow", value_texts({0: ("-", "text")})
+            ),
             Column("Count", or_none(counts, "xid", XIDS_WATCHED), "short"),
             *place,
         ],
@@ -117,19 +138,21 @@ def owners_now(place: list[Column]) -> Json:
     memory, utilization = metric("workload_memory_used_bytes"), metric("workload_utilization_ratio")
     # An owner that has left keeps its counters for a while. One for which the driver gives nothing has only counters.
     holding = f"{rate_now(metric('workload_held_seconds_total'))} > 0"
+    unknown = labelled(f"{metric('owners_known')} == 0", "user", "(unknown)")
     return table(
         "Who is on which GPU now",
         "One row per owner and GPU or MIG instance, by memory. A row without names is an owner whose process the "
-        "exporter cannot see. Utilization is n/a where the driver gives none per process and the GPU is shared.",
+        "exporter cannot see, and (unknown) is a GPU whose processes it cannot list. "
+        "Utilization is n/a where the driver gives none per process and the GPU is shared.",
         [
             *place[:-1],
-            Column("MIG", "gpu_instance", look={"custom.width": 70}),
+            Column("MIG", "gpu_instance", style={"custom.width": 70}),
             *OWNER,
             Column("Utilization", per_owner(utilization), "percentunit", bar("green")),
             Column("Memory", per_owner(memory), "bytes"),
             *place[-1:],
         ],
-        rows=per_owner(f"{memory} or 0 * {utilization} or 0 * ({holding})"),
+        rows=per_owner(f"{memory} or 0 * {utilization} or 0 * ({holding}) or {unknown}"),
         empty="No process is running",
         size=(24, 10 if place else 5),
     )
