@@ -519,3 +519,110 @@ groups:
           runbook: docs/alerts.md#gpuallocatedunused
           runbook_url: http://localhost:9090/user/alerts.md#gpuallocatedunused
           dashboard_url: *workloads_dashboard
+
+  # These compare the GPUs of one job. Its label gpu_job is the Slurm job, or NAMESPACE/POD without the pod's role and
+  # number. The last two lines of each rule leave out work in no job, which may have got the exporter's own pod.
+  - name: nvgpu-exporter.jobs
+    rules:
+      # Each GPU of the job scores a millionth if it is near idle, 1 more if it also looks busy, and far below 0 if it
+      # works or is not known. So the sum passes the limit if none works, one looks busy, and that one is not alone.
+      - alert: GpuJobHung
+        expr: |
+          sum by (cluster, gpu_job, slurm_job, namespace, exported_namespace) (
+            group by (cluster, gpu_job, slurm_job, namespace, exported_namespace, uuid) (
+              label_replace(label_join(
+                rate(nvidia_gpu_workload_held_seconds_total{gpu_instance=""}[3m]) > 0,
+                "gpu_job", "/", "slurm_job", "exported_namespace", "exported_pod", "namespace", "pod"
+              ), "gpu_job", "$1$2", "gpu_job",
+                "([^/]+)/.*|/(?://)?([^/]*/[^/]+?)(?:(?:-master|-worker|-chief)?-[0-9]{1,4}(?:-[a-z0-9]{5})?)?(?:/.*)?|.*")
+            )
+            * on (uuid) group_left () min by (uuid) (
+              (
+                (min_over_time(nvidia_gpu_utilization_ratio[3m]) >= bool 0.95) + 1e-6
+                and on (instance, uuid) max_over_time(nvidia_gpu_power_watts[3m])
+                  < 0.3 * (nvidia_gpu_power_default_limit_watts or nvidia_gpu_power_limit_watts)
+                unless on (instance, uuid) (
+                  avg_over_time(nvidia_gpu_memory_utilization_ratio[3m]) > 0.02
+                  or abs(delta(nvidia_gpu_memory_used_bytes[3m])) > 256 * 2^20
+                  or rate(nvidia_gpu_dram_active_seconds_total[3m]) > 0.02
+                  or rate(nvidia_gpu_pipe_active_seconds_total{pipe="tensor"}[3m]) > 0.01
+                  or rate(nvidia_gpu_nvlink_bytes_total[3m]) > 10e6
+                  or rate(nvidia_gpu_pcie_bytes_total[3m]) > 100e6
+                  or avg_over_time(nvidia_gpu_pcie_throughput_bytes_per_second[3m]) > 100e6
+                )
+              )
+              or on (instance, uuid) 0 * last_over_time(nvidia_gpu_workload_held_seconds_total[3m]) - 1e6
+            )
+          ) > 1.0000015
+          unless on (gpu_job) vector(0)
+          unless on (gpu_job) label_join(nvidia_gpu_node_info, "gpu_job", "/", "namespace", "pod")
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The GPU job {{ $labels.gpu_job }} seems to hang.
+          description: >-
+            {{ printf "%.0f" $value }} of its GPUs look busy, but none has drawn more than idle power or moved data
+            for over ten minutes. Look at its log, take a stack dump of each rank, then restart it.
+          runbook: docs/alerts.md#gpujobhung
+          runbook_url: http://localhost:9090/user/alerts.md#gpujobhung
+          dashboard_url: &job_dashboard >-
+            http://localhost:3000/d/nvgpu-job?
+            {{- with $labels.slurm_job }}var-slurm_job={{ . | urlquery }}
+            {{- else }}var-namespace={{ reReplaceAll "/.*" "" $labels.gpu_job | urlquery }}&var-pod=
+            {{- reReplaceAll ".*/" "" $labels.gpu_job | urlquery }}.*{{ end }}
+
+      # The median over time ignores the dips of a pause. The first `unless` keeps a node quiet whose busy GPUs are all
+      # slow, as at a power cap.
+      - alert: GpuStraggler
+        expr: |
+          group by (cluster, gpu_job, slurm_job, namespace, exported_namespace, job, instance, uuid, name) (
+            label_replace(label_join(
+              rate(nvidia_gpu_workload_held_seconds_total{gpu_instance=""}[3m]) > 0,
+              "gpu_job", "/", "slurm_job", "exported_namespace", "exported_pod", "namespace", "pod"
+            ), "gpu_job", "$1$2", "gpu_job",
+              "([^/]+)/.*|/(?://)?([^/]*/[^/]+?)(?:(?:-master|-worker|-chief)?-[0-9]{1,4}(?:-[a-z0-9]{5})?)?(?:/.*)?|.*")
+          )
+          * on (instance, uuid) group_left () max by (instance, uuid) (
+            quantile_over_time(0.5, nvidia_gpu_clock_hertz{clock="sm"}[5m])
+            and on (instance, uuid) avg_over_time(nvidia_gpu_utilization_ratio[5m]) > 0.7
+          )
+          / on (cluster, gpu_job, name) group_left () quantile by (cluster, gpu_job, name) (0.5,
+            group by (cluster, gpu_job, uuid, name) (
+              label_replace(label_join(
+                rate(nvidia_gpu_workload_held_seconds_total{gpu_instance=""}[3m]) > 0,
+                "gpu_job", "/", "slurm_job", "exported_namespace", "exported_pod", "namespace", "pod"
+              ), "gpu_job", "$1$2", "gpu_job",
+                "([^/]+)/.*|/(?://)?([^/]*/[^/]+?)(?:(?:-master|-worker|-chief)?-[0-9]{1,4}(?:-[a-z0-9]{5})?)?(?:/.*)?|.*")
+            )
+            * on (uuid) group_left () max by (uuid) (
+              quantile_over_time(0.5, nvidia_gpu_clock_hertz{clock="sm"}[5m])
+              and on (instance, uuid) avg_over_time(nvidia_gpu_utilization_ratio[5m]) > 0.7
+            )
+          ) < 0.85
+          unless on (instance, uuid) (
+            quantile_over_time(0.5, nvidia_gpu_clock_hertz{clock="sm"}[5m])
+            >= ignoring (uuid, minor_number) group_left () 0.85 * (
+              quantile without (uuid, minor_number) (0.75,
+                quantile_over_time(0.5, nvidia_gpu_clock_hertz{clock="sm"}[5m])
+                and on (instance, uuid) avg_over_time(nvidia_gpu_utilization_ratio[5m]) > 0.7
+              )
+              and ignoring (clock) count without (uuid, minor_number) (avg_over_time(nvidia_gpu_utilization_ratio[5m]) > 0.7) > 1
+            )
+          )
+          unless on (gpu_job) vector(0)
+          unless on (gpu_job) label_join(nvidia_gpu_node_info, "gpu_job", "/", "namespace", "pod")
+        for: 8m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
+            {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
+            on {{ $labels.instance }} is slower than the other GPUs of the job {{ $labels.gpu_job }}.
+          description: >-
+            {{ $labels.uuid }} runs at {{ humanizePercentage $value }} of their SM clock, and they may be waiting for it.
+            Check its cooling, its power limit and any locked clocks.
+          runbook: docs/alerts.md#gpustraggler
+          runbook_url: http://localhost:9090/user/alerts.md#gpustraggler
+          dashboard_url: *job_dashboard

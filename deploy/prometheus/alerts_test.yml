@@ -628,3 +628,30 @@ tests:
               runbook: docs/alerts.md#gpupublisherfailing
               runbook_url: http://localhost:9090/user/alerts.md#gpupublisherfailing
               dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
+
+  # tests/alerts/test_jobs.py has many more jobs, healthy and not.
+  - name: one job hangs on two nodes, and another has a slow GPU
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="one",uuid="a",slurm_job="7"}', values: '0+60x20'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="one",uuid="a"}', values: '1x20'}
+      - {series: 'nvidia_gpu_power_watts{instance="one",uuid="a"}', values: '120x20'}
+      - {series: 'nvidia_gpu_power_limit_watts{instance="one",uuid="a"}', values: '700x20'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="two",uuid="b",slurm_job="7"}', values: '0+60x20'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="two",uuid="b"}', values: '1x20'}
+      - {series: 'nvidia_gpu_power_watts{instance="two",uuid="b"}', values: '120x20'}
+      - {series: 'nvidia_gpu_power_limit_watts{instance="two",uuid="b"}', values: '700x20'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="one",uuid="c",slurm_job="8"}', values: '0+60x20'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="one",uuid="c"}', values: '1x20'}
+      - {series: 'nvidia_gpu_clock_hertz{instance="one",uuid="c",clock="sm"}', values: '1980e6x20'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="two",uuid="d",slurm_job="8"}', values: '0+60x20'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="two",uuid="d"}', values: '1x20'}
+      - {series: 'nvidia_gpu_clock_hertz{instance="two",uuid="d",clock="sm"}', values: '1980e6x20'}
+      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="three",uuid="e",slurm_job="8"}', values: '0+60x20'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="three",uuid="e"}', values: '1x20'}
+      - {series: 'nvidia_gpu_clock_hertz{instance="three",uuid="e",clock="sm"}', values: '1300e6x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 7m, exp_samples: []}
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="GpuJobHung"}', value: 1}, {labels: '{alertname="GpuStraggler"}', value: 1}]

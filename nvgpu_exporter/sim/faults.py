@@ -24,6 +24,8 @@ class Fault(NamedTuple):
     delay_seconds: float = 0.0
     """A fault that shows only as a change waits, so that the healthy state is read first."""
     on_one_gpu: bool = True
+    on_job: bool = False
+    """It strikes each GPU of the demo's training job."""
 
 
 def _set(**values: object) -> Change:
@@ -35,6 +37,13 @@ def _slowdown(*causes: str) -> int:
 
 
 _ECC_ERRORS = {"corrected.volatile": 0, "corrected.aggregate": 0, "uncorrected.volatile": 2, "uncorrected.aggregate": 2}
+_TRAINING_GPUS = range(4)
+# A rank that waits in a collective operation keeps a small kernel running (NVIDIA/nccl#968).
+_SPINNING = {"GRAPHICS_UTIL": 100.0, "SM_UTIL": 12.0, "SM_OCCUPANCY": 2.0} | dict.fromkeys(
+    ("ANY_TENSOR_UTIL", "DRAM_BW_UTIL", "FP64_UTIL", "FP32_UTIL", "FP16_UTIL", "PCIE_TX_PER_SEC", "PCIE_RX_PER_SEC"),
+    0.0,
+)
+_FULL_CLOCKS = {"graphics": 1980, "sm": 1980, "memory": 2619, "video": 1545}
 
 FAULTS = {
     "lost": Fault("the GPU falls off the bus", {"error": _GPU_IS_LOST}),
@@ -60,6 +69,16 @@ FAULTS = {
         "a burst of NVLink errors", _set(nvlink_errors={"replay": 900, "recovery": 12, "crc": 4000}), 60.0
     ),
     "fabric": Fault("registration with the NVLink fabric fails", _set(fabric=[3, _UNKNOWN])),
+    "job-hung": Fault(
+        "the training job on GPUs 0 to 3 hangs: busy, at idle power",
+        _set(utilization=100, gpm=_SPINNING, pcie_throughput={"tx": 0, "rx": 0}, clocks=_FULL_CLOCKS, clock_events=0),
+        on_one_gpu=False,
+        on_job=True,
+    ),
+    "straggler": Fault(
+        "the GPU's clock drops by a third; 0 to 3 run one job",
+        _set(clocks=_FULL_CLOCKS | {"graphics": 1305, "sm": 1305}),
+    ),
     "driver-down": Fault("the driver stops answering", {"error": _DRIVER_NOT_LOADED}, on_one_gpu=False),
 }
 FAULT_NAMES = ", ".join([*FAULTS, "xid79 (or any other code)"])
@@ -67,23 +86,29 @@ FAULT_NAMES = ", ".join([*FAULTS, "xid79 (or any other code)"])
 
 def fault_changes(specs: Sequence[str], start_unix_seconds: float) -> list[Change]:
     """The changes for faults written as `NAME[:GPU][@DELAY]`. Raises ValueError."""
-    return [_change(spec, start_unix_seconds) for spec in specs]
+    return [change for spec in specs for change in _changes(spec, start_unix_seconds)]
 
 
-def _change(spec: str, start_unix_seconds: float) -> Change:
+def _changes(spec: str, start_unix_seconds: float) -> list[Change]:
     parts = _SPEC.fullmatch(spec)
     if not parts:
         raise ValueError(f"{spec!r} is not NAME[:GPU][@DELAY], such as lost:3@30s")
     fault = _fault(parts["name"])
     change = fault.change.copy()
-    change["at"] = start_unix_seconds + (parse_duration(parts["delay"]) if parts["delay"] else fault.delay_seconds)
+    delay_seconds = parse_duration(parts["delay"]) if parts["delay"] else fault.delay_seconds
+    change["at"] = start_unix_seconds + delay_seconds
     if fault.on_one_gpu:
         change["gpu"] = int(parts["gpu"] or 0)
         if change["gpu"] >= DEMO_GPUS:
             raise ValueError(f"there is no GPU {change['gpu']}; the demo has 0 to {DEMO_GPUS - 1}")
     elif parts["gpu"]:
-        raise ValueError(f"{parts['name']} strikes every GPU; leave out ':{parts['gpu']}'")
-    return change
+        raise ValueError(
+            f"{parts['name']} strikes {'GPUs 0 to 3' if fault.on_job else 'every GPU'}; leave out ':{parts['gpu']}'"
+        )
+    if fault.on_job:
+        change["set"] = change["set"] | {"work_ends_seconds": delay_seconds}
+        return [{**change, "gpu": gpu} for gpu in _TRAINING_GPUS]
+    return [change]
 
 
 def _fault(name: str) -> Fault:

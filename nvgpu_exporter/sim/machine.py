@@ -152,6 +152,7 @@ class SimGpu(TypedDict, total=False):
     error: int  # an NVML return code that every call on it gives; with a `uuid`, it still says who it is
     failing: dict[str, int]  # NVML return codes of single values, by key: `temperature`, `clocks/sm`
     load: SimLoad
+    work_ends_seconds: float  # age from which power, heat and traffic are those of no load
     full_load: dict[str, int]  # set by the simulator itself
 
 

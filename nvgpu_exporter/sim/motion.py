@@ -41,7 +41,9 @@ def moved(gpu: SimGpu, age_seconds: float) -> SimGpu:
     """The GPU at this age. What it had at full load stays under `full_load`, for the sample buffers."""
     if "load" not in gpu:
         return gpu
-    now, busy = level(gpu["load"], age_seconds), busy_seconds(gpu["load"], age_seconds)
+    working_seconds = min(age_seconds, gpu.get("work_ends_seconds", math.inf))
+    now = level(gpu["load"], age_seconds) if working_seconds == age_seconds else 0.0
+    busy = busy_seconds(gpu["load"], working_seconds)
     full: dict[str, Any] = dict(gpu)
     values = {key: round(full[key] * now) for key in _PERCENTAGES if key in full}
     for key in ("power_usage", "power_average", "power_instant"):
@@ -56,7 +58,8 @@ def moved(gpu: SimGpu, age_seconds: float) -> SimGpu:
     if "temperature_margin" in gpu and "temperature" in gpu:
         values["temperature_margin"] = gpu["temperature_margin"] + gpu["temperature"] - values["temperature"]
     result = cast(SimGpu, full | values)
-    result["full_load"] = {"utilization": gpu.get("utilization", 0), "power": gpu.get("power_instant", 0)}
+    peak_power = (gpu if working_seconds == age_seconds else result).get("power_instant", 0)
+    result["full_load"] = {"utilization": gpu.get("utilization", 0), "power": peak_power}
     if "fans" in gpu:
         result["fans"] = [round(_IDLE_FAN_PERCENT + (fan - _IDLE_FAN_PERCENT) * now) for fan in gpu["fans"]]
     if "nvlink_kib" in gpu:

@@ -141,6 +141,8 @@ OUTCOMES = {
     "fabric": (1, {"fabric_not_ready": "check_link"}),
     "lost": (2, {"lost": "reboot_node"}),
     "crash": (2, {"crashes_library": "reset_gpu"}),
+    "job-hung": (0, {}),
+    "straggler": (0, {}),
     "driver-down": (None, {}),
 }
 
