@@ -76,7 +76,7 @@ def measure(prometheus, node, nodes, days):
     return f"| {nodes * GPUS_PER_NODE:,} | {days} | {seconds} | {error:.3%} |"
 
 
-def main(scrape_seconds=15):
+def main(scrape_seconds=60):
     node = model_node(scrape_seconds)
     blocks = blocks_of(node)
     print(f"A sample each {scrape_seconds} s; {len(node.jobs) // GPUS_PER_NODE} jobs on each GPU.")

@@ -16,8 +16,9 @@ PRICES = [
     text_variable("kwh_price", "Price of a kWh", "0.15"),
 ]
 
-HELD = ("workload_held_seconds_total", "allocation_unused_seconds_total")
-IDLE = ("workload_idle_seconds_total", "allocation_unused_seconds_total")
+_UNUSED = "allocation_unused_seconds_total"
+HELD = ("workload_held_seconds_total", _UNUSED)
+IDLE = ("workload_idle_seconds_total", _UNUSED)
 _BUSY = ("workload_busy_seconds_total",)
 _ENERGY = ("workload_energy_joules_total", "allocation_unused_energy_joules_total")
 # The most that a new counter can hold at its first sample: five minutes, and five minutes at 3 kW.
@@ -35,17 +36,18 @@ def in_all(series: str) -> str:
 
 
 def _growth(counters: Iterable[str], largest_new: int) -> str:
-    """Each increase, and the first sample of each new counter, which `increase` misses.
+    """A counter that began in the time range counts with its last value, and any other with its increase.
 
-    A series that is new to Prometheus but has a large value is no new counter. It was relabelled, or its start is
-    older than the retention, and that value is not from this time range.
+    `increase` would miss a new counter's first sample, and add up to a scrape interval to each job. A series that is
+    new to Prometheus but starts high is no new counter: it was relabelled, or it is older than the retention.
     """
 
-    def terms(counter: str) -> tuple[str, str]:
-        first = f"min_over_time({counter}[$__range]) <= {largest_new}"
-        return f"increase({counter}[$__range])", f"{first} unless last_over_time({counter}[1h] offset $__range)"
+    def growth(counter: str) -> str:
+        samples = f"{counter}[$__range]"
+        new = f"min_over_time({samples}) <= {largest_new} unless last_over_time({counter}[1h] offset $__range)"
+        return f"(max_over_time({samples}) and ({new}) unless resets({samples}) > 0 or increase({samples}))"
 
-    return on_nodes(added(term for counter in counters for term in terms(counter)), "$__range")
+    return on_nodes(added(map(growth, counters)), "$__range")
 
 
 class Totals:
@@ -58,9 +60,10 @@ class Totals:
         held, idle, busy, joules = growth(HELD), growth(IDLE), growth(_BUSY), growth(_ENERGY, NEW_JOULES)
         self.hours = f"{group(held)} / 3600"
         self.idle_hours = f"{group(idle)} / 3600"
+        # idle / (idle + busy), reading each once. A GPU that was never opened has no busy counter, so it gets a 0.
         # The comparison drops the NaN of an owner with no measured time.
-        measured = group(f"({idle}) or {labelled(busy, 'part', 'busy')}")
-        self.idle_share = f"{group(idle)} / {measured} >= 0"
+        unopened = on_nodes(f"0 * last_over_time({metric(_UNUSED, *owners)}[$__range])", "$__range")
+        self.idle_share = f"1 / (1 + {group(f'({busy}) or ({unopened})')} / {group(idle)}) >= 0"
         self.kwh = f"{group(joules)} / 3.6e6"
         self.idle_cost = f"{self.idle_hours} * $gpu_hour_price"
         power_bill = labelled(f"({joules}) / 3.6e6 * $kwh_price", "bill", "power")

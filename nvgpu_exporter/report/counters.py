@@ -25,6 +25,8 @@ class BilledCounter(NamedTuple):
 
     metric: str
     max_rate: float = 1
+    follows: BilledCounter | None = None
+    """The counter with which it starts and ends."""
 
     @property
     def largest_first_value(self) -> float:
@@ -32,12 +34,12 @@ class BilledCounter(NamedTuple):
 
 
 HELD = BilledCounter(f"{PREFIX}workload_held_seconds_total")
-BUSY = BilledCounter(f"{PREFIX}workload_busy_seconds_total")
-IDLE = BilledCounter(f"{PREFIX}workload_idle_seconds_total")
-ENERGY = BilledCounter(f"{PREFIX}workload_energy_joules_total", _MAX_WATTS)
+BUSY = BilledCounter(f"{PREFIX}workload_busy_seconds_total", follows=HELD)
+IDLE = BilledCounter(f"{PREFIX}workload_idle_seconds_total", follows=HELD)
+ENERGY = BilledCounter(f"{PREFIX}workload_energy_joules_total", _MAX_WATTS, HELD)
 ALLOCATED = BilledCounter(f"{PREFIX}allocation_seconds_total")
 UNUSED = BilledCounter(f"{PREFIX}allocation_unused_seconds_total")
-UNUSED_ENERGY = BilledCounter(f"{PREFIX}allocation_unused_energy_joules_total", _MAX_WATTS)
+UNUSED_ENERGY = BilledCounter(f"{PREFIX}allocation_unused_energy_joules_total", _MAX_WATTS, UNUSED)
 COUNTERS = (HELD, BUSY, IDLE, ENERGY, ALLOCATED, UNUSED, UNUSED_ENERGY)
 
 TENANT_LABELS = ("uuid", "gpu_instance", "namespace", "pod", "slurm_job")

@@ -87,6 +87,10 @@ class PeriodQueries:
         lowest = f"min by ({self._account}) ({self._over(counter, 'min')})"
         return _gpus(f"{lowest} > {counter.largest_first_value} unless on ({self._account}) {self._before(counter)}")
 
+    def absent_at_start(self, counter: BilledCounter, leader: BilledCounter) -> str:
+        """GPUs on which `leader` has a value at the start, and `counter` has none. It reads few samples."""
+        return _gpus(f"{self._before(leader)} unless {self._before(counter)}")
+
     def impossible_energy(self) -> str:
         """GPUs that used more energy than any GPU can. Version 0.1.0 wrote such jumps after a bad reading."""
         return _gpus(f"{self._account_growth(ENERGY)} > {ENERGY.max_rate * (self.seconds + LOOKBACK_SECONDS)}")

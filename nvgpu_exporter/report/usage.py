@@ -32,7 +32,7 @@ Group = tuple[str, ...]
 Progress = Callable[[int, int], None]
 """Is told how many days are done, and of how many."""
 
-_DAYS_AT_ONCE = 3
+_DAYS_AT_ONCE = 4
 _SPLIT_INTO = 6
 _SHORTEST_SPLIT_SECONDS = HOUR_SECONDS // 2
 _GPU_SECONDS_PER_DOWNLOAD = 48 * HOUR_SECONDS
@@ -126,14 +126,20 @@ class _Day:
         def gpus(query: str) -> set[str]:
             return {labels.get("uuid", "") for labels, _ in self._prometheus.query(query, period.end)}
 
+        def about(uuids: set[str]) -> PeriodQueries:
+            return PeriodQueries(selection.only(uuids), period.seconds, self._extra_labels)
+
+        # The time goes into passes over the samples. So a quick query first narrows the GPUs wherever one can.
         queries = PeriodQueries(selection, period.seconds, self._extra_labels)
         found = gpus(queries.impossible_energy()) if ENERGY in self._counters else set()
         for counter in self._counters:
+            if counter.follows and counter.follows in self._counters:
+                if suspects := gpus(queries.absent_at_start(counter, counter.follows)) - found:
+                    found |= gpus(about(suspects).unknown_start(counter))
+                continue
             found |= gpus(queries.unknown_start(counter))
-            # The other counters of an account start and end with one of these.
-            if counter in (HELD, UNUSED, ALLOCATED) and (suspects := gpus(queries.reset_or_repeated(counter)) - found):
-                closer = PeriodQueries(selection.only(suspects), period.seconds, self._extra_labels)
-                found |= gpus(closer.restarted(counter))
+            if suspects := gpus(queries.reset_or_repeated(counter)) - found:
+                found |= gpus(about(suspects).restarted(counter))
         return found
 
     def _add_sums(self, selection: Selection, period: Period) -> None:

@@ -66,6 +66,8 @@ def samples():
     yield from (sample for each in nodes for sample in each.samples())
     for name, labels, points in node("energy-jump", [Job(0, 0, 10 * HOUR, ADA)]).samples():
         yield name, labels, [(now, value + 9e8 * ("joules" in name and now > HOUR)) for now, value in points]
+    for name, labels, points in node("late-energy", [Job(0, -9 * DAY, 10 * HOUR, ADA)]).samples():
+        yield name, labels, [(now, value) for now, value in points if "joules" not in name or now >= 5 * HOUR]
     # A new pod at the same address, whose counter ends just below where the old one did.
     same_address = node("new-pod", [Job(0, 0, 4 * HOUR, ADA)], restarts=(2 * HOUR + 90,))
     same_address.scrapes = [
@@ -167,6 +169,10 @@ def test_a_restart_that_also_changes_a_label(bill):
 
 def test_an_impossible_jump_in_energy_is_not_billed(bill):
     assert column(bill("energy-jump"), "kwh") == approx({"ada": 4}, abs=0.01)
+
+
+def test_a_counter_that_is_stored_from_later_than_the_others(bill):
+    assert column(bill("late-energy"), "kwh") == approx({"ada": 2})
 
 
 def test_what_was_not_measured_is_empty_and_not_zero(bill):

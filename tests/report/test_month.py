@@ -129,13 +129,10 @@ def test_two_ranges_add_up_to_the_range_of_both(prometheus):
         assert summed(parts) == approx(summed([row]), rel=1e-9)
 
 
-@pytest.mark.parametrize(
-    ("node", "error"),
-    [("restarts", 0.003), ("plain", 0.003), ("relabelled", 0.003), ("hoarder", 0.003), ("short", 0.3)],
-)
-def test_the_dashboard_agrees_but_for_what_increase_adds_to_each_job(prometheus, by_job, node, error):
+@pytest.mark.parametrize("node", ["restarts", "short", "plain", "relabelled", "hoarder"])
+def test_the_dashboard_agrees(prometheus, by_job, node):
     dashboard = View(prometheus, "workloads", START + MONTH, range_seconds=MONTH, node=node)
     billed = summed([row for row in by_job.json()["rows"] if row["node"] == node])
     shown = [dashboard.stat(title) for title in ("GPU-hours", "Idle hours", "Energy")]
     print(node, "dashboard", f"{shown[0] / billed['gpu_hours'] - 1:+.2%}")
-    assert shown == approx([billed["gpu_hours"], billed["wasted_gpu_hours"], billed["kwh"]], rel=error)
+    assert shown == approx([billed["gpu_hours"], billed["wasted_gpu_hours"], billed["kwh"]], rel=0.003)
