@@ -121,7 +121,7 @@ def test_every_selector_matches_something(query, name):
     selectors = {re.sub(r"\$\w+", ".*", text) for text in re.findall(r"nvidia_gpu_\w+(?:{.*?})?", queries)}
     unmatched = {text for text in selectors if not query(text)}
     not_in_the_demo = r'pcie_throughput_bytes_per_second|source=~?"(nvml|kubelet)|held_seconds_total.*namespace="", '
-    not_in_the_demo += r'|node=""|node!~|node_problem'  # test_history.py has these
+    not_in_the_demo += r'|node=""|node!~|node_problem|owners_known|allocation_unused'  # test_history.py has these
     assert {text for text in unmatched if not re.search(not_in_the_demo, text)} == set()
 
 
