@@ -66,10 +66,12 @@ def story():
 
     # Nodes that push with one instance label. `site` is a label that their agents add.
     for node, site in (("twin-a", ""), ("twin-b", ""), ("east", "e"), ("west", "w")):
-        values = {"health_status": 2 * (node in ("twin-b", "west")), "node_health_status": 2 * (node == "west")}
+        values = {"health_status": 2 * (node in ("twin-b", "west"))}
         for name, labels, points in node_history(demo, node, "localhost", range(HOUR - 120, HOUR, STEP), **values):
-            if "uuid" in labels or "node" in labels or node != "twin-b":
+            if "uuid" in labels or "node" in labels or (node != "twin-b" and "node_health" not in name):
                 yield name, labels | {"site": site, "instance": "pushed" if site else "localhost"}, points
+    for instance, site, status in (("localhost", "", 0), ("pushed", "e", 0), ("pushed", "w", 2)):
+        yield constant("node_health_status", instance, value=status, site=site)
     yield constant("node_problem", "pushed", site="w", reason="nvswitch_fatal", action="reboot_node")
     yield constant("node_problem", "localhost", reason="nvswitch_error", action="check_logs")
 
