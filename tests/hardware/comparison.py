@@ -21,6 +21,8 @@ NOT_COMPARED = {
     "pcie_throughput_bytes_per_second": "two samples of 20 ms never agree, so whether a KB is 1024 bytes stays open",
     "nvlink_errors_total.receive": "only Blackwell has it, and we have no sample of how nvidia-smi shows it",
     **{row.metric: _COMPAT for row in READINGS if row.group == "nvidia_smi"},
+    "pcie_errors_total": "not in the report",
+    "fabric_health_mask": "the report has its parts in words; the summary is compared",
     "mig_slots": "not in the report",
     "gpm_supported": "not in the report",
     "pcie_bytes_total": _GPM,

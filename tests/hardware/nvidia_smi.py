@@ -116,6 +116,12 @@ PLACES = {
     "retired_pages_total.double_bit": Place("retired_pages/double_bit_retirement/retired_count"),
     "page_retirement_pending": Place("retired_pages/pending_retirement retired_pages/pending_blacklist", _FLAG.get),
     "recovery_action": Place("gpu_recovery_action", _codes("None", "Reset", "Reboot", "Drain P2P", "Drain and Reset")),
+    **{name: Place(f"gpu_reset_status/{name}", _FLAG.get) for name in ("reset_required", "drain_and_reset_recommended")},
+    "sram_threshold_exceeded": Place("ecc_errors/aggregate/sram_threshold_exceeded", _FLAG.get),
+    "memory_unrepairable": Place("ecc_errors/unrepairable_memory", _FLAG.get),
+    **{f"repair_pending.{part}": Place(f"ecc_errors/{part}_repair_pending", _FLAG.get) for part in ("channel", "tpc")},
+    "vgpu_license_missing": Place("vgpu_software_licensed_product/license_status", lambda text: int(text.startswith("Unlicensed"))),
+    "fabric_health": Place("fabric/health/summary", _codes("", "Healthy", "Unhealthy", "Limited Capacity")),
     "fabric_state": Place("fabric/state", _codes("", "Not Started", "In Progress", "Completed")),
 }
 # fmt: on
