@@ -21,6 +21,9 @@ COPY --from=build /opt/nvgpu-exporter /opt/nvgpu-exporter
 ENV PATH=/opt/nvgpu-exporter/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=utility
+# For the history. Root without capabilities can write there as the owner, and the usual user through the group.
+RUN install --directory --group=65534 --mode=2770 /var/lib/nvgpu-exporter
+VOLUME /var/lib/nvgpu-exporter
 USER 65534:65534
 EXPOSE 9445
 HEALTHCHECK --interval=30s --timeout=10s --start-period=20s CMD ["nvgpu-ctl", "alive"]

@@ -14,7 +14,7 @@ services:
     ports: ["127.0.0.1:9445:9445"]
     uts: host # the node is named after the host, not the container
     pid: host # to see who owns a GPU process
-    volumes: ["/etc/passwd:/host/etc/passwd:ro"]
+    volumes: ["/etc/passwd:/host/etc/passwd:ro", "history:/var/lib/nvgpu-exporter"]
     deploy:
       resources:
         reservations:
@@ -89,6 +89,7 @@ configs:
           webhook_configs: [${ALERT_WEBHOOK_URL:+url: "${ALERT_WEBHOOK_URL}"}]
 
 volumes:
+  history:
   prometheus:
   alertmanager:
   grafana:

@@ -62,9 +62,14 @@ class Node:
             f"--read-only={service['read_only']}",
             *(f"--cap-drop={name}" for name in service["cap_drop"]),
             *(f"--security-opt={option.replace(':', '=')}" for option in service["security_opt"]),
-            *(f"--volume={self.root}{mount['source']}:{mount['target']}:ro" for mount in service.get("volumes", ())),
+            *map(self._service_volume, service.get("volumes", ())),
             *_variables(service.get("environment", {})),
         ]
+
+    def _service_volume(self, mount):
+        if mount["type"] == "volume":
+            return f"--volume={self.root.name}-{mount['source']}:{mount['target']}"
+        return f"--volume={self.root}{mount['source']}:{mount['target']}:ro"
 
     def _volume(self, volume, secrets):
         if "hostPath" in volume:
