@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from .attribution import expose
-from .model import Snapshot, SnapshotSource
+from .attribution.redaction import redact, redact_history
+from .model import NodeHistory, Snapshot, SnapshotSource
 from .runtime.errors import ClosedError
 from .runtime.threads import WorkerThread, running_future
 from .settings.base import load_keywords
@@ -76,6 +76,11 @@ class Monitor:
         """Like `snapshot`, without waiting. In asyncio: `await asyncio.wrap_future(monitor.request())`."""
         return self._source.request(max_age_seconds)
 
+    def history(self) -> NodeHistory:
+        """The events, and what is remembered of each GPU. It reads neither the GPUs nor the disk."""
+        settings = self._settings
+        return redact_history(self._sampler.history(), settings.workloads_labels, settings.collector_processes)
+
     @property
     def collector(self) -> Collector:
         """For a prometheus-client registry. Each collection reads the GPUs. After `close`, it gives no metrics."""
@@ -97,7 +102,7 @@ class Monitor:
                 self._require_open()
                 exposition = Exposition(self._schemes(), self._other_collectors)
                 thread = self._stack.enter_context(WorkerThread("render"))
-                self._app = App(Routes(self._source, exposition.render, thread))
+                self._app = App(Routes(self._source, exposition.render, thread, self.history))
             return self._app
 
     def release_driver(self, seconds: float) -> None:
@@ -159,6 +164,6 @@ class _RedactedSource:
 
     def _finish(self, read: Future[Snapshot], redacted: Future[Snapshot]) -> None:
         try:
-            redacted.set_result(expose(read.result(), self._labels, self._with_pids))
+            redacted.set_result(redact(read.result(), self._labels, self._with_pids))
         except Exception as error:
             redacted.set_exception(error)

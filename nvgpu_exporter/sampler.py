@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 
 from .attribution import OwnerSource
 from .isolation.supervisor import Supervisor
-from .model import Snapshot
+from .model import NodeHistory, Snapshot
 from .runtime.threads import WorkerThread
 from .tracker import Tracker
-from .tracker.news import log_news
+from .tracker.change_log import log_changes
+from .tracker.reads import Observation
+from .tracker.state import Now
 
 log = logging.getLogger(__name__)
 
@@ -33,20 +37,20 @@ class Sampler:
         owners: OwnerSource,
         thread: WorkerThread,
         *,
-        node: str,
-        source: str,
         read_timeout_seconds: float,
         watches_xids: bool,
         side_sources: Mapping[str, Callable[[], bool]],
     ) -> None:
         self._supervisor, self._tracker, self._owners = supervisor, tracker, owners
-        self._node, self._source, self._read_timeout_seconds = node, source, read_timeout_seconds
+        self._read_timeout_seconds = read_timeout_seconds
         self._watches_xids, self._side_sources = watches_xids, side_sources
         self._lock = threading.Lock()
         self._in_flight: Future[Snapshot] | None = None
         self._latest: tuple[float, Future[Snapshot]] | None = None
         self._previous: Snapshot | None = None
         self._thread = thread
+        self.last_read_seconds = -math.inf
+        """When the latest read began, by the monotonic clock."""
 
     def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
         now = time.monotonic()
@@ -55,10 +59,14 @@ class Sampler:
                 return self._latest[1]
             if self._in_flight is None:
                 self._in_flight = self._thread.submit(lambda: self._serve(now))
+                self.last_read_seconds = now
             return self._in_flight
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         return self.request(max_age_seconds).result()
+
+    def history(self) -> NodeHistory:
+        return self._tracker.history()
 
     def release_driver(self, seconds: float) -> None:
         """Let go of the driver for this long; 0 takes it back."""
@@ -66,7 +74,7 @@ class Sampler:
             log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
         self._supervisor.release(seconds)
         if seconds:
-            self._tracker.forgive()
+            self._tracker.release()
         with self._lock:
             self._latest = None
 
@@ -90,26 +98,17 @@ class Sampler:
         timestamp_seconds = time.time() - (time.monotonic() - began)
         budget_seconds = driver_budget_seconds(self._read_timeout_seconds)
         read = self._supervisor.read(began + budget_seconds)
-        now = time.monotonic()
+        now = Now(time.monotonic(), time.time())
         owners_deadline_seconds = began + (budget_seconds + self._read_timeout_seconds) / 2
         facts = self._owners.lookup(read.gpus, began, owners_deadline_seconds, read.driver.version)
-        gpus = self._tracker.advance(read, facts, now)
+        snapshot = self._tracker.advance(Observation(read, facts), now)
         sources = {**facts.sources, **{name: works() for name, works in self._side_sources.items()}}
-        if self._watches_xids and (readable := [gpu for gpu in gpus if gpu.up]):
+        if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
         duration_seconds = time.monotonic() - began
-        snapshot = Snapshot(
-            self._node,
-            self._source,
-            timestamp_seconds,
-            duration_seconds,
-            read.driver,
-            gpus,
-            sources,
-            read.worker_restarts,
-            read.worker_errors,
-            read.stalled_seconds,
+        snapshot = replace(
+            snapshot, timestamp_seconds=timestamp_seconds, duration_seconds=duration_seconds, sources=sources
         )
-        log_news(self._previous, snapshot, read)
+        log_changes(self._previous, snapshot, read)
         self._previous = snapshot
         return snapshot

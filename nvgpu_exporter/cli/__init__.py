@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 COMMANDS = {
     "snapshot": "print one reading and exit",
     "check": "print each GPU's health; exit 0 ok, 1 degraded, 2 failed, 3 unknown",
+    "events": "print the history of problems and Xids, and whom they hit",
+    "clear": "withdraw the problems that are remembered of a GPU",
     "top": "show what is allocated beside what is used, for a machine or a cluster",
     "report": "add up GPU-hours, waste and cost from Prometheus, or explain one job",
 }

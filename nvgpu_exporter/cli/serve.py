@@ -9,6 +9,7 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import ClassVar
 
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
@@ -20,6 +21,7 @@ from ..runtime import logs
 from ..runtime.signals import SignalQueue
 from ..runtime.threads import start_thread
 from ..settings.help import Usage
+from ..settings.history import HistoryUse
 from ..settings.logs import LogSettings
 from ..settings.monitor import MonitorSettings
 from ..settings.service import ServiceSettings
@@ -51,6 +53,7 @@ _USAGE = Usage(
         "Serving": "--web.listen-address --web.config.file --compat",
         "Reading": "--read-timeout --node-name --collector.disable --collector.enable",
         "Who uses the GPUs": "--workloads.labels --collector.processes --path.rootfs",
+        "History": "--state.dir --read-interval",
         "Without a GPU": "--demo --demo.fault --replay",
         "Publishing": "--etcd.endpoints --kafka.brokers --kubernetes.node-condition",
         "Logging": "--log.level --log.format",
@@ -60,6 +63,8 @@ _USAGE = Usage(
 
 class ServeSettings(ServiceSettings, LogSettings, MonitorSettings, WebSettings):
     """The settings of the exporter."""
+
+    history_use: ClassVar[HistoryUse] = HistoryUse.WRITE
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -10,24 +10,26 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from ..model import Snapshot
-from ..model.json import from_json
+from ..model import NodeHistory, Snapshot
+from ..model.json import decode
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
 from .connection import REQUEST_ERRORS, HttpAnswer, HttpConnection
 
 EXPORTER_PORT = 9445
 MAX_BYTES = 64 * 2**20
-_SNAPSHOT_PATH = "/api/v1/snapshot"
+_SNAPSHOT_PATH, _EVENTS_PATH = "/api/v1/snapshot", "/api/v1/events"
 _FORM_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
 _HINTS = {
     401: "; check --remote.username and --remote.password-file",
     404: "; check the URL",
     **dict.fromkeys((301, 302, 303, 307, 308), "; redirects are not followed, so give the final URL"),
 }
+
+T = TypeVar("T")
 
 
 class RemoteError(UserError):
@@ -101,12 +103,18 @@ class Client:
 
     def snapshot(self, address: Address) -> Snapshot:
         """A running exporter's snapshot. The address may be that of its /metrics. Raises RemoteError."""
-        prefix = address.path.removesuffix("/metrics").removesuffix(_SNAPSHOT_PATH)
-        data = self._json(address, prefix + _SNAPSHOT_PATH)
+        return self._from_exporter(address, _SNAPSHOT_PATH, Snapshot, "snapshot")
+
+    def history(self, address: Address) -> NodeHistory:
+        """Like `snapshot`, for its events."""
+        return self._from_exporter(address, _EVENTS_PATH, NodeHistory, "history")
+
+    def _from_exporter(self, address: Address, path: str, kind: type[T], name: str) -> T:
+        data = self._json(address, address.path.removesuffix("/metrics").removesuffix(path) + path)
         try:
-            return from_json(data)
+            return decode(kind, data, name)
         except ValueError as error:
-            raise RemoteError(f"{address} sent no snapshot of nvgpu-exporter's: {printable(str(error))}") from None
+            raise RemoteError(f"{address} sent no {name} of nvgpu-exporter's: {printable(str(error))}") from None
 
     def get_json(self, address: Address, path: str, query: Mapping[str, str] | None = None) -> Any:
         """The JSON at a path below the address. Raises RemoteError."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..model import DriverState, Gpu, Health, Problem, Verdict
+from ..model import DriverState, Gpu, Health, Problem, Status, Verdict
 from .actions import consistent
 from .config import HealthConfig
 from .events import event_problems, fault_problem, learn_slots, standing_xids, xid_counts, xid_problem
@@ -74,6 +74,7 @@ def _with_readings(past: GpuHealth, gpu: Gpu, now_seconds: float) -> GpuHealth:
         widest_pcie_link=max(past.widest_pcie_link, readings.get("pcie_link_width", 0)),
         most_nvlinks_up=max(past.most_nvlinks_up, readings.get("nvlink_links_up", 0)),
         fabric_was_ready=past.fabric_was_ready or bool(readings.get("fabric_ready")),
+        listed_in_this_boot=past.listed_in_this_boot or gpu.status not in (Status.GONE, Status.UNREAD),
         counter_samples=with_counter_samples(past.counter_samples, readings, now_seconds),
     )
 

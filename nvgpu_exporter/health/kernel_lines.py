@@ -40,6 +40,11 @@ _LONG_END = b"NVRM: fallen off the bus"
 _LONG_LINES = 3
 
 
+def may_report_a_fault(line: bytes) -> bool:
+    """A quick test that nearly all other lines fail."""
+    return b"NVRM: " in line or b": SXid " in line
+
+
 class KernelLineParser:
     """Turns the lines of one log into events. It remembers a message of several lines from one call to the next."""
 
@@ -52,7 +57,7 @@ class KernelLineParser:
         xids: dict[tuple[str, int, bool], tuple[int, bytes]] = {}
         faults: dict[tuple[str, str], bytes] = {}
         for line in lines:
-            match = _MESSAGE.match(line) if b"NVRM: " in line or b": SXid " in line else None
+            match = _MESSAGE.match(line) if may_report_a_fault(line) else None
             message = match[1] if match else b""
             if address := self._ends_long_message(message, line):
                 faults["fell_off_bus", address] = f"NVRM: The NVIDIA GPU {address} has fallen off the bus".encode()

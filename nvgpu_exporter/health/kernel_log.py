@@ -8,11 +8,13 @@ import select
 import stat
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..model.raw import LoggedFault, XidEvent
-from .kernel_lines import SOURCE, KernelLineParser
+from ..runtime.threads import join, start_thread
+from .kernel_cursor import KernelLogCursor, begins_a_boot, by_time, checksum_before, is_same_file, sequence_of
+from .kernel_lines import SOURCE, KernelLineParser, may_report_a_fault
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +25,21 @@ _PAUSE_SECONDS = 0.1
 """After each round, which bounds the cost of a storm."""
 _FILE_POLL_SECONDS = 0.5
 """The device wakes us; a plain file cannot."""
+_MAX_BACKLOG_BYTES = 16 * 2**20
+
+Report = Callable[[Sequence[XidEvent | LoggedFault], KernelLogCursor, bool], None]
+"""Gets what was found, how far the log has now been read, and whether the lines were written just now."""
 
 
 class KernelLog:
-    """Reports the Xids and other faults that are written to /dev/kmsg, a pipe or a log file from now on."""
+    """Reports the Xids and other faults that are written to /dev/kmsg, a pipe or a log file.
 
-    def __init__(self, path: Path, report: Callable[[XidEvent | LoggedFault], None]) -> None:
-        self._path = path
+    It begins with the next line. Given `since`, it first reports what this boot has logged after that cursor.
+    """
+
+    def __init__(self, path: Path, report: Report, boot_id: str = "", since: KernelLogCursor | None = None) -> None:
+        self._path, self._boot_id = path, boot_id
+        self._sequence = self._seen_sequence = -1
         self._report = report
         self._parser = KernelLineParser()
         self._descriptor: int | None = None
@@ -38,9 +48,13 @@ class KernelLog:
         self._partial_line = b""
         self._closing = threading.Event()
         self._wake_reader, self._wake_writer = os.pipe()
-        self._open(os.SEEK_END)
-        self._thread = threading.Thread(target=self._follow, name="kernel-log", daemon=True)
-        self._thread.start()
+        self._open(os.SEEK_SET)
+        if (descriptor := self._descriptor) is not None:
+            try:
+                self._catch_up(descriptor, since)
+            except OSError as error:
+                self._give_up(descriptor, error.strerror)
+        self._thread = start_thread(self._follow, "kernel-log")
 
     @property
     def up(self) -> bool:
@@ -50,7 +64,7 @@ class KernelLog:
         if not self._closing.is_set():
             self._closing.set()
             os.close(self._wake_writer)
-            self._thread.join(1)
+            join(self._thread)
 
     def _open(self, whence: int) -> None:
         descriptor = None
@@ -80,6 +94,48 @@ class KernelLog:
             self._path, why, extra={"once": SOURCE},
         )  # fmt: skip
 
+    def _catch_up(self, descriptor: int, since: KernelLogCursor | None) -> None:
+        is_same_boot = since is not None and since.boot_id == self._boot_id
+        can_resume = since is not None and self._is_file and is_same_file(descriptor, since)
+        if since and is_same_boot:
+            self._sequence, self._seen_sequence = since.sequence, -1 if can_resume else since.sequence
+        if self._is_file:
+            size = os.fstat(descriptor).st_size
+            start = size if since is None else since.offset if can_resume else 0
+            os.lseek(descriptor, max(start, size - _MAX_BACKLOG_BYTES), os.SEEK_SET)
+        backlog: list[bytes] = []
+        # The device is read through even without `since`, since only its records give a cursor.
+        for _ in range(_MAX_BACKLOG_BYTES // _ROUND_BYTES):
+            if not (data := self._read(descriptor)):
+                break
+            for line in self._new_lines(data):
+                if begins_a_boot(line) and not is_same_boot:
+                    backlog.clear()
+                elif since and may_report_a_fault(line):
+                    backlog.append(line)
+        found = [event for when, lines in by_time(backlog) for event in self._parser.parse(lines, when)]
+        if self._is_file:
+            self._seen_sequence = -1
+        self._report(found, self._cursor(descriptor), False)
+
+    def _new_lines(self, data: bytes) -> list[bytes]:
+        """The lines that are now whole, without the records that an earlier run has read."""
+        *lines, rest = (self._partial_line + data).split(b"\n")
+        self._partial_line = rest[:_MAX_LINE_BYTES]
+        self._sequence = next((n for n in map(sequence_of, reversed(lines)) if n is not None), self._sequence)
+        if self._seen_sequence < 0:
+            return lines
+        new = [line for line in lines if (number := sequence_of(line)) is None or number > self._seen_sequence]
+        if self._sequence > self._seen_sequence:
+            self._seen_sequence = -1
+        return new
+
+    def _cursor(self, descriptor: int) -> KernelLogCursor:
+        if not self._is_file:
+            return KernelLogCursor(self._boot_id, self._sequence)
+        offset = max(0, os.lseek(descriptor, 0, os.SEEK_CUR) - len(self._partial_line))
+        return KernelLogCursor(self._boot_id, self._sequence, offset, checksum_before(descriptor, offset))
+
     def _follow(self) -> None:
         # A log file may be made later. Access to a device does not come by waiting.
         while not self._closing.is_set() and (self.up or not self._path.is_relative_to("/dev")):
@@ -104,7 +160,8 @@ class KernelLog:
             waiting.register(self._wake_reader, select.POLLIN)
             waiting.poll()
         data = self._read(descriptor)
-        self._count(data)
+        if found := self._parser.parse(self._new_lines(data), time.time()):
+            self._report(found, self._cursor(descriptor), True)
         if self._is_file and not data:
             self._notice_rotation(descriptor)
         self._closing.wait(_FILE_POLL_SECONDS if self._is_file and not data else _PAUSE_SECONDS)
@@ -124,12 +181,6 @@ class KernelLog:
                 raise OSError(0, "it has ended")
             data += chunk
         return bytes(data)
-
-    def _count(self, data: bytes) -> None:
-        *lines, rest = (self._partial_line + data).split(b"\n")
-        self._partial_line = rest[:_MAX_LINE_BYTES]
-        for event in self._parser.parse(lines, time.time()):
-            self._report(event)
 
     def _notice_rotation(self, descriptor: int) -> None:
         held = os.fstat(descriptor)

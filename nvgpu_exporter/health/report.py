@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..model import Gpu, Health, Problem
+from ..model import Gpu, Health, Problem, describe_victims
 from ..runtime.logs import printable
 from .actions import ACTIONS, next_step, next_steps
 from .node_health import NodeHealth
@@ -23,7 +23,7 @@ def as_text(node: NodeHealth) -> str:
 
 
 def as_json(node: NodeHealth) -> dict[str, Any]:
-    def described(problems: tuple[Problem, ...]) -> list[dict[str, str]]:
+    def described(problems: tuple[Problem, ...]) -> list[dict[str, Any]]:
         return [
             {
                 "reason": p.reason,
@@ -31,6 +31,7 @@ def as_json(node: NodeHealth) -> dict[str, Any]:
                 "detail": p.detail,
                 "action": p.action,
                 "next_step": _step(next_step(p, problems)),
+                "victims": [victim._asdict() for victim in p.victims],
             }
             for p in problems
         ]
@@ -56,9 +57,14 @@ def as_json(node: NodeHealth) -> dict[str, Any]:
 
 def _explain(problems: tuple[Problem, ...]) -> list[str]:
     return [
-        *(f"    {problem.reason}: {problem.detail}" for problem in problems),
+        *(f"    {problem.reason}: {problem.detail}{_hit(problem)}" for problem in problems),
         *(f"    next, {action}: {_step(action)}" for action in next_steps(problems)),
     ]
+
+
+def _hit(problem: Problem) -> str:
+    victims = describe_victims(problem.victims)
+    return f" It hit {victims}." if victims else ""
 
 
 def _step(action: str) -> str:

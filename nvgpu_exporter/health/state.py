@@ -1,5 +1,7 @@
 """All that the health rules remember, as plain data. Nothing here is changed in place.
 
+It is saved to disk by these field names, so none may be renamed.
+
 A *device* is a GPU's UUID. Where no known GPU has the PCI address that the kernel log names, it is that address.
 """
 
@@ -21,6 +23,7 @@ class GpuHealth:
     widest_pcie_link: float = 0
     most_nvlinks_up: float = 0
     fabric_was_ready: bool = False
+    listed_in_this_boot: bool = True
     # These two hold monotonic times, which mean nothing to another process.
     since_seconds: Mapping[str, float] = field(default_factory=dict)
     """By reason: when a condition began that is a problem only if it lasts."""

@@ -26,7 +26,7 @@ NODE = {
     "driver_down_info": Name(("reason",), "Why the driver is down; /healthz has the cure."),
     "driver_released": Name((), "Whether the exporter has let go of the driver, after SIGUSR1."),
     "driver_info": Name(("driver_version", "cuda_version"), "The driver's version, and the newest CUDA that it runs."),
-    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, processes or kubelet."),
+    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, history, processes or kubelet."),
     "read_duration_seconds": Name((), "How long this read took."),
     "readings_skipped": Name(("priority",), "Readings, over all GPUs, that a slow driver left no time for in this read: vital, core or extra."),
     "worker_errors_total": Name((), "Errors of the exporter's own in the process that reads the driver, and deaths of it that no GPU caused."),
@@ -44,8 +44,10 @@ GPU = {
 HEALTH = {
     "health_status": Name((), "The verdict: 0 ok, 1 degraded, 2 failed. Absent while the GPU cannot be read and no problem stands."),
     "health_problem": Name(("reason", "action"), "A current problem, and what to do about it."),
+    "problem_victim": Name(("reason", *Owner._fields), "An owner who was on the GPU when a current problem began."),
+    "faults_total": Name(("reason",), "Times that the GPU went from working to failed, over restarts and reboots."),
     "xid_watched": Name((), "Whether the GPU's Xid events are being listened for."),
-    "xid_errors_total": Name(("xid",), "Xid errors since the exporter started."),
+    "xid_errors_total": Name(("xid",), "Xid errors in this boot; with no state folder, since the exporter started."),
     "xid_last_timestamp_seconds": Name(("xid",), "Unix time of the latest Xid with this code."),
 }
 MIG_READINGS = {

@@ -98,6 +98,11 @@ def _verdict(out: _Out, verdict: Verdict | None, status_name: str, problem_name:
 
 def _health(out: _Out, gpu: Gpu, labels: Labels) -> None:
     _verdict(out, gpu.verdict, "health_status", "health_problem", labels)
+    for problem in gpu.verdict.problems if gpu.verdict else ():
+        for victim in problem.victims:
+            out.put("problem_victim", {**labels, "reason": problem.reason, **victim._asdict()})
+    for reason, count in gpu.faults_total.items():
+        out.put("faults_total", labels | {"reason": reason}, count)
     if gpu.up:
         out.put("failed_readings", labels, len(gpu.failed_readings))
         out.put("xid_watched", labels, gpu.xids_watched)

@@ -1,5 +1,6 @@
 """The data that the parts exchange: `snapshot` is what the outputs get, and `raw` is what a worker sends."""
 
+from .history import GpuFailure, GpuHistory, NodeHistory
 from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
 from .snapshot import (
     ALLOCATION_LABELS,
@@ -32,9 +33,12 @@ __all__ = [
     "Event",
     "EventKind",
     "Gpu",
+    "GpuFailure",
+    "GpuHistory",
     "Health",
     "MigDevice",
     "MigInstance",
+    "NodeHistory",
     "Owner",
     "Problem",
     "Process",

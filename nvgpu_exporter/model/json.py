@@ -1,4 +1,4 @@
-"""The snapshot as JSON, and back. The model's field names are the JSON's, so they are only ever added to."""
+"""The model as JSON, and back. The model's field names are the JSON's, so they are only ever added to."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, cast, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from .snapshot import Gpu, Snapshot
 
@@ -16,19 +16,28 @@ _NAMES = {bool: "true or false", int: "a whole number", float: "a number", str: 
 _LARGEST = 2**64
 
 Decoder = Callable[[Any], Any]
+T = TypeVar("T")
 
 
 def to_json(snapshot: Snapshot) -> dict[str, Any]:
-    """Plain dicts and lists. A number that is not finite is left out, like any reading that we do not have."""
-    return cast(dict[str, Any], _encode(snapshot))
+    return encode(snapshot)
 
 
 def from_json(data: object) -> Snapshot:
-    """Raises ValueError, naming the field, unless `data` is a snapshot. A newer exporter's extra fields are ignored."""
+    return decode(Snapshot, data, "snapshot")
+
+
+def encode(record: object) -> dict[str, Any]:
+    """Plain dicts and lists. A number that is not finite is left out, like any reading that we do not have."""
+    return cast(dict[str, Any], _encode(record))
+
+
+def decode(kind: type[T], data: object, name: str) -> T:
+    """Raises ValueError, naming the field, unless `data` is of this kind. Unknown fields are ignored."""
     try:
-        return cast(Snapshot, _decoder(Snapshot)(data))
+        return cast(T, _decoder(cast(Any, kind))(data))
     except _Misfit as misfit:
-        raise ValueError(f"snapshot{misfit.path} should be {misfit.wanted}") from None
+        raise ValueError(f"{name}{misfit.path} should be {misfit.wanted}") from None
 
 
 def _encode(value: Any) -> Any:
@@ -59,6 +68,9 @@ def _decoder(kind: Any) -> Decoder:
         return lambda value: None if value is None else present(value)
     if origin is tuple:
         return functools.partial(_decode_list, _decoder(arguments[0]))
+    if origin is Mapping and arguments[0] is int:  # JSON's keys are text
+        by_text = _decoder(Mapping[str, arguments[1]])  # type: ignore[valid-type]
+        return lambda value: {int(key): item for key, item in by_text(value).items()}
     if origin is Mapping:
         return functools.partial(_decode_mapping, _decoder(arguments[1]))
     if kind in _NAMES:

@@ -83,6 +83,10 @@ class Event:
     kernel_line: str = ""
     """What the kernel logged. It can name a pid and a command, so it is redacted like an owner."""
     boot_id: str = ""
+    times: int = 1
+    """How many Xids a burst had."""
+    pci_address: str = ""
+    """Of an Xid or a logged fault, as `0000:3b:00`. It alone names an NVSwitch, or a GPU that was never listed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +182,8 @@ class Gpu:
     owners_known: bool = True
     """False where the GPU's processes cannot be listed or seen. No workload then does not mean no user."""
     allocation_totals: tuple[AllocationTotal, ...] = ()
+    faults_total: Mapping[str, int] = field(default_factory=dict)
+    """How often it has gone from working to failed, over restarts and reboots, by reason."""
 
     def is_held(self, gpu_instance: int | None = None) -> bool | None:
         """Whether a tenant was given it or runs on it; None if that is unknown. Without an instance: any part of it."""

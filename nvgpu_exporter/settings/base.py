@@ -107,7 +107,13 @@ def load(settings: type[S], arguments: Sequence[str], usage: Usage | None = None
     if "--help-all" in arguments or "--help" in arguments or "-h" in arguments:
         print((full_help if "--help-all" in arguments else short_help)(usage, list(_flag_help(settings))), flush=True)
         raise SystemExit(0)
-    return _validate(settings, vars(_parser(settings, usage.program).parse_args(arguments)), others)
+    parser = _parser(settings, usage.program)
+    if usage.operand:
+        name = next(name for name, _, flag in flags(settings) if flag.name == usage.operand)
+        parser.add_argument(name, nargs="?", default=argparse.SUPPRESS)
+    return _validate(
+        settings, vars((parser.parse_intermixed_args if usage.operand else parser.parse_args)(arguments)), others
+    )
 
 
 def load_keywords(settings: type[S], keywords: Mapping[str, object]) -> S:

@@ -48,6 +48,13 @@ class HealthSettings(Settings):
             repeatable=True,
         ),
     ] = ()
+    health_repeat_threshold: Annotated[
+        int,
+        Field(ge=0, le=100),
+        Flag(
+            "--health.repeat-threshold", "Failures in 28 days after which a GPU should be replaced; 0 is off.", "COUNT"
+        ),
+    ] = 3
     kernel_log: Annotated[bool, Flag("--kernel-log", "Also read Xids from the kernel log, if it is readable.")] = True
     kernel_log_path: Annotated[
         Path, Flag("--kernel-log.path", "The kernel log: the device, or a file such as /var/log/kern.log.", "FILE")

@@ -21,6 +21,8 @@ class Usage:
     """What each example does, by its arguments."""
     groups: Mapping[str, str] = field(default_factory=dict)
     """The flags that `--help` shows, with spaces between them, by heading. Without any, it shows all."""
+    operand: str = ""
+    """A flag whose value may also be given alone, as in `clear 3`."""
 
 
 class FlagHelp(NamedTuple):

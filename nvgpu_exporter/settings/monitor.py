@@ -3,12 +3,13 @@
 from .compat import CompatSettings
 from .demo import DemoSettings
 from .health import HealthSettings
+from .history import RecordingSettings, StateSettings
 from .publish import PublishSettings
 from .reading import ReadingSettings
 from .workloads import WorkloadSettings
 
 
-class SamplerSettings(WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
+class SamplerSettings(StateSettings, WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
     """The settings for reading this machine. Those of every command that does so derive from this."""
 
 
@@ -23,5 +24,5 @@ class SchemeSettings(CompatSettings, SamplerSettings):
         return super().groups | (needed - set(self.collector_disable))
 
 
-class MonitorSettings(PublishSettings, SchemeSettings):
+class MonitorSettings(PublishSettings, RecordingSettings, SchemeSettings):
     """The settings that `Monitor(...)` accepts."""

@@ -1,87 +1,126 @@
-"""The one home of all that must outlive a worker. It turns each raw read into a snapshot, with no I/O."""
+"""All that outlives a worker: the known GPUs, their counters, owners and problems, and the node's history.
+
+The state is one value, `TrackerState`. The steps in `reads` and `changes` are pure functions of it. `Tracker` holds
+the current value, and adds the lock, the clocks and the log.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from ..attribution import Ledger, OwnerFacts
-from ..health import Examiner
-from ..model import Gpu
-from ..model.raw import DriverState, RawGpu, RawRead
-from .activity import ActivityCounters, RateWindow
-from .inventory import Inventory
-from .peaks import Peaks
+from ..health.kernel_cursor import KernelLogCursor
+from ..history.saved import ClearRequest, SavedHistory
+from ..model import NodeHistory, Snapshot
+from ..model.raw import LoggedFault, XidEvent
+from .change_log import log_events
+from .changes import note_boot, note_clear, note_first_start, note_release, note_report
+from .reads import Observation, advance
+from .saving import from_saved, to_node_history, to_saved
+from .state import Now, TrackerConfig, TrackerState
 
-_NVLINK_TRAFFIC = ("nvlink_bytes_total.tx", "nvlink_bytes_total.rx")
+log = logging.getLogger(__name__)
+
+_REPLAYED_STEPS = 256
+
+Step = Callable[[TrackerState, Now], TrackerState]
 
 
-@dataclass
-class _History:
-    peaks: Peaks
-    nvlink: RateWindow = field(default_factory=RateWindow)
-    activity: dict[tuple[int | None, str], ActivityCounters] = field(default_factory=dict)
-    """By GPU instance and its profile, since the driver gives an old instance's id to a new one."""
-    read_errors: int = 0
+def _now() -> Now:
+    return Now(time.monotonic(), time.time())
 
 
 class Tracker:
-    def __init__(self, examiner: Examiner, ledger: Ledger, peak_window_seconds: float) -> None:
-        self._examiner, self._ledger = examiner, ledger
-        self._inventory = Inventory()
-        # Kept through a release, so that no counter falls.
-        self._histories: dict[str, _History] = defaultdict(lambda: _History(Peaks(peak_window_seconds)))
-        self._releases = 0
+    """Holds the `TrackerState`. Any thread may call it, and no call waits for I/O."""
 
-    def forgive(self) -> None:
-        """The driver is being released. From any thread, and at once: an Xid that comes afterwards must stand."""
-        self._examiner.start_afresh()
+    def __init__(self, config: TrackerConfig, boot_id: str = "") -> None:
+        self._config, self.boot_id = config, boot_id
+        self.restored: SavedHistory | None = None
+        self._lock = threading.Lock()
+        self._listeners: list[Callable[[], None]] = []
+        self._recent_steps: deque[tuple[Step, Now]] = deque(maxlen=_REPLAYED_STEPS)
+        self._state = self._in_this_boot(TrackerState())
 
-    def advance(self, read: RawRead, facts: OwnerFacts, now_seconds: float) -> tuple[Gpu, ...]:
-        if released := read.releases != self._releases or read.driver.state is DriverState.RELEASED:
-            self._releases = read.releases
-            self._inventory = Inventory()
-        if read.driver.state is DriverState.RELEASED:
-            return self._ledger.settle((), facts, now_seconds, released)
-        gpus = []
-        for gpu, raw in self._inventory.take(read, now_seconds):
-            history = self._histories[gpu.uuid]
-            history.read_errors += len(raw.errors) if raw else 0
-            if raw and gpu.up:
-                gpus.append(_with_readings(gpu, raw, history, now_seconds))
-            else:
-                history.nvlink = RateWindow()
-                gpus.append(
-                    replace(gpu, read_errors=history.read_errors, stuck_seconds=raw.stuck_seconds if raw else 0.0)
-                )
-        return self._ledger.settle(self._examiner.examine(gpus, now_seconds), facts, now_seconds, released)
+    @property
+    def state(self) -> TrackerState:
+        return self._state
 
+    def add_listener(self, listener: Callable[[], None]) -> None:
+        """It is called after each change of the state, and must not block."""
+        self._listeners.append(listener)
 
-def _with_readings(gpu: Gpu, raw: RawGpu, history: _History, now_seconds: float) -> Gpu:
-    targets = [(None, ""), *((instance.gpu_instance, instance.profile) for instance in raw.mig_instances)]
-    history.activity = {target: history.activity.get(target) or ActivityCounters() for target in targets}
-    activity = {
-        instance: counters.advance((raw.activity or {}).get(instance))
-        for (instance, _), counters in history.activity.items()
-    }
-    readings = dict(raw.readings or {})
-    totals, rates = activity[None]
-    traffic = {key: readings[key] for key in _NVLINK_TRAFFIC if key in readings}
-    return replace(
-        gpu,
-        readings=readings | totals | history.peaks.advance(raw.samples or {}, readings, now_seconds),
-        rates=rates | history.nvlink.advance(now_seconds, traffic),
-        mig_devices=raw.mig_devices,
-        mig_instances=tuple(
-            instance._replace(
-                readings={**instance.readings, **activity[instance.gpu_instance][0]},
-                rates=activity[instance.gpu_instance][1],
-            )
-            for instance in raw.mig_instances
-        ),
-        processes=raw.processes,
-        read_errors=history.read_errors,
-        xids_watched=raw.xids_watched,
-        failed_readings=raw.failed_readings,
-        skipped_readings=raw.skipped_readings,
-    )
+    def advance(self, seen: Observation, now: Now) -> Snapshot:
+        with self._lock:
+            self._state, snapshot, events = advance(self._state, self._config, seen, now)
+            warnings = self._state.accounting.warnings
+        self._notify()
+        log_events(events, now.unix_seconds)
+        for line in warnings:
+            log.warning("%s", line)
+        return snapshot
+
+    def report(self, report: XidEvent | LoggedFault, *, is_live: bool = True) -> None:
+        self._apply(lambda state, now: note_report(state, self._config, report, now, is_live=is_live))
+
+    def report_kernel_log(
+        self, reports: Sequence[XidEvent | LoggedFault], cursor: KernelLogCursor, is_live: bool
+    ) -> None:
+        """One step, so that what is saved never has the reports without the cursor, or the cursor without them."""
+
+        def step(state: TrackerState, now: Now) -> TrackerState:
+            for report in reports:
+                state = note_report(state, self._config, report, now, is_live=is_live)
+            return replace(state, kernel_log=cursor)
+
+        self._apply(step)
+
+    def forget_kernel_log(self) -> None:
+        """For a run that does not read the log. The next must not count what this one hears from NVML alone."""
+        self._apply(lambda state, _: replace(state, kernel_log=None))
+
+    def start_first_history(self) -> None:
+        self._apply(lambda state, now: note_first_start(state, self._config, now))
+
+    def release(self) -> None:
+        self._apply(lambda state, now: note_release(state, self._config, now))
+
+    def clear(self, request: ClearRequest) -> None:
+        self._apply(lambda state, now: note_clear(state, self._config, request, now))
+
+    def history(self) -> NodeHistory:
+        return to_node_history(self._state, self._config.node or (self.restored.node if self.restored else ""))
+
+    def saved(self) -> SavedHistory:
+        return to_saved(self._state, self._config.node)
+
+    def restore(self, history: SavedHistory) -> None:
+        """It can come late, after a hung disk or from another exporter. What has happened since is then done again."""
+        times = [tally.last_timestamp_seconds for tallies in history.health.xids.values() for tally in tallies.values()]
+        latest_seconds = max([*times, *(event.timestamp_seconds for event in history.events)], default=0.0)
+        with self._lock:
+            state = self._in_this_boot(from_saved(self._state, history))
+            for step, then in self._recent_steps:
+                if then.unix_seconds > latest_seconds:
+                    state = step(state, then)
+            self._state, self.restored = state, history
+        self._notify()
+
+    def _in_this_boot(self, state: TrackerState) -> TrackerState:
+        now = _now()
+        uptime_seconds = time.clock_gettime(time.CLOCK_BOOTTIME)
+        return note_boot(state, self._config, self.boot_id, now.unix_seconds - uptime_seconds, now)
+
+    def _apply(self, step: Step) -> None:
+        with self._lock:
+            now = _now()
+            self._state = step(self._state, now)
+            self._recent_steps.append((step, now))
+        self._notify()
+
+    def _notify(self) -> None:
+        for listener in self._listeners:
+            listener()

@@ -2,52 +2,66 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..model.raw import Activity
 
 _SHORTEST_RATE_SECONDS = 1.0
-_MARK_SPACING_SECONDS = 0.1
+_SAMPLE_SPACING_SECONDS = 0.1
+"""Closer samples are not kept, so that fast readers cannot make the window large."""
 
 
-class RateWindow:
+class CounterSample(NamedTuple):
+    """The values of some counters at one time."""
+
+    seconds: float
+    totals: Mapping[str, float]
+
+
+RateWindow = tuple[CounterSample, ...]
+"""Oldest first. The first is the latest sample that is at least a second old, if there is one."""
+
+
+def measure_rates(
+    window: RateWindow, totals: Mapping[str, float], now_seconds: float
+) -> tuple[RateWindow, dict[str, float]]:
     """Rates over the shortest time between two reads that is at least a second."""
-
-    def __init__(self) -> None:
-        self._marks: deque[tuple[float, Mapping[str, float]]] = deque()
-
-    def advance(self, now_seconds: float, totals: Mapping[str, float]) -> dict[str, float]:
-        marks = self._marks
-        if marks and any(totals.get(key, -1) < total for key, total in marks[-1][1].items()):
-            marks.clear()  # a counter was reset, or missed a read
-        if not marks or now_seconds - marks[-1][0] >= _MARK_SPACING_SECONDS:
-            marks.append((now_seconds, totals))
-        while len(marks) > 1 and now_seconds - marks[1][0] >= _SHORTEST_RATE_SECONDS:
-            marks.popleft()
-        then, before = marks[0]
-        if now_seconds - then < _SHORTEST_RATE_SECONDS:
-            return {}
-        return {key: (total - before[key]) / (now_seconds - then) for key, total in totals.items() if key in before}
+    if window and any(totals.get(key, -1) < total for key, total in window[-1].totals.items()):
+        window = ()  # a counter was reset, or could not be read
+    if not window or now_seconds - window[-1].seconds >= _SAMPLE_SPACING_SECONDS:
+        window = (*window, CounterSample(now_seconds, totals))
+    while len(window) > 1 and now_seconds - window[1].seconds >= _SHORTEST_RATE_SECONDS:
+        window = window[1:]
+    seconds, before = now_seconds - window[0].seconds, window[0].totals
+    if seconds < _SHORTEST_RATE_SECONDS:
+        return window, {}
+    return window, {key: (total - before[key]) / seconds for key, total in totals.items() if key in before}
 
 
+@dataclass(frozen=True, slots=True)
 class ActivityCounters:
-    def __init__(self) -> None:
-        self._totals: dict[str, float] = {}
-        self._measured: dict[str, float] = {}
-        self._seconds = 0.0
-        self._window = RateWindow()
+    """GPM's counters for one GPU or GPU instance."""
 
-    def advance(self, activity: Activity | None) -> tuple[dict[str, float], dict[str, float]]:
-        """Totals and rates of what is being measured now. A total that is not keeps its value for later."""
-        if activity is None:
-            self._measured, self._window = {}, RateWindow()
-            return {}, {}
-        if activity.seconds:
-            before = {key: self._totals.get(key, 0.0) for key in activity.rates}
-            if not self._measured:
-                self._window.advance(self._seconds, before)
-            self._seconds += activity.seconds
-            self._measured = {key: before[key] + rate * activity.seconds for key, rate in activity.rates.items()}
-            self._totals |= self._measured
-        return self._measured, self._window.advance(self._seconds, self._measured) if self._measured else {}
+    totals: Mapping[str, float] = field(default_factory=dict)
+    """All that were ever measured. One that is not measured now keeps its value for later."""
+    current: Mapping[str, float] = field(default_factory=dict)
+    """The totals that the last read measured."""
+    rates: Mapping[str, float] = field(default_factory=dict)
+    measured_seconds: float = 0.0
+    window: RateWindow = ()
+
+
+def add_activity(counters: ActivityCounters, activity: Activity | None) -> ActivityCounters:
+    """`activity` is None where this read did not measure it."""
+    if activity is None:
+        return replace(counters, current={}, rates={}, window=())
+    if not activity.seconds:
+        return counters
+    before = {key: counters.totals.get(key, 0.0) for key in activity.rates}
+    current = {key: before[key] + rate * activity.seconds for key, rate in activity.rates.items()}
+    measured_seconds = counters.measured_seconds + activity.seconds
+    window = counters.window or (CounterSample(counters.measured_seconds, before),)
+    window, rates = measure_rates(window, current, measured_seconds)
+    return ActivityCounters({**counters.totals, **current}, current, rates, measured_seconds, window)

@@ -1,13 +1,34 @@
-"""Builds the examiner and its kernel log reader from the settings."""
+"""Builds the tracker and its kernel log reader from the settings."""
 
-from ..health import Examiner
+from ..health.kernel_cursor import KernelLogCursor
 from ..health.kernel_log import KernelLog
-from ..settings.health import HealthSettings
+from ..settings.monitor import SamplerSettings
+from ..tracker import Tracker
+from ..tracker.state import TrackerConfig
+from .history import read_boot_id
+from .workloads import accounting_limits
 
 
-def build_examiner(settings: HealthSettings) -> Examiner:
-    return Examiner(*settings.health_config)
+def build_tracker(settings: SamplerSettings) -> Tracker:
+    config = TrackerConfig(
+        settings.node_name,
+        settings.source,
+        settings.health_config,
+        accounting_limits(settings),
+        settings.peak_window,
+        settings.health_repeat_threshold,
+    )
+    return Tracker(config, read_boot_id(settings.path_procfs))
 
 
-def start_kernel_log(settings: HealthSettings, examiner: Examiner) -> KernelLog | None:
-    return KernelLog(settings.kernel_log_path, examiner.record_xid) if settings.kernel_log else None
+def start_kernel_log(settings: SamplerSettings, tracker: Tracker, *, keeps_history: bool) -> KernelLog:
+    """With a history, it first reads what the kernel has logged in this boot since the last run."""
+    saved, since = tracker.restored, None
+    if keeps_history and saved and saved.kernel_log:
+        since = saved.kernel_log
+    elif keeps_history and not (saved and saved.boot_id == tracker.boot_id):
+        since = KernelLogCursor()  # no earlier run in this boot can have counted an Xid
+    kernel_log = KernelLog(settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, since)
+    if keeps_history and not saved:
+        tracker.start_first_history()
+    return kernel_log

@@ -9,16 +9,18 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 from ..attribution import OwnerFacts, OwnerSource
-from ..health import Examiner
+from ..background_reads import BackgroundReads
 from ..isolation.supervisor import Supervisor
 from ..model.messages import Setup
 from ..model.raw import RawGpu
 from ..runtime.threads import WorkerThread
 from ..sampler import Sampler, driver_budget_seconds
+from ..settings.history import RecordingSettings
 from ..settings.monitor import SamplerSettings
 from ..tracker import Tracker
-from .health import build_examiner, start_kernel_log
-from .workloads import build_host_owners, build_ledger
+from .health import build_tracker, start_kernel_log
+from .history import attach_history
+from .workloads import build_host_owners
 
 if TYPE_CHECKING:
     from ..sim.simulation import Simulation
@@ -41,17 +43,24 @@ class _KnownOwners:
 @contextmanager
 def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     """The worker starts at once, and NVML is shut down on the way out."""
-    examiner = build_examiner(settings)
-    simulation = None if settings.source == "nvml" else _simulate(settings, examiner)
+    tracker = build_tracker(settings)
+    simulation = None if settings.source == "nvml" else _simulate(settings)
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
     with ExitStack() as stack:
         side_sources: dict[str, Callable[[], bool]] = {}
+        if history_works := attach_history(settings, tracker, stack):
+            side_sources["history"] = history_works
+        if settings.demo and "xids" in groups and not tracker.restored:
+            _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
-        if reads_kernel_log and (kernel_log := start_kernel_log(settings, examiner)):
+        if reads_kernel_log and settings.kernel_log:
+            kernel_log = start_kernel_log(settings, tracker, keeps_history=bool(history_works))
             stack.callback(kernel_log.close)
             side_sources["kernel_log"] = lambda: kernel_log.up
         elif simulation and "xids" in groups and settings.kernel_log:
-            stack.enter_context(simulation.kernel_log(examiner.record_xid))
+            stack.enter_context(simulation.kernel_log(tracker.report))
+        if not side_sources.get("kernel_log", bool)():
+            tracker.forget_kernel_log()
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
             owners = stack.enter_context(closing(build_host_owners(settings)))
@@ -59,20 +68,21 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),
             budget_seconds,
-            examiner.record_xid,
+            tracker.report,
         )
         stack.callback(supervisor.close)
-        yield Sampler(
+        sampler = Sampler(
             supervisor,
-            Tracker(examiner, build_ledger(settings), settings.peak_window),
+            tracker,
             owners,
             thread,
-            node=settings.node_name,
-            source=settings.source,
             read_timeout_seconds=settings.read_timeout,
             watches_xids="xids" in groups,
             side_sources=side_sources,
         )
+        interval_seconds = settings.read_interval if isinstance(settings, RecordingSettings) else None
+        stack.callback(BackgroundReads(sampler, tracker, interval_seconds).close)
+        yield sampler
 
 
 def log_source(settings: SamplerSettings) -> None:
@@ -82,7 +92,13 @@ def log_source(settings: SamplerSettings) -> None:
         log.info("demo: the readings are simulated, not this machine's")
 
 
-def _simulate(settings: SamplerSettings, examiner: Examiner) -> Simulation:
+def _add_demo_xid(settings: SamplerSettings, tracker: Tracker) -> None:
+    from ..sim.demo import demo_history
+
+    tracker.report(demo_history(settings.node_name, time.time()), is_live=False)
+
+
+def _simulate(settings: SamplerSettings) -> Simulation:
     from ..sim.faults import fault_changes
     from ..sim.script_file import read_script
     from ..sim.simulation import Simulation
@@ -95,9 +111,7 @@ def _simulate(settings: SamplerSettings, examiner: Examiner) -> Simulation:
 
         machine = load_capture(settings.replay)
     else:
-        from ..sim.demo import demo_history, demo_machine
+        from ..sim.demo import demo_machine
 
         machine = demo_machine(settings.node_name)
-        if "xids" in settings.groups:
-            examiner.record_xid(demo_history(settings.node_name, now))
     return Simulation(machine, fault_changes(settings.demo_fault, now), settings.sim_script, now)

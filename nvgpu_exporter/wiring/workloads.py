@@ -1,11 +1,11 @@
 """Wires the attribution of GPUs to their owners."""
 
-from ..attribution import HostOwners, Ledger
+from ..attribution import AccountingLimits, HostOwners
 from ..settings.workloads import WorkloadSettings
 
 
-def build_ledger(settings: WorkloadSettings) -> Ledger:
-    return Ledger(
+def accounting_limits(settings: WorkloadSettings) -> AccountingLimits:
+    return AccountingLimits(
         labels=settings.workloads_labels,
         max_owners=settings.workloads_max_owners,
         max_gap_seconds=settings.workloads_max_gap,

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import pytest
 from pytest import approx
 
-from nvgpu_exporter.attribution import OwnerFacts
+from nvgpu_exporter.attribution import Ledger, OwnerFacts
 from nvgpu_exporter.model import Gpu, Owner, Process
 from nvgpu_exporter.settings.workloads import WorkloadSettings
-from nvgpu_exporter.wiring.workloads import build_ledger
+from nvgpu_exporter.wiring.workloads import accounting_limits
 from tests.attribution.page import GPU_HOURS, GPU_HOURS_FROM_BIRTH, KWH, PAGE, WASTED_HOURS
 from tests.support.programs import require
 from tests.support.prometheus import Prometheus
@@ -43,7 +43,7 @@ def schedule(kind):
 
 def history(kind, readers):
     """What Prometheus scrapes from one GPU that runs this kind of job, as (series, value, time)."""
-    ledger, jobs, user = build_ledger(WorkloadSettings()), schedule(kind), f"{kind}-{readers}"
+    ledger, jobs, user = Ledger(*accounting_limits(WorkloadSettings())), schedule(kind), f"{kind}-{readers}"
     for now in range(0, HISTORY_SECONDS, READ_SECONDS[readers]):
         owners = {job.number: Owner(user, slurm_job=str(job.number)) for job in jobs if job.start <= now < job.end}
         processes = tuple(Process(pid, ("compute",), 1, UTILIZATION) for pid in owners)

@@ -22,7 +22,7 @@ def append(path, data):
 def follow(servers):
     def start(path):
         counts = Counter()
-        log = KernelLog(path, lambda event: counts.update({event.code: event.times}))
+        log = KernelLog(path, lambda events, *_: [counts.update({event.code: event.times}) for event in events])
         return servers.enter_context(closing(log)), counts
 
     return start

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from nvgpu_exporter.cli import main
 from nvgpu_exporter.sim.faults import FAULTS, fault_changes
 from tests.support.exporter import Exporter
 from tests.support.processes import children
@@ -121,8 +122,10 @@ def test_a_stuck_gpu_is_degraded_then_failed_then_well_again(start_exporter):
 
 
 @pytest.fixture(scope="module")
-def demo():
-    with Exporter("--demo", script={}) as exporter:
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("state")
+    with Exporter("--demo", "--state.dir", folder, script={}) as exporter:
+        exporter.state_dir = folder
         yield exporter
 
 
@@ -155,6 +158,10 @@ def test_each_demo_fault_has_its_verdict_and_clears(demo, name):
     metrics = demo.scrape_until(lambda m: verdict(m) == OUTCOMES[name])
     if name == "nvlink-errors":  # for the alert, which needs Prometheus's memory
         assert metrics.value("nvlink_errors_total", minor_number=0, type="recovery") == 12
+    if "replace_gpu" in OUTCOMES[name][1].values():  # which no reading ends
+        demo.play()
+        assert verdict(demo.scrape()) == OUTCOMES[name]
+        assert main(["clear", "0", "--state.dir", str(demo.state_dir)]) == 0
 
 
 def test_a_gpu_that_was_here_and_is_gone_has_failed(start_exporter):

@@ -14,7 +14,6 @@ from nvgpu_exporter.model.raw import XidEvent
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
 from nvgpu_exporter.settings.health import HealthSettings
-from nvgpu_exporter.wiring.health import build_examiner
 
 OK, DEGRADED, FAILED = Health
 GPU = Gpu("GPU-a", 0, info={"pci_bus_id": "00000000:3B:00.0"})
@@ -135,7 +134,9 @@ def test_a_storm_of_strange_codes_and_addresses_is_bounded_and_hides_no_fatal_xi
 
 def test_a_setting_overrides_a_class():
     settings = load(HealthSettings, ["--health.xid-class", "109=ignore,555=replace", "--health.xid-class=13=reset"])
-    gpu = examined(*(event(code, at=time.time()) for code in (13, 109, 555)), examiner=build_examiner(settings))
+    gpu = examined(
+        *(event(code, at=time.time()) for code in (13, 109, 555)), examiner=Examiner(*settings.health_config)
+    )
     assert outcome(gpu) == (FAILED, [("xid_555", "replace_gpu"), ("xid_13", "reset_gpu")])
 
 

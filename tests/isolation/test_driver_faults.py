@@ -181,7 +181,7 @@ def test_the_end_during_a_hang_leaves_no_orphan(start_exporter, tmp_path, hang, 
     assert shutdowns is None or calls(journal)["nvmlShutdown"] == shutdowns
 
 
-def test_sigusr1_lets_go_of_the_driver_and_then_takes_stock_afresh(start_exporter, tmp_path):
+def test_sigusr1_lets_go_of_the_driver_and_shows_only_the_problems_that_stand(start_exporter, tmp_path):
     journal = tmp_path / "journal"
     exporter = start_exporter(
         *DEMO, "--release-duration=1h", "--exit-after-driver-down=20s", script={"order": [0, 1, 2]}
@@ -193,10 +193,10 @@ def test_sigusr1_lets_go_of_the_driver_and_then_takes_stock_afresh(start_exporte
     metrics = exporter.scrape_until(lambda metrics: metrics.value("driver_released") == 1)
     wait_for(lambda: not children(exporter.process.pid))
     assert calls(journal)["nvmlShutdown"] == 1
-    assert metrics.find("driver_up") == metrics.find("up") == metrics.find("health_status") == []
+    assert (metrics.find("driver_up"), metrics.by("uuid", "health_status")) == ([], {UUIDS[2]: 2})
     assert exporter.get("/healthz").status == 200
     exporter.process.send_signal(signal.SIGUSR2)
-    assert exporter.scrape_until(all_up(2)).value("driver_released") == 0
+    assert exporter.scrape_until(all_up(3, but=[2])).value("driver_released") == 0
 
 
 def test_a_release_ends_by_itself_even_if_nobody_scrapes(start_exporter):
@@ -206,4 +206,4 @@ def test_a_release_ends_by_itself_even_if_nobody_scrapes(start_exporter):
     exporter.play(order=[1])
     exporter.process.send_signal(signal.SIGUSR1)
     wait_for(lambda: set(children(exporter.process.pid)) - {worker})
-    exporter.scrape_until(lambda metrics: metrics.by("uuid", "up") == {UUIDS[1]: 1})
+    exporter.scrape_until(lambda metrics: metrics.by("uuid", "up") == {UUIDS[0]: 0, UUIDS[1]: 1})

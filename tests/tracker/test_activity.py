@@ -3,28 +3,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter.model.raw import Activity
-from nvgpu_exporter.tracker.activity import ActivityCounters, RateWindow
+from nvgpu_exporter.tracker.activity import ActivityCounters, add_activity, measure_rates
 
 
 @given(st.lists(st.just(0.0) | st.floats(0.11, 30), min_size=1))
 def test_the_total_is_the_same_however_the_reads_fall(intervals):
     counters = ActivityCounters()
     for seconds in [1.0, *intervals]:
-        totals, rates = counters.advance(Activity(seconds, {"sm": 0.25} if seconds else {}))
-    assert totals == {"sm": pytest.approx(0.25 * (1 + sum(intervals)))}
-    assert rates == {"sm": pytest.approx(0.25)}
+        counters = add_activity(counters, Activity(seconds, {"sm": 0.25} if seconds else {}))
+    assert counters.current == {"sm": pytest.approx(0.25 * (1 + sum(intervals)))}
+    assert counters.rates == {"sm": pytest.approx(0.25)}
 
 
 def test_a_rate_covers_at_least_a_second():
     counters = ActivityCounters()
-    assert counters.advance(Activity(0.5, {"sm": 1}))[1] == {}
-    assert counters.advance(Activity(0.5, {"sm": 0}))[1] == {"sm": 0.5}
-    assert counters.advance(Activity(15, {"sm": 0.75}))[1] == {"sm": 0.75}
+    for seconds, busy, rates in [(0.5, 1, {}), (0.5, 0, {"sm": 0.5}), (15, 0.75, {"sm": 0.75})]:
+        counters = add_activity(counters, Activity(seconds, {"sm": busy}))
+        assert counters.rates == rates
 
 
 def test_a_counter_that_was_reset_gives_no_rate():
-    window = RateWindow()
-    window.advance(0, {"tx": 1000})
-    assert window.advance(10, {"tx": 3000}) == {"tx": 200}
-    assert window.advance(20, {"tx": 5}) == {}
-    assert window.advance(30, {"tx": 105}) == {"tx": 10}
+    window = ()
+    for now, total, expected in [(0, 1000, {}), (10, 3000, {"tx": 200}), (20, 5, {}), (30, 105, {"tx": 10})]:
+        window, rates = measure_rates(window, {"tx": total}, now)
+        assert rates == expected

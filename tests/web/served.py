@@ -7,7 +7,7 @@ import time
 from concurrent.futures import Future
 from dataclasses import replace
 
-from nvgpu_exporter.model import Driver, DriverState, Gpu, Snapshot
+from nvgpu_exporter.model import Driver, DriverState, Gpu, NodeHistory, Snapshot
 from nvgpu_exporter.runtime.threads import WorkerThread
 from nvgpu_exporter.settings.web import WebSettings
 from nvgpu_exporter.web.asgi import App
@@ -60,7 +60,7 @@ class Served:
         settings = WebSettings(web_listen_address="127.0.0.1:0", web_config_file=config_file)
         self.server = build_web_server(settings, limits)
         self._render_thread = WorkerThread("render")
-        app = App(Routes(self.source, self.render, self._render_thread))
+        app = App(Routes(self.source, self.render, self._render_thread, lambda: NodeHistory("node-a", (), ())))
         self.port = self.server.address.port
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"

@@ -43,6 +43,12 @@ def has_status(status: Status, detail: str) -> Finder:
     return find
 
 
+def is_absent(detail: str, *, in_this_boot: bool) -> Finder:
+    """`in_this_boot` says when the GPU was last listed."""
+    find = has_status(Status.GONE, detail)
+    return lambda given: find(given) if given.past.listed_in_this_boot == in_this_boot else None
+
+
 def _says_nothing(gpu: Gpu) -> bool:
     return gpu.status in (Status.UNREAD, Status.NO_PERMISSION)
 

@@ -1,0 +1,75 @@
+"""`nvgpu-exporter clear GPU`: withdraws the problems that are remembered of a GPU."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from ..history.folder import StateFolder
+from ..history.saved import ClearRequest
+from ..model.history import NODE
+from ..runtime.errors import UserError
+from ..runtime.logs import printable
+from ..settings.base import Flag
+from ..settings.help import Usage
+from ..settings.history import StateSettings
+from ..wiring.history import load_history
+from . import load_settings, print_error
+
+_WAIT_SECONDS = 15.0
+_USAGE = Usage(
+    "nvgpu-exporter clear",
+    "Withdraws the problems that are remembered of a GPU, and records that in the history. A running exporter takes "
+    "it up within about a second. A problem that the GPU still shows comes back.",
+    examples={
+        "3 --note 'reseated, ticket 4711'": "GPU 3 was repaired, rewired, or taken out for good",
+        NODE: "Withdraw the problems that belong to no GPU, such as an NVSwitch's",
+    },
+    operand="--gpu",
+)
+
+
+class ClearSettings(StateSettings):
+    """What `clear` withdraws."""
+
+    gpu: Annotated[
+        str,
+        Flag("--gpu", f"An index, UUID, PCI address or serial number, or `{NODE}`. `--gpu` may be left out.", "GPU"),
+    ] = ""
+    note: Annotated[str, Flag("--note", "Why, for the history.", "TEXT")] = ""
+
+
+def main(arguments: Sequence[str]) -> int:
+    settings = load_settings(ClearSettings, arguments, _USAGE)
+    if not settings.gpu:
+        raise UserError("say which GPU, such as 'nvgpu-exporter clear 3'; 'nvgpu-exporter check' lists them")
+    folder, history = load_history(settings.state_dir)
+    try:
+        gpu = None if settings.gpu == NODE else history.find_gpu(settings.gpu)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    request = ClearRequest(time.time_ns() // 1000, time.time(), gpu.uuid if gpu else "", settings.note[:200])
+    try:
+        file = folder.add_request(request)
+        is_taken_up = _wait_for_the_exporter(folder, file)
+    except OSError as error:
+        raise UserError(f"cannot write to {folder.path}: {error.strerror}; run this as root") from None
+    if not is_taken_up:
+        print_error(f"the exporter has not saved the request after {_WAIT_SECONDS:g} s; it stays, so see its log")
+        return 1
+    reasons = ", ".join(problem.reason for problem in (gpu.problems if gpu else history.problems))
+    subject = f"GPU {gpu.index} ({gpu.uuid})" if gpu else "The node"
+    print(printable(f"{subject}: cleared {reasons}." if reasons else f"{subject} had no problem; recorded anyway."))
+    return 0
+
+
+def _wait_for_the_exporter(folder: StateFolder, request_file: Path) -> bool:
+    """With none running there is nothing to wait for: whoever reads the history next also reads the request."""
+    deadline_seconds = time.monotonic() + _WAIT_SECONDS
+    while request_file.exists() and folder.is_in_use():
+        if time.monotonic() > deadline_seconds:
+            return False
+        time.sleep(0.05)
+    return True

@@ -1,0 +1,47 @@
+"""Where the history is kept."""
+
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from .base import Flag, Settings
+from .values import OptionalDuration
+
+
+class HistoryUse(Enum):
+    """What a command does with the state folder."""
+
+    READ = auto()
+    WRITE = auto()
+    WRITE_IF_GIVEN = auto()
+    """For a program that embeds us: it must not take the default folder from the node's exporter."""
+
+
+class StateSettings(Settings):
+    """The history."""
+
+    history_use: ClassVar[HistoryUse] = HistoryUse.READ
+
+    state_dir: Annotated[
+        Path | None,
+        Flag(
+            "--state.dir",
+            "Where the history is kept. Without it: STATE_DIRECTORY, else /var/lib/nvgpu-exporter, else in memory.",
+            "FOLDER",
+        ),
+    ] = None
+
+
+class RecordingSettings(StateSettings):
+    """The history."""
+
+    history_use: ClassVar[HistoryUse] = HistoryUse.WRITE_IF_GIVEN
+
+    read_interval: Annotated[
+        OptionalDuration,
+        Flag(
+            "--read-interval",
+            "Read the GPUs when nobody else has for this long, to keep the history going.",
+            "DURATION",
+        ),
+    ] = None

@@ -1,0 +1,159 @@
+"""The real exporter, commands and routes, over restarts and reboots."""
+
+import json
+import signal
+import time
+
+import pytest
+
+from nvgpu_exporter.cli import main
+from tests.history.machine import sick
+from tests.support.exporter import run
+from tests.support.simulator import DEMO, GPUS, UUIDS
+from tests.support.waiting import wait_for
+
+
+def failed(exporter):
+    return {UUIDS.index(uuid) for uuid, value in exporter.scrape().by("uuid", "health_status").items() if value == 2}
+
+
+@pytest.fixture
+def command(capsys):
+    def run_here(*arguments):
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run_here
+
+
+def test_the_life_of_a_fault_from_the_xid_to_the_ticket(machine, start_exporter, command):
+    job = GPUS[3]["processes"][0]["owner"]["slurm_job"]
+    exporter = start_exporter(*machine.flags)
+    wait_for(lambda: "answers, with 8 GPUs" in exporter.log)
+    machine.log_xid(3, 79)  # with no scrape from here to the kill
+    wait_for(
+        lambda: f"GPU 3 is failed: Xid 79: GPU fell off the bus. Action: reboot_node. It hit job {job}" in exporter.log
+    )
+    wait_for(lambda: machine.on_disk() == {3: ["xid_79"]})
+    exporter.process.kill()
+    exporter.process.wait()
+
+    checked = run("check", *machine.flags)
+    assert (checked.returncode, f"It hit job {job}" in checked.stdout) == (2, True), checked
+    machine.log_xid(5, 48, age_seconds=30)
+    exporter = start_exporter(*machine.flags)
+    assert failed(exporter) == {3, 5}
+    metrics = exporter.scrape()
+    assert [metrics.by("xid", "xid_errors_total", uuid=UUIDS[at]) for at in (3, 5)] == [{"79": 1}, {"48": 1}]
+    assert metrics.by("reason", "faults_total") == {"xid_79": 1, "xid_48": 1}
+    assert metrics.by("uuid", "problem_victim", slurm_job=job, reason="xid_79") == {UUIDS[3]: 1}
+    assert metrics.value("source_up", source="history") == 1
+    assert "GPU 3 is still failed" in exporter.log
+
+    exporter.process.send_signal(signal.SIGUSR1)
+    exporter.scrape_until(lambda metrics: metrics.value("driver_released") and len(metrics.find("health_status")) == 1)
+    exporter.process.send_signal(signal.SIGUSR2)
+    exporter.scrape_until(lambda metrics: len(metrics.find("health_status")) == 8)
+    assert failed(exporter) == {3}
+
+    status, ticket, _ = command("events", "--gpu", 3, "--exporter", exporter.url)
+    facts = (GPUS[3][key] for key in ("serial", "vbios_version", "pci_bus_id"))
+    for words in (*facts, "Driver:", "0 uncorrected", "Remapped rows:", "1 xid_79", "NVRM: Xid (PCI:", f"job {job}"):
+        assert words in ticket
+    assert (status, "xid_48" in ticket, "4711" in ticket) == (0, False, False)
+    assert "pid=4711" in command("events", GPUS[3]["serial"], "--state.dir", machine.state)[1]
+
+    status, said, _ = command("clear", "--state.dir", machine.state, 3, "--note", "reseated")
+    assert (status, f"GPU 3 ({UUIDS[3]}): cleared xid_79." in said, failed(exporter)) == (0, True, set())
+    events = exporter.get("/api/v1/events?gpu=3").json()["events"]
+    assert [event["kind"] for event in events] == ["boot", "xid", "problem", "release", "clear", "resolved"]
+    assert events[4]["detail"].endswith("reseated")
+    since = exporter.get(f"/api/v1/events?since={events[4]['timestamp_seconds']}").json()["events"]
+    assert since == events[4:]
+    for query in ("gpu=9", "since=yesterday", "until=nan", "colour=red"):
+        assert exporter.get(f"/api/v1/events?{query}").status == 400
+
+
+def test_a_reboot_clears_and_its_early_xids_are_found(machine):
+    with machine.monitor() as monitor:
+        sick(monitor)
+        machine.log_xid(0, 79)
+        machine.log_xid(1, 142)
+        wait_for(lambda: len(sick(monitor)) == 2)
+    machine.reboot()
+    machine.log_xid(2, 119)
+    for _ in range(2):
+        with machine.monitor() as monitor:
+            assert sick(monitor) == {1: ["xid_142"], 2: ["xid_119"]}
+            assert [(xid.code, xid.count) for xid in monitor.snapshot().gpus[2].xids] == [(119, 1)]
+
+
+def test_at_the_first_start_an_old_xid_stands_only_if_no_reset_can_have_cured_it(machine):
+    machine.log_xid(0, 48)
+    machine.log_xid(1, 79)
+    with machine.monitor(state_dir=None) as monitor:
+        assert sick(monitor) == {}
+    with machine.monitor() as monitor:
+        assert sick(monitor) == {1: ["xid_79"]}
+        assert monitor.snapshot().gpus[1].verdict.problems[0].victims == ()
+        assert [event.reason for event in monitor.history().select("0").events] == ["", "xid_48"]
+
+
+def test_clear_with_no_exporter_running_counts_for_every_reader_and_once(machine, command):
+    with machine.monitor(demo_fault="xid142:2") as monitor:
+        wait_for(lambda: sick(monitor))
+    assert command("clear", UUIDS[2][:12], "--state.dir", machine.state)[0] == 0
+    shown = json.loads(command("events", "--format=json", "--state.dir", machine.state)[1])
+    assert shown["gpus"][2]["problems"] == []
+    with machine.monitor() as monitor:
+        assert sick(monitor) == {}
+        assert [event.kind.value for event in monitor.history().events].count("clear") == 1
+    assert sorted(path.name for path in machine.state.iterdir()) == ["history.json", "lock"]
+
+    for arguments, words in [
+        (("clear",), "say which GPU"),
+        (("clear", 9), "no GPU '9'"),
+        (("clear", 1, 2), "unrecognized arguments"),
+        (("events", "--since=soon"), "is not a time"),
+    ]:
+        status, _, error = command(*arguments, "--state.dir", machine.state)
+        assert (status, words in error) == (2, True), error
+    assert "there is no history in" in command("events", "--state.dir", machine.folder)[2]
+
+
+def test_what_an_earlier_run_recorded_is_redacted_by_this_runs_settings(machine, start_exporter):
+    owner = GPUS[3]["processes"][0]["owner"]
+    with machine.monitor() as monitor:
+        sick(monitor)
+        machine.log_xid(3, 79)
+        wait_for(lambda: sick(monitor))
+    assert owner["user"] in (machine.state / "history.json").read_text()
+    exporter = start_exporter(*machine.flags, "--workloads.labels=slurm_job")
+    for path in ("/api/v1/events", "/api/v1/snapshot", "/metrics"):
+        body = exporter.get(path).body.decode()
+        assert f'"{owner["slurm_job"]}"' in body
+        assert [secret for secret in (f'"{owner["user"]}"', "pid=4711", "secret", ",job") if secret in body] == []
+
+
+def test_with_no_scraper_the_read_interval_finds_a_problem(machine, start_exporter):
+    exporter = start_exporter(*machine.flags, "--read-interval=200ms", script={})
+    exporter.play({"gpu": 6, "set": {"remapped_rows": [0, 8, 0, 1]}})
+    wait_for(lambda: machine.on_disk() == {6: ["row_remap_failed"]})
+
+
+def test_the_demo_never_touches_the_default_folder(start_exporter, tmp_path):
+    exporter = start_exporter(*DEMO, "--demo.fault=xid79", env={"STATE_DIRECTORY": str(tmp_path)})
+    metrics = exporter.scrape_until(lambda metrics: metrics.find("faults_total"))
+    exporter.stop()
+    assert (list(tmp_path.iterdir()), metrics.value("source_up", source="history")) == ([], None)
+
+
+def test_the_read_interval_adds_no_read_while_someone_else_reads(machine):
+    with machine.monitor(read_interval="2s") as monitor:
+        sick(monitor)
+        reads, end_seconds = [monitor.snapshot()], time.monotonic() + 2.5
+        while time.monotonic() < end_seconds:
+            time.sleep(0.1)
+            reused = monitor.snapshot(max_age_seconds=3600)
+            assert reused is reads[-1] or reused.timestamp_seconds - reads[-1].timestamp_seconds > 1.99
+            reads.append(monitor.snapshot())
+        wait_for(lambda: monitor.snapshot(max_age_seconds=3600) is not reads[-1])

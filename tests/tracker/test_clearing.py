@@ -1,0 +1,201 @@
+"""What ends a problem, and what does not."""
+
+import pytest
+
+from nvgpu_exporter.health.pci import PciDevice
+from nvgpu_exporter.model import DriverState, Health, Status
+from nvgpu_exporter.model.raw import LoggedFault
+from tests.tracker.node import Node, started
+
+RESET, REBOOT, REPLACE, POWER = 48, 79, 142, 54
+
+
+@pytest.mark.parametrize(
+    ("step", "left"),
+    [
+        (Node.restart, {RESET, POWER, REBOOT, REPLACE}),
+        (Node.release, {REBOOT, REPLACE}),
+        (Node.reboot, {REPLACE}),
+        (lambda node: node.clear("b"), set()),
+        (lambda node: node.clear("a"), {RESET, POWER, REBOOT, REPLACE}),
+        (lambda node: node.clear(""), {RESET, POWER, REBOOT, REPLACE}),
+    ],
+    ids=["restart", "release", "reboot", "clear", "clear another GPU", "clear the node"],
+)
+@pytest.mark.parametrize("was_read", [True, False])
+def test_each_step_ends_only_what_asked_for_it(step, left, was_read):
+    node = started()
+    for code in (RESET, POWER, REBOOT, REPLACE):
+        node.xid("b", code)
+    if was_read:
+        node.read()
+    step(node)
+    for _ in range(2):
+        assert set(node.problems().get("b", ())) == {f"xid_{code}" for code in left}
+        node.restart()
+
+
+def test_a_problem_stands_while_the_driver_starts_or_is_released():
+    node = started()
+    node.faults["b"] = {"ecc_errors_total.uncorrected.volatile": 2}
+    node.read()
+    node.restart()
+    assert node.problems(DriverState.DOWN) == {"b": ["ecc_uncorrectable"]}
+    node.release()
+    assert node.problems(DriverState.RELEASED) == {"b": ["ecc_uncorrectable"]}
+    assert list(node.gpus) == ["b"]
+    node.faults["b"] = {"ecc_errors_total.uncorrected.volatile": 0}
+    assert node.problems() == {}
+
+
+def test_an_xid_just_after_a_release_stands_but_the_other_sources_copy_of_an_earlier_one_does_not():
+    node = started()
+    node.xid("a", RESET, "xid_events")
+    node.release()
+    node.xid("a", RESET, "kernel_log")
+    assert node.state.gpus["a"].problems == ()
+    node.xid("a", RESET, "kernel_log")
+    assert node.problems() == {"a": ["xid_48"]}
+    assert [event.times for event in node.events("xid")] == [1, 1]
+
+
+def test_a_gpu_that_must_be_replaced_stays_failed_whatever_it_reads_later_and_wherever_it_has_been():
+    node = started()
+    node.faults["a"] = {"row_remap_failed": 1}
+    node.read()
+    node.faults["a"] = {"row_remap_failed": 0}
+    node.release()
+    node.reboot()
+    assert node.problems() == {"a": ["row_remap_failed"]}
+    node.slots["new"] = node.slots.pop("a")
+    node.reboot()
+    assert (node.problems(), sorted(node.gpus)) == ({}, ["b", "c", "new"])
+    node.slots["a"] = 7
+    node.reboot()
+    assert node.problems() == {"a": ["row_remap_failed"]}
+    node.clear("a")
+    assert node.problems() == {}
+
+
+def test_clear_does_not_hide_what_the_gpu_still_shows():
+    node = started()
+    node.faults["a"] = Status.LOST
+    node.read()
+    node.clear("a")
+    assert node.problems() == {"a": ["lost"]}
+
+
+@pytest.mark.parametrize("step", [Node.release, Node.restart])
+def test_a_lost_gpu_keeps_its_uuid_and_name_and_is_no_new_problem(step):
+    node = started()
+    node.faults["b"] = Status.LOST
+    node.read()
+    step(node)
+    node.read(DriverState.DOWN)
+    assert node.problems() == {"b": ["lost"]}
+    assert node.gpus["b"].name == "model b"
+    assert (len(node.events("problem", "resolved")), node.gpus["b"].faults_total) == (1, {"lost": 1})
+
+
+def test_a_gpu_that_never_gave_its_uuid_stays_failed_over_a_restart_and_is_forgotten_at_a_reboot():
+    node = Node()
+    node.faults["b"] = Status.LOST
+    node.read()
+    node.restart()
+    assert node.problems(DriverState.DOWN) == {"unknown-1": ["lost"]}
+    node.faults.clear()
+    node.reboot()
+    assert (node.problems(), list(node.state.gpus)) == ({}, ["a", "c", "b"])
+
+
+def test_a_gpu_that_is_missing_after_a_reboot_is_one_problem_until_it_returns_or_is_cleared():
+    node = started()
+    slot = node.slots.pop("b")
+    for _ in range(3):
+        node.reboot()
+        assert node.problems() == {"b": ["missing"]}
+    assert node.gpus["b"].faults_total == {"missing": 1}
+    node.slots["b"] = slot
+    assert node.problems() == {}
+    del node.slots["b"]
+    node.release()
+    assert node.problems() == {"b": ["gone"]}
+    node.clear("b")
+    node.reboot()
+    assert (node.problems(), list(node.gpus)) == ({}, ["a", "c"])
+
+
+@pytest.mark.parametrize(
+    ("step", "device", "problems"),
+    [
+        (Node.restart, PciDevice("0000:02:00", "nvidia"), {}),
+        (Node.restart, PciDevice("0000:02:00", "nvidia", responds=False), {"b": ["gone"]}),
+        (Node.release, PciDevice("0000:02:00", "nvidia"), {"b": ["gone"]}),
+        (Node.reboot, PciDevice("0000:02:00", "nvidia"), {"b": ["missing"]}),
+        (Node.release, PciDevice("0000:02:00", "vfio-pci"), {}),
+        (Node.reboot, PciDevice("0000:02:00", "vfio-pci"), {}),
+    ],
+    ids=["hidden from a new container", "dead", "dropped by the driver", "never started", "in a VM", "in a VM at boot"],
+)
+def test_a_gpu_that_is_on_the_bus_and_not_listed(step, device, problems):
+    node = started()
+    del node.slots["b"]
+    node.bus = (device,)
+    step(node)
+    assert node.problems() == problems
+
+
+def test_a_failed_gpu_is_not_taken_for_a_hidden_one():
+    node = started()
+    node.restart()
+    node.xid("b", REBOOT, is_live=False)
+    del node.slots["b"]
+    node.bus = (PciDevice("0000:02:00", "nvidia"),)
+    assert set(node.problems()["b"]) == {"gone", "xid_79"}
+
+
+def test_an_xid_from_before_the_first_read_of_a_boot_is_held_against_the_gpu_that_has_the_slot_now():
+    node = started()
+    node.slots["new"] = node.slots.pop("b")
+    node.reboot()
+    node.xid("new", RESET, is_live=False)
+    assert node.problems() == {"new": ["xid_48"]}
+    assert node.read().verdict.problems == ()
+
+
+def test_a_history_that_was_copied_to_another_machine_blames_nothing_there():
+    node = started()
+    node.slots = {"x": 20}
+    node.reboot()
+    assert (node.problems(), list(node.gpus)) == ({}, ["x"])
+
+
+@pytest.mark.parametrize(
+    ("reading", "reason"), [({"pcie_link_width": 8}, "pcie_link_narrow"), ({"nvlink_links_up": 16}, "nvlink_down")]
+)
+def test_a_link_that_comes_back_narrower_is_seen_until_it_is_cleared_or_the_gpu_is_moved(reading, reason):
+    node = started()
+    node.faults = {"a": reading, "b": reading}
+    node.release()
+    node.reboot()
+    assert node.problems() == {"a": [reason], "b": [reason]}
+    node.clear("a")
+    node.slots["b"] = 9
+    assert node.problems() == {}
+
+
+@pytest.mark.parametrize(
+    ("step", "health"),
+    [
+        (Node.restart, Health.FAILED),
+        (Node.release, Health.FAILED),
+        (Node.reboot, Health.OK),
+        (lambda node: node.clear(""), Health.OK),
+    ],
+)
+def test_the_nodes_own_problem_is_remembered_too(step, health):
+    node = started()
+    node.report(LoggedFault("nvswitch_fatal", "0000:c5:00.0", node.now.unix_seconds, "SXid"))
+    step(node)
+    node.restart()
+    assert node.read().verdict.health is health
