@@ -34,4 +34,5 @@ def _own(command):
     return markdown
 
 
-serve, snapshot, check, top, report = map(_own, ("serve", "snapshot", "check", "top", "report"))
+_COMMANDS = ("serve", "snapshot", "check", "top", "report", "events", "clear")
+serve, snapshot, check, top, report, events, clear = map(_own, _COMMANDS)

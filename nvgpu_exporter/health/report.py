@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..model import Gpu, Health, Problem, describe_victims
+from ..model import Gpu, Health, Owner, Problem, describe_victims
 from ..runtime.logs import printable
 from .actions import ACTIONS, next_step, next_steps
 from .node_health import NodeHealth
@@ -23,7 +23,7 @@ def as_text(node: NodeHealth) -> str:
 
 
 def as_json(node: NodeHealth) -> dict[str, Any]:
-    def described(problems: tuple[Problem, ...]) -> list[dict[str, Any]]:
+    def described(problems: tuple[Problem, ...]) -> list[dict[str, str]]:
         return [
             {
                 "reason": p.reason,
@@ -31,7 +31,6 @@ def as_json(node: NodeHealth) -> dict[str, Any]:
                 "detail": p.detail,
                 "action": p.action,
                 "next_step": _step(next_step(p, problems)),
-                "victims": [victim._asdict() for victim in p.victims],
             }
             for p in problems
         ]
@@ -49,6 +48,7 @@ def as_json(node: NodeHealth) -> dict[str, Any]:
                 "name": gpu.name,
                 "health": _word(_health(gpu)),
                 "problems": described(_problems(gpu)),
+                "victims": [victim._asdict() for victim in _victims(_problems(gpu))],
             }
             for gpu in node.gpus
         ],
@@ -56,15 +56,18 @@ def as_json(node: NodeHealth) -> dict[str, Any]:
 
 
 def _explain(problems: tuple[Problem, ...]) -> list[str]:
+    victims = describe_victims(_victims(problems))
     return [
-        *(f"    {problem.reason}: {problem.detail}{_hit(problem)}" for problem in problems),
+        *(f"    {problem.reason}: {problem.detail}" for problem in problems),
+        *([f"    It hit {victims}."] if victims else []),
         *(f"    next, {action}: {_step(action)}" for action in next_steps(problems)),
     ]
 
 
-def _hit(problem: Problem) -> str:
-    victims = describe_victims(problem.victims)
-    return f" It hit {victims}." if victims else ""
+def _victims(problems: tuple[Problem, ...]) -> list[Owner]:
+    """Of the problems that end jobs. Heat or a narrow link only slows them down."""
+    faults = (each for each in problems if each.health is Health.FAILED or each.reason.startswith("xid_"))
+    return list(dict.fromkeys(victim for fault in faults for victim in fault.victims))
 
 
 def _step(action: str) -> str:

@@ -38,7 +38,7 @@ def test_the_life_of_a_fault_from_the_xid_to_the_ticket(machine, start_exporter,
     exporter.process.wait()
 
     checked = run("check", *machine.flags)
-    assert (checked.returncode, f"It hit job {job}" in checked.stdout) == (2, True), checked
+    assert (checked.returncode, f"    It hit job {job}" in checked.stdout) == (2, True), checked
     machine.log_xid(5, 48, age_seconds=30)
     exporter = start_exporter(*machine.flags)
     assert failed(exporter) == {3, 5}

@@ -39,7 +39,15 @@ def test_one_gpu_fails_the_others_are_fresh_and_it_comes_back(exporter, fault):
     assert metrics.value("temperature_celsius", uuid=UUIDS[2]) == 44
     assert metrics.value("up", uuid=UUIDS[1], minor_number=1, name="NVIDIA H100 80GB HBM3") == 0
     left = {sample.name.removeprefix("nvidia_gpu_") for sample in metrics.samples if UUIDS[1] in sample.labels.values()}
-    assert left <= {"up", "info", "read_errors_total", "health_status", "health_problem"}
+    assert left <= {
+        "up",
+        "info",
+        "read_errors_total",
+        "health_status",
+        "health_problem",
+        "faults_total",
+        "problem_victim",
+    }
     exporter.scrape_until(lambda metrics: all_up(3, but=[1])(metrics) and did_not_wait(metrics))
     exporter.play(order=THREE)
     exporter.scrape_until(lambda metrics: all_up(3)(metrics) and metrics.value("power_watts", uuid=UUIDS[1]))

@@ -179,8 +179,8 @@ def test_sigusr1_lets_go_of_the_driver_and_forgives_an_xid(start_plugin):
     fingerprints, stats = plugin.fingerprints(), plugin.stats(nanos=250_000_000)
     well = next(fingerprints)
     next(stats)
-    plugin.play({"gpu": 6, "xid": 79, "at": time.time() + 0.1})
-    assert next(fingerprints) == well | dict.fromkeys(SLICES, "xid_79: GPU fell off the bus; action: reboot_node")
+    plugin.play({"gpu": 6, "xid": 48, "at": time.time() + 0.1})
+    assert next(fingerprints) == well | dict.fromkeys(SLICES, "xid_48: double-bit ECC error; action: reset_gpu")
 
     plugin.play()
     plugin.process.send_signal(signal.SIGINT)  # meant for Nomad
