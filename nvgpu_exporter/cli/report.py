@@ -94,8 +94,11 @@ def _print_story(
 ) -> int:
     name = JobName.parse(settings.report_job, settings.report_pod)
     story = read_story(prometheus, selection, name, period, prices)
+    if not story and not (settings.report_from or settings.report_month):  # names are reused, so the newest goes first
+        period = Period(period.end - MAX_DAYS * DAY_SECONDS, period.end)
+        story = read_story(prometheus, selection, name, period, prices)
     if not story:
-        print_error(f"{name.title} held no GPU from {period_text(period, zone)} {zone}; check the name, or give --from")
+        print_error(f"{name.title} held no GPU from {period_text(period, zone)} {zone}; check the name")
         return _NOTHING_FOUND
     if settings.report_format == "table":
         Output().show(partial(story_page, story, zone))

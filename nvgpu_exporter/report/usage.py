@@ -33,9 +33,10 @@ Progress = Callable[[int, int], None]
 """Is told how many days are done, and of how many."""
 
 _DAYS_AT_ONCE = 4
-_SPLIT_INTO = 6
-_SHORTEST_SPLIT_SECONDS = HOUR_SECONDS // 2
-_GPU_SECONDS_PER_DOWNLOAD = 48 * HOUR_SECONDS
+_PART_SECONDS = 6 * HOUR_SECONDS
+_GPU_SECONDS_PER_DOWNLOAD = 192 * HOUR_SECONDS
+_MOST_GPUS_PER_DOWNLOAD = 200
+_MOST_DOWNLOADS = 4
 _LONGEST_GAP_SECONDS = 7 * DAY_SECONDS
 PLACE_LABELS = ("node", "index")
 
@@ -109,13 +110,13 @@ class _Day:
         self._add(question.selection, day)
 
     def _add(self, selection: Selection, period: Period) -> None:
-        """Prometheus sums the regular GPUs. For the others the period is split, until their samples are few."""
+        """Prometheus sums the regular GPUs. The samples of the others are downloaded; if many, only in part of the day."""
         irregular = self._irregular_gpus(selection, period)
         if selection.only_gpus is None or irregular != set(selection.only_gpus):
             self._add_sums(selection.without(irregular), period)
-        per_download = max(_GPU_SECONDS_PER_DOWNLOAD // period.seconds, 1)
-        if len(irregular) > per_download and period.seconds > _SHORTEST_SPLIT_SECONDS:
-            for part in period.split(-(-period.seconds // _SPLIT_INTO)):
+        per_download = min(_GPU_SECONDS_PER_DOWNLOAD // period.seconds, _MOST_GPUS_PER_DOWNLOAD)
+        if len(irregular) > _MOST_DOWNLOADS * per_download and period.seconds > _PART_SECONDS:
+            for part in period.split(_PART_SECONDS):
                 self._add(selection.only(irregular), part)
             return
         uuids = sorted(irregular)

@@ -61,7 +61,7 @@ def samples():
         node("filled-in", neighbours, labels=monitoring),
         renamed,
         # Enough GPUs that the day of their restart is split, and not downloaded whole.
-        node("rollout", [Job(gpu, 0, 10 * HOUR, ADA) for gpu in range(40)], restarts=(5 * HOUR + 1,)),
+        node("rollout", [Job(gpu, 0, 10 * HOUR, ADA) for gpu in range(80)], restarts=(5 * HOUR + 1,)),
     ]
     yield from (sample for each in nodes for sample in each.samples())
     for name, labels, points in node("energy-jump", [Job(0, 0, 10 * HOUR, ADA)]).samples():
@@ -160,7 +160,7 @@ def test_the_exporters_own_pod_is_billed_nothing(bill, cluster):
 
 
 def test_a_restart_of_many_gpus(bill):
-    assert column(bill("rollout")) == approx({"ada": 400}, rel=0.0001)
+    assert column(bill("rollout")) == approx({"ada": 800}, rel=0.0001)
 
 
 def test_a_restart_that_also_changes_a_label(bill):

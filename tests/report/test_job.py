@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from tests.grafana.history import prometheus_with
+from tests.report.cluster import DAY
 from tests.report.command import report
 from tests.report.jobs import END, job_samples
 from tests.support.exporter import Exporter, run
@@ -107,6 +108,12 @@ def test_a_job_older_than_the_data_says_so_and_invents_nothing(story):
     found, page = story(9), story(9, form="table").out
     assert (found["gpu_hours"], found["busy_gpu_hours"], found["is_running"]) == (approx(13), None, True)
     assert "Ran      over 13 h" in page and "Busy     unknown" in page and "No data  for its start" in page
+
+
+def test_without_a_range_an_old_job_is_found_too(prometheus):
+    found = report(prometheus, "--job=11", "--format=json", end=200 * DAY).json()
+    assert (found["users"], found["gpu_hours"], found["is_running"]) == (["bob"], approx(1), False)
+    assert (found["from"], found["to"][:16]) == ("2025-06-16T00:00:00+00:00", "2025-06-16T01:00")
 
 
 def test_pods_whose_labels_prometheus_renamed(story):
