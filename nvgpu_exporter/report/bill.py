@@ -63,6 +63,7 @@ class Bill:
             yield "There is no data for this range. Check that this server scrapes nvgpu-exporter, and its retention."
         elif self.gaps:
             missing = length_text(sum(gap.seconds for gap in self.gaps))
+            missing = "nearly all" if missing == length_text(period.seconds) else missing
             some = listed([period_text(gap, zone) for gap in self.gaps])
             yield f"There is no data for {missing} of {length_text(period.seconds)}: {some}. Nothing is estimated."
         if nodes := self.missing_seconds_by_node:

@@ -18,7 +18,7 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # the last four are the
 _FIGURES = ("GPU-HOURS", "BUSY", "WASTED", "WASTED %", "KWH", "COST")
 
 
-def figure(value: float | None, decimals: int = 1) -> str:
+def figure(value: float | None, decimals: int) -> str:
     """An amount that would round to nothing shows that it is there."""
     if value is None:
         return "-"
@@ -30,12 +30,12 @@ def percent(ratio: float | None) -> str:
 
 
 def bill_table(bill: Bill, screen: Screen) -> list[Line]:
-    request = bill.request
+    request, decimals = bill.request, 1 if bill.total.gpu_hours >= 10 else 3
 
     def row(names: Sequence[str], usage: GpuUsage, style: str = "") -> Row:
         share = usage.share(usage.wasted_gpu_hours)
-        before = (figure(usage.gpu_hours), figure(usage.busy_gpu_hours), figure(usage.wasted_gpu_hours))
-        after = (figure(usage.kwh), "" if usage.cost is None else figure(usage.cost, 2))
+        before = (figure(hours, decimals) for hours in (usage.gpu_hours, usage.busy_gpu_hours, usage.wasted_gpu_hours))
+        after = (figure(usage.kwh, decimals), "" if usage.cost is None else figure(usage.cost, 2))
         cells = [Cell(text, style) for text in (*names, *before, percent(share), *after)]
         return Row(cells)
 

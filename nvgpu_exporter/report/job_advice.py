@@ -66,7 +66,7 @@ def _slow_gpu(story: JobStory) -> str:
 def _idle_at_end(story: JobStory) -> str:
     ratios = story.busy_ratios
     idle = len(list(takewhile(lambda ratio: ratio is not None and ratio < _IDLE_RATIO, reversed(ratios))))
-    if not len(ratios) / 4 <= idle < len(ratios):
+    if idle < len(ratios) / 4 or all((ratio or 0) < _IDLE_RATIO for ratio in ratios):
         return ""
     length = length_text(story.period.seconds * idle / len(ratios))
     return f"It ran nothing in its last {length}. End a job when its work is done."

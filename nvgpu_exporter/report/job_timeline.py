@@ -63,7 +63,11 @@ class GpuTimeline:
     """It was running before its first sample."""
 
     def seconds(self, counter: BilledCounter, period: Period) -> float:
-        return sum(value for time, value in self.growth.get(counter, {}).items() if period.start < time <= period.end)
+        """The counter's growth in the period. The first sample stands for all the time before it."""
+        steps = self.growth.get(counter, {})
+        first_sample = min(min(each) for each in self.growth.values() if each)
+        end = max(period.end, first_sample) if period.end > self.period.start else period.end
+        return sum(value for time, value in steps.items() if period.start < time <= end)
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class _Day:
         self._add(question.selection, day)
 
     def _add(self, selection: Selection, period: Period) -> None:
-        """Prometheus sums the regular GPUs. The samples of the others are downloaded; if many, only in part of the day."""
+        """Prometheus sums the regular GPUs. Of the others, it gives the samples. If they are many, split first."""
         irregular = self._irregular_gpus(selection, period)
         if selection.only_gpus is None or irregular != set(selection.only_gpus):
             self._add_sums(selection.without(irregular), period)
