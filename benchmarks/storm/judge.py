@@ -16,7 +16,17 @@ _SERIES = re.compile(rf"([a-zA-Z_:][\w:]*)(?:\{{{_LABEL}(?:,{_LABEL})*\}})?")
 _FULL_PARSE_EVERY = 50  # the library's own parser takes several times as long as a read
 _RECOVERY_SECONDS = 150  # the longest back-off, and a scout's longest wait
 _LARGEST_VALUE = 1e18
-_KEPT_WHILE_DOWN = ("up", "info", "read_errors_total", "health_", "xid_errors", "xid_last", "allocation_info")
+_KEPT_WHILE_DOWN = (
+    "up",
+    "info",
+    "read_errors_total",
+    "health_",
+    "xid_errors",
+    "xid_last",
+    "allocation_info",
+    "owners_known",
+    "held",
+)
 
 
 @lru_cache(maxsize=20_000)
@@ -110,7 +120,7 @@ class Judge:
                 if not name.endswith("_total"):
                     continue
                 # An owner or a MIG instance that has gone may start again from zero.
-                is_passing = "_workload_" in name or "_mig_" in name
+                is_passing = "_workload_" in name or "_allocation_" in name or "_mig_" in name
                 before = (self._previous if is_passing else self._counters).get(series, 0)
                 if value < before:
                     self.report("counter fell", f"{series} from {before} to {value} in wave {weather.wave}")

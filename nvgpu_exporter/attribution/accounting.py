@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..model import Allocation, AllocationTotal, Gpu, Owner, Workload
-from .accounts import Account, AccountingLimits, Accounts, Step, admit, bill, close_overlapped
+from .accounts import Account, AccountingLimits, Accounts, Step, admit, bill, close_overlapped, has_same_owners
 from .energy import EnergyMeter, measure
 from .facts import OwnerFacts
-from .shares import Division, Key, Share, divide, measured_utilization
+from .shares import Key, Share, divide, measured_utilization
 
 log = logging.getLogger(__name__)
 
@@ -119,13 +119,21 @@ def _account_gpu(
     sized = replace(gpu, readings={**gpu.readings, "mig_slots": mig_slots}) if gpu.mig_instances and mig_slots else gpu
     division = divide(sized, allocated, before.main_owners)
 
-    allocations, shares = admit(before.allocations, division.allocations, step.now_seconds, limits)
-    allocations = bill(allocations, shares, step, limits.max_gap_seconds)
-    workloads, shown = _bill_workloads(before.workloads, gpu, division, step, limits)
+    allocations, given = admit(before.allocations, division.allocations, step.now_seconds, limits)
+    workloads, held = admit(before.workloads, division.workloads, step.now_seconds, limits)
+    _fill_in_sole_owners(held, gpu)
+    # Both are billed by the same read, or a second could count as unused and as held.
+    step = step._replace(is_steady=has_same_owners(allocations, given) and has_same_owners(workloads, held))
+    allocations = bill(allocations, given, step, limits.max_gap_seconds)
+    is_listed = gpu.processes is not None
+    if not is_listed:
+        workloads = close_overlapped(workloads, held)
+    workloads = bill(workloads, held, step._replace(is_complete=is_listed), limits.max_gap_seconds)
+
     has_energy = "energy_joules_total" in gpu.readings
     return GpuAccounts(workloads, allocations, before.meter, division.main_owners, allocated, mig_slots), replace(
         gpu,
-        workloads=tuple(_workload(key, workloads[key], has_energy) for key in shown),
+        workloads=tuple(_workload(key, workloads[key], has_energy) for key in (workloads if is_listed else held)),
         allocation_totals=tuple(
             AllocationTotal(*key, each.held_seconds, each.idle_seconds, each.energy_joules if has_energy else None)
             for key, each in allocations.items()
@@ -135,19 +143,6 @@ def _account_gpu(
 
 def _source_is_down(allocation: Allocation, facts: OwnerFacts) -> bool:
     return not facts.sources.get("slurm" if allocation.slurm_job else "kubelet", True)
-
-
-def _bill_workloads(
-    accounts: Accounts, gpu: Gpu, division: Division, step: Step, limits: AccountingLimits
-) -> tuple[Accounts, Collection[Key]]:
-    """The accounts, and those of them that this read can speak for."""
-    accounts, shares = admit(accounts, division.workloads, step.now_seconds, limits)
-    _fill_in_sole_owners(shares, gpu)
-    is_listed = gpu.processes is not None
-    if not is_listed:
-        accounts = close_overlapped(accounts, shares, {instance for _, instance in shares})
-    accounts = bill(accounts, shares, step._replace(is_complete=is_listed), limits.max_gap_seconds)
-    return accounts, accounts if is_listed else shares
 
 
 def _fill_in_sole_owners(shares: dict[Key, Share], gpu: Gpu) -> None:

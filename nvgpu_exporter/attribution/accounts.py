@@ -38,6 +38,8 @@ class Step(NamedTuple):
     """The time of the read before this one, or None if the driver was released in between."""
     is_complete: bool
     """Whether an owner with no share has left. If not, it may only have been missed."""
+    is_steady: bool = False
+    """Whether nobody came or went. Only then do this read's shares, with its utilization, fit the time before it."""
 
 
 class Account(NamedTuple):
@@ -88,14 +90,12 @@ def admit(
 
 def bill(accounts: Accounts, shares: Mapping[Key, Share], step: Step, max_gap_seconds: float) -> Accounts:
     """The accounts after one more read, which showed these shares."""
-    # This read's utilization describes the time being billed, but fits only if nobody came or went.
-    is_steady = shares.keys() == {key for key, account in accounts.items() if account.share}
     after = {}
     for key, account in accounts.items():
         last, share = account.share, shares.get(key)
         if last and step.now_seconds - account.billed_seconds <= max_gap_seconds:
             if share:
-                account = _charge(account, share if is_steady else last, step)
+                account = _charge(account, share if step.is_steady else last, step)
             elif not step.is_complete:
                 after[key] = account
                 continue
@@ -112,8 +112,13 @@ def bill(accounts: Accounts, shares: Mapping[Key, Share], step: Step, max_gap_se
     return after
 
 
-def close_overlapped(accounts: Accounts, present: Collection[Key], in_use: Collection[int | None]) -> Accounts:
-    """Stop waiting for the missed owners of the GPU instances `in_use`: that time is now billed to others."""
+def has_same_owners(accounts: Accounts, shares: Mapping[Key, Share]) -> bool:
+    return shares.keys() == {key for key, account in accounts.items() if account.share}
+
+
+def close_overlapped(accounts: Accounts, present: Collection[Key]) -> Accounts:
+    """Stop waiting for a missed owner where another is present, since that one is billed for the time."""
+    in_use = {instance for _, instance in present}
 
     def is_overlapped(instance: int | None) -> bool:
         return instance in in_use or None in in_use or (instance is None and bool(in_use))

@@ -1,12 +1,12 @@
-"""From the device ids that the kubelet knows to GPUs and GPU instances."""
+"""From the device ids that schedulers use to GPUs and GPU instances."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..model.raw import RawGpu
+from ..model.raw import RawGpu, Status
 
 _REPLICA = re.compile(r"(?:::|/vgpu)[0-9]+$")  # time-slicing and MPS: NVIDIA's plugin, and GKE's
 _DRA_MIG = re.compile(r"(gpu-[0-9]+-mig-.+)-[0-9]+-[0-9]+")
@@ -19,7 +19,34 @@ class GpuPart(NamedTuple):
     gpu_instance: int | None = None
 
 
-def devices_by_id(gpus: Iterable[RawGpu]) -> dict[str, GpuPart]:
+class KnownGpus:
+    """Each GPU as it last was when it could be read. One that is down keeps its devices, and so its tenants."""
+
+    def __init__(self) -> None:
+        self._gpus: dict[str, RawGpu] = {}
+
+    def update(self, gpus: Sequence[RawGpu]) -> list[RawGpu]:
+        """All that were ever seen. Those of this read come last, and so win a number that has changed hands."""
+        for gpu in gpus:
+            is_whole = gpu.status is Status.OK and "mig_devices" not in (*gpu.failed_readings, *gpu.skipped_readings)
+            if gpu.uuid and (is_whole or gpu.uuid not in self._gpus):
+                self._gpus[gpu.uuid] = gpu
+        current = {gpu.uuid for gpu in gpus}
+        return sorted(self._gpus.values(), key=lambda gpu: gpu.uuid in current)
+
+
+def devices_by_slurm_id(gpus: Iterable[RawGpu]) -> dict[str, GpuPart]:
+    """Every id by which a mapping file may name one of these devices. A number is NVML's index."""
+    by_id = {}
+    for gpu in gpus:
+        for name in (gpu.uuid, str(gpu.index)):
+            by_id[name] = GpuPart(gpu.uuid)
+            for mig in gpu.mig_devices:
+                by_id[f"{name}.{mig.gpu_instance}"] = by_id[mig.uuid] = GpuPart(gpu.uuid, mig.gpu_instance)
+    return by_id
+
+
+def devices_by_kubelet_id(gpus: Iterable[RawGpu]) -> dict[str, GpuPart]:
     """Every id by which a device plugin or DRA driver may name one of these devices.
 
     gpushare's `<uuid>-_-<n>` and HAMi's `<uuid>-<n>` are not among them: their UUID is not that of the pod's GPU.

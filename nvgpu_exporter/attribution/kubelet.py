@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..model import Allocation
-from ..model.raw import RawGpu, Status
+from ..model.raw import RawGpu
 from ..runtime.errors import UserError, import_extra
 from . import timeouts
-from .devices import devices_by_id, find_device, plain_id
+from .devices import KnownGpus, devices_by_kubelet_id, find_device, plain_id
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class Kubelet:
         self._socket = socket
         self._background = timeouts.background_call("the kubelet")
         self._answer = _KubeletAnswer(-math.inf, None)
-        self._gpus: dict[str, RawGpu] = {}
+        self._gpus = KnownGpus()
 
     def ask(self) -> None:
         """Starts the call, so that it runs beside the reading of /proc."""
@@ -52,14 +52,9 @@ class Kubelet:
             if self.in_use:
                 log.warning("the kubelet at %s did not answer in time; allocations are left out", self._socket)
             return None
-        # A GPU that is down keeps its devices: that is when one asks whose it is.
-        self._gpus.update((gpu.uuid, gpu) for gpu in gpus if gpu.uuid and gpu.status is Status.OK)
+        by_id = devices_by_kubelet_id(self._gpus.update(gpus))
         if self._answer.held is None:
             return None
-        current = {gpu.uuid for gpu in gpus}
-        down = [gpu for gpu in gpus if gpu.uuid and gpu.uuid not in self._gpus]
-        # The GPUs that are here come last, and so win a minor number that has changed hands.
-        by_id = devices_by_id(sorted([*self._gpus.values(), *down], key=lambda gpu: gpu.uuid in current))
         by_gpu: dict[str, dict[Allocation, None]] = {}
         for device_id, allocation in self._answer.held:
             if device := find_device(by_id, device_id):

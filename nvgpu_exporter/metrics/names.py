@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..catalogue import INFO, READINGS
-from ..model import Owner
+from ..model import ALLOCATION_LABELS, Owner
 
 
 class Name(NamedTuple):
@@ -12,6 +12,7 @@ class Name(NamedTuple):
 
 
 _OWNER = ("gpu_instance", *Owner._fields)
+_ALLOCATION = ("gpu_instance", *ALLOCATION_LABELS)
 _PROCESS = ("pid", *_OWNER)
 _INSTANCE = ("gpu_instance", "profile")
 
@@ -26,7 +27,7 @@ NODE = {
     "driver_down_info": Name(("reason",), "Why the driver is down; /healthz has the cure."),
     "driver_released": Name((), "Whether the exporter has let go of the driver, after SIGUSR1."),
     "driver_info": Name(("driver_version", "cuda_version"), "The driver's version, and the newest CUDA that it runs."),
-    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, history, processes or kubelet."),
+    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, history, processes, kubelet or slurm."),
     "read_duration_seconds": Name((), "How long this read took."),
     "readings_skipped": Name(("priority",), "Readings, over all GPUs, that a slow driver left no time for in this read: vital, core or extra."),
     "worker_errors_total": Name((), "Errors of the exporter's own in the process that reads the driver, and deaths of it that no GPU caused."),
@@ -65,7 +66,13 @@ WORKLOADS = {
     "workload_busy_seconds_total": Name(_OWNER, "The part of the held time that was used."),
     "workload_idle_seconds_total": Name(_OWNER, "The part of the held time that was not used."),
     "workload_energy_joules_total": Name(_OWNER, "This owner's share of the GPU's energy."),
-    "allocation_info": Name(("gpu_instance", "namespace", "pod", "container"), "A container that the kubelet gave this GPU or GPU instance."),
+    "workload_system_info": Name(_OWNER, "This owner is the desktop or the driver, such as Xorg, and holds nothing."),
+    "owners_known": Name((), "Whether the GPU's processes can be listed and seen. If not, no workload does not mean no user."),
+    "held": Name(("gpu_instance",), "Whether a tenant was given this GPU or GPU instance, or runs on it. Absent where that is unknown."),
+    "allocation_info": Name(_ALLOCATION, "A container or job that a scheduler gave this GPU or GPU instance."),
+    "allocation_seconds_total": Name(_ALLOCATION, "GPU time that a scheduler gave: the tenant's held time plus the unused time."),
+    "allocation_unused_seconds_total": Name(_ALLOCATION, "The part of the allocated time in which the tenant had no process there."),
+    "allocation_unused_energy_joules_total": Name(_ALLOCATION, "The energy of the unused time."),
     "process_info": Name((*_PROCESS, "type"), "A process on the GPU. Only with --collector.processes."),
     "process_memory_used_bytes": Name(_PROCESS, "Memory that the process holds. Only with --collector.processes."),
     "process_utilization_ratio": Name(_PROCESS, "Share of the time in which the process ran a kernel. Only with --collector.processes."),

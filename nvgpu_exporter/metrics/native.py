@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from .. import __version__
 from ..catalogue import INFO, PREFIX, Priority, kind_of, priority_of, row_and_labels
-from ..model import DriverState, Gpu, Owner, Snapshot, Verdict
+from ..model import ALLOCATION_LABELS, DriverState, Gpu, Owner, Snapshot, Verdict
 from .families import Families, Labels, number_label
 from .names import MIG_READINGS, NAMES
 
@@ -31,7 +31,7 @@ def native_scheme(snapshot: Snapshot) -> Families:
         labels = {"minor_number": number_label(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
         facts = {fact: gpu.info.get(fact, "") for fact in INFO}
         out.put("info", labels | {"node": snapshot.node, "index": str(gpu.index)} | facts)
-        for part in (_readings, _mig, _health, _workloads, _processes):
+        for part in (_readings, _mig, _health, _workloads, _allocations, _processes):
             part(out, gpu, labels)
     return out
 
@@ -125,9 +125,27 @@ def _workloads(out: _Out, gpu: Gpu, labels: Labels) -> None:
         out.put("workload_busy_seconds_total", own, workload.busy_seconds)
         out.put("workload_idle_seconds_total", own, workload.idle_seconds)
         out.put("workload_energy_joules_total", own, workload.energy_joules)
+        if workload.is_system:
+            out.put("workload_system_info", own)
+    out.put("owners_known", labels, gpu.owners_known)
+    instances: list[int | None] = [each.gpu_instance for each in gpu.mig_instances]
+    for instance in instances or [None]:
+        out.put("held", labels | {"gpu_instance": number_label(instance)}, gpu.is_held(instance))
+
+
+def _allocated(labels: Labels, gpu_instance: int | None, owner: Owner) -> Labels:
+    names = {label: getattr(owner, label) for label in ALLOCATION_LABELS}
+    return {**labels, "gpu_instance": number_label(gpu_instance), **names}
+
+
+def _allocations(out: _Out, gpu: Gpu, labels: Labels) -> None:
     for allocation in gpu.allocations:
-        holder = {"namespace": allocation.namespace, "pod": allocation.pod, "container": allocation.container}
-        out.put("allocation_info", labels | {"gpu_instance": number_label(allocation.gpu_instance)} | holder)
+        out.put("allocation_info", _allocated(labels, allocation.gpu_instance, allocation.owner))
+    for total in gpu.allocation_totals:
+        own = _allocated(labels, total.gpu_instance, total.owner)
+        out.put("allocation_seconds_total", own, total.allocated_seconds)
+        out.put("allocation_unused_seconds_total", own, total.unused_seconds)
+        out.put("allocation_unused_energy_joules_total", own, total.unused_energy_joules)
 
 
 def _processes(out: _Out, gpu: Gpu, labels: Labels) -> None:

@@ -5,9 +5,8 @@ These cross the pipe from the worker, so they are named tuples: quick to pickle,
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from enum import Enum
-from itertools import repeat
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -54,7 +53,7 @@ def driver_down(reason: str, cause: str, *cures: str, error_code: int | None = N
 
 
 class Owner(NamedTuple):
-    """A label that does not apply, or is not known, is empty."""
+    """Who runs a process. Each field is a label; one that does not apply, or is not known, is empty."""
 
     user: str = ""
     command: str = ""
@@ -74,11 +73,6 @@ class Process(NamedTuple):
     gpu_instance: int | None = None
     compute_instance: int | None = None
     owner: Owner = Owner()
-
-
-def processes_of(rows: Iterable[tuple[object, ...]]) -> tuple[Process, ...]:
-    """From plain tuples with every field. Several times quicker than calling `Process`, and there may be hundreds."""
-    return tuple(map(tuple.__new__, repeat(Process), rows))
 
 
 class MigDevice(NamedTuple):

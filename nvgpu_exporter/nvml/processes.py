@@ -10,19 +10,22 @@ from typing import Any
 import pynvml as nvml
 
 from ..catalogue import units
-from ..model.raw import Owner, Process, processes_of
+from ..model.raw import Process
 from .calls import Calls, Missing
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
 _MEMBERS = attrgetter("pid", "usedGpuMemory", "gpuInstanceId", "computeInstanceId")
 _NO_INSTANCE = 0xFFFFFFFF
-_UNKNOWN = Owner()
 _MAX_PID = 2**22
 # The driver samples about once a second, so a shorter window could miss a busy process and call it idle.
 _SHORTEST_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 2.0, 120.0
+# Each sample names one process. On a shared GPU, a busy process's newest can be 9 s old (NVIDIA/go-nvml#51).
+_SHORTEST_SHARED_WINDOW_SECONDS = 20.0
 
 
 class ProcessReader:
+    """Reads the processes of one GPU."""
+
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
         self._last_read_at: float | None = None
@@ -38,14 +41,14 @@ class ProcessReader:
         if isinstance(listed, Missing):
             return None
         kinds_by_pid = {pid: entry[0] for (pid, _), entry in listed.items()}
-        window_seconds = min(max(now - (last or now), _SHORTEST_WINDOW_SECONDS), _LONGEST_WINDOW_SECONDS)
+        shortest_seconds = _SHORTEST_SHARED_WINDOW_SECONDS if len(listed) > 1 else _SHORTEST_WINDOW_SECONDS
+        window_seconds = min(max(now - (last or now), shortest_seconds), _LONGEST_WINDOW_SECONDS)
         is_sampled = listed and not mig_handles
         ratios = self._utilization(handle, kinds_by_pid, window_seconds, gpu_utilization) if is_sampled else {}
-        rows = [
-            (pid, kinds, memory, ratios.get(pid), instance, compute_instance, _UNKNOWN)
+        return tuple(
+            Process(pid, kinds, memory, ratios.get(pid), instance, compute_instance)
             for (pid, instance), (kinds, memory, compute_instance) in listed.items()
-        ]
-        return processes_of(rows)
+        )
 
     def _list(self, handles: Sequence[object], prefix: str) -> dict[tuple[int, int | None], Any] | Missing:
         """Where one list fails there is no answer, since part of one would give its time to the wrong owners."""

@@ -49,6 +49,14 @@ class WorkloadSettings(Settings):
             "FILE",
         ),
     ] = None
+    slurm_mapping_dir: Annotated[
+        Path | None,
+        Flag("--slurm.mapping-dir", "Where Slurm's prolog writes which job was given which GPU.", "FOLDER"),
+    ] = None
+    slurm_max_age: Annotated[
+        Duration,
+        Flag("--slurm.max-age", "How long a job in that folder is billed with no process on this node.", "DURATION"),
+    ] = duration("24h")
 
     @field_validator("workloads_labels")
     @classmethod

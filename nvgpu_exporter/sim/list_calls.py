@@ -51,9 +51,10 @@ def _process_utilization(device: Device, out: int | None, count: int, since_micr
     if processes and not any("utilization_share" in process for process in processes):
         raise Refusal(nvml.NVML_ERROR_NOT_SUPPORTED)
     rows = [
-        {"pid": process["pid"], "timeStamp": int(time.time() * 1e6), "smUtil": percent}
+        {"pid": process["pid"], "timeStamp": stamp, "smUtil": percent}
         for process in processes
         if (percent := round(process.get("utilization_share", 0) * utilization))
+        and (stamp := int((time.time() - process.get("sample_age_seconds", 0)) * 1e6)) > since_microseconds
     ]
     if not rows:
         raise Refusal(nvml.NVML_ERROR_NOT_FOUND)

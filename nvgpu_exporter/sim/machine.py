@@ -12,6 +12,7 @@ class SimProcess(TypedDict, total=False):
     gpu_instance: int
     compute_instance: int
     utilization_share: float  # its part of the GPU's utilization; without it, the driver has no per-process figure
+    sample_age_seconds: float  # of its newest utilization sample; on a shared GPU, several seconds
     owner: dict[str, str]  # fields of `Owner`
 
 
@@ -50,6 +51,7 @@ class SimGpu(TypedDict, total=False):
     minor_number: int
     serial: str
     vbios_version: str
+    part_number: str
     pci_bus_id: str
     pci_device_id: int
     pci_subsystem_id: int

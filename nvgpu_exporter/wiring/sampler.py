@@ -20,7 +20,7 @@ from ..settings.monitor import SamplerSettings
 from ..tracker import Tracker
 from .health import build_tracker, start_kernel_log
 from .history import attach_history
-from .workloads import build_host_owners
+from .workloads import build_host_owners, with_slurm
 
 if TYPE_CHECKING:
     from ..sim.simulation import Simulation
@@ -64,6 +64,8 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
             owners = stack.enter_context(closing(build_host_owners(settings)))
+        if "workloads" in groups:
+            owners = with_slurm(owners, settings, stack)
         thread = stack.enter_context(WorkerThread("sampler"))  # closed after the supervisor, which ends a read
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),

@@ -1,6 +1,8 @@
 """Wires the attribution of GPUs to their owners."""
 
-from ..attribution import AccountingLimits, HostOwners
+from contextlib import ExitStack, closing
+
+from ..attribution import AccountingLimits, HostOwners, OwnerSource
 from ..settings.workloads import WorkloadSettings
 
 
@@ -15,6 +17,16 @@ def accounting_limits(settings: WorkloadSettings) -> AccountingLimits:
 
 def build_host_owners(settings: WorkloadSettings) -> HostOwners:
     return HostOwners(settings.path_procfs, settings.path_rootfs, settings.kubelet_socket)
+
+
+def with_slurm(owners: OwnerSource, settings: WorkloadSettings, stack: ExitStack) -> OwnerSource:
+    """The source with Slurm's allocations added, if a mapping folder is set."""
+    if not (folder := settings.slurm_mapping_dir):
+        return owners
+    from ..attribution.slurm import SlurmAllocations
+
+    source = SlurmAllocations(owners, folder, settings.path_procfs, settings.path_rootfs, settings.slurm_max_age)
+    return stack.enter_context(closing(source))
 
 
 def describe_redaction(settings: WorkloadSettings) -> str:

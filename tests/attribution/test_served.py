@@ -5,10 +5,11 @@ import time
 import pytest
 from pytest import approx
 
-from tests.attribution.page import ALLOCATED_BUT_IDLE, GPU_HOURS_FROM_BIRTH
+from tests.attribution.page import ALLOCATED_BUT_IDLE, GPU_HOURS, GPU_HOURS_FROM_BIRTH, KWH, WASTED_HOURS
 from tests.support.waiting import wait_for
 
 GIB = 2**30
+RELEASED_IDLE_QUERY = "nvidia_gpu_allocation_info unless on (uuid, pod) nvidia_gpu_workload_held_seconds_total"
 TRAINER = {"user": "alice", "command": "python", "container": "main", "namespace": "ml", "pod": "train"}
 
 
@@ -57,6 +58,36 @@ def test_the_clients_of_a_busy_mps_server_have_their_memory_and_are_not_called_i
     assert metrics.by("user", "workload_memory_used_bytes") == dict.fromkeys(("root", "bob", "eve", "alice"), GIB)
     assert metrics.by("user", "workload_utilization_ratio") == {"root": 0.6, "alice": 0}
     assert metrics.by("user", "workload_idle_seconds_total").keys() == {"root", "alice"}
+
+
+def test_a_process_with_an_old_sample_on_a_shared_gpu_is_not_called_idle(serve):
+    alice = process(1, {"user": "alice"}, utilization_share=0.5)
+    bob = process(2, {"user": "bob"}, utilization_share=0.5, sample_age_seconds=9)
+    eve = process(3, {"user": "eve"}, utilization_share=0.5, sample_age_seconds=500)
+    metrics = serve(only(alice, bob, eve)).scrape_until(lambda m: m.find("workload_utilization_ratio"))
+    assert metrics.by("user", "workload_utilization_ratio") == {"alice": 0.3, "bob": 0.3, "eve": 0}
+
+
+def test_the_metrics_tell_held_from_free_and_from_unknown(serve):
+    xorg = process(1, {"user": "root", "command": "Xorg"}, kinds=["graphics"])
+    changes = [{"gpu": 0, "set": {"processes": [xorg]}}, {"gpu": 1, "call": "*RunningProcesses*", "error": 999}]
+    metrics = serve(changes, "--read-timeout=30s").scrape_until(lambda m: m.find("held", minor_number=2))
+    assert [metrics.value("owners_known", minor_number=minor) for minor in range(3)] == [1, 0, 1]
+    assert [[s.value for s in metrics.find("held", minor_number=minor)] for minor in range(3)] == [[0], [], [1]]
+    assert metrics.by("gpu_instance", "held", minor_number=6) == {"1": 1, "5": 1, "13": 1, "14": 0}
+    assert metrics.by("command", "workload_system_info") == {"Xorg": 1}
+
+
+def test_slurms_jobs_are_in_our_series_and_in_dcgms(serve, tmp_path):
+    (tmp_path / "0").write_text("7\n8\n")
+    (tmp_path / "6.14").write_text("9 0\n")
+    exporter = serve(only(), "--slurm.mapping-dir", tmp_path, "--compat=dcgm", "--read-timeout=30s")
+    metrics = exporter.scrape_until(lambda m: m.value("allocation_seconds_total", slurm_job="9"))
+    assert metrics.by("slurm_job", "allocation_info") == {"7": 1, "8": 1, "9": 1}
+    assert metrics.value("allocation_unused_seconds_total", slurm_job="9", user="root", gpu_instance=14) > 0
+    used = [sample.labels for sample in metrics.samples if sample.name == "DCGM_FI_DEV_FB_USED"]
+    jobs = [(each["gpu"], each.get("GPU_I_ID"), each["hpc_job"]) for each in used if "hpc_job" in each]
+    assert jobs == [("0", None, "7"), ("0", None, "8"), ("6", "14", "9")]
 
 
 def test_pods_come_and_go_and_the_gpus_own_series_keep_their_labels(serve):
@@ -111,4 +142,8 @@ def test_prometheus_finds_the_idle_pod_and_a_job_that_it_never_saw_running(serve
     prometheus = start_prometheus(exporter)
     hours = wait_for(lambda: {labels["user"]: value for labels, value in prometheus.query(GPU_HOURS_FROM_BIRTH)})
     assert hours["brief"] * 3600 == approx(held_seconds)
-    assert [labels["pod"] for labels, _ in prometheus.query(ALLOCATED_BUT_IDLE)] == ["idle"]
+    for query in (ALLOCATED_BUT_IDLE, RELEASED_IDLE_QUERY):
+        assert [labels["pod"] for labels, _ in wait_for(lambda query=query: prometheus.query(query))] == ["idle"]
+    for query in (GPU_HOURS, WASTED_HOURS, KWH):
+        totals = {labels.get("pod"): value for labels, value in prometheus.query(query.replace("(user)", "(pod)"))}
+        assert totals["idle"] > 0 and totals["train"] >= 0

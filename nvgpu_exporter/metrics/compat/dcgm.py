@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 
 from ...health.xids import UNKNOWN_XID, XIDS
 from ...model import POD_LABELS, Gpu, MigInstance, Snapshot, sum_if_known
@@ -21,8 +22,8 @@ def dcgm_scheme(snapshot: Snapshot, host_labels: Sequence[str] = ("Hostname",), 
             device, source = identity | _instance_labels(instance), instance or gpu
             pods = _pods(gpu, instance)
             is_split = per_pod and len(pods) > 1
-            for pod in pods if is_split else [_in_common(pods)]:
-                labels = device | pod
+            for pod, job in product(pods if is_split else [_in_common(pods)], _jobs(gpu, instance)):
+                labels = device | pod | job
                 for row in OWN:
                     is_per_pod = is_split and row in PER_POD
                     _put(out, row, labels, _pod_value(row, gpu, instance, pod) if is_per_pod else row.value(source))
@@ -58,6 +59,13 @@ def _pods(gpu: Gpu, instance: MigInstance | None) -> list[Labels]:
     wanted = instance.gpu_instance if instance else None
     holders = (_pod_labels(held) for held in gpu.allocations if held.gpu_instance == wanted)
     return list({tuple(labels.items()): labels for labels in holders if labels}.values())
+
+
+def _jobs(gpu: Gpu, instance: MigInstance | None) -> list[Labels]:
+    """dcgm-exporter repeats a device's series for each job that its mapping file names."""
+    wanted = instance.gpu_instance if instance else None
+    jobs = dict.fromkeys(held.slurm_job for held in gpu.allocations if held.gpu_instance == wanted)
+    return [{"hpc_job": job} for job in jobs if job] or [{}]
 
 
 def _in_common(pods: list[Labels]) -> Labels:
