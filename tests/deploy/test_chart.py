@@ -14,7 +14,7 @@ MONITORING = on("serviceMonitor", "prometheusRule", "dashboards")
 NO_WORKLOADS = {"workloads": {"enabled": False}}
 EVERYTHING = {
     **MONITORING,
-    **on("allocations", "mig", "hardenedToolkit", "nodeCondition"),
+    **on("allocations", "mig", "hardenedToolkit", "nodeCondition", "history"),
     "gpuOperator": {"mode": "client", "access": "nri"},
     "compat": ["dcgm", "nvidia_smi"],
     "kernelLog": {"enabled": True, "path": "/var/log/kern.log"},
@@ -63,13 +63,14 @@ def dry_run(cluster, text):
         ({"demo": True, **on("mig", "kernelLog", "privileged")}, set()),
         ({}, {"hostPID", "hostPath"}),
         (on("allocations"), {"hostPID", "hostPath", "runAsUser=0"}),
+        (NO_WORKLOADS | on("history"), {"hostPath", "runAsUser=0"}),
         (NO_WORKLOADS | on("mig"), {"SYS_ADMIN", "runAsUser=0"}),
         (NO_WORKLOADS | on("hardenedToolkit"), {"SYS_ADMIN"}),
         (NO_WORKLOADS | on("kernelLog"), {"hostPath", "privileged=true", "runAsUser=0"}),
         (NO_WORKLOADS | on("privileged"), {"privileged=true", "runAsUser=0"}),
         (EVERYTHING, {"hostPID", "hostPath", "runAsUser=0", "SYS_ADMIN"}),
     ],
-    ids=["nothing", "cluster", "demo", "default", "allocations", "mig", "toolkit", "kernelLog", "privileged", "all"],
+    ids=lambda given: "+".join(given) if isinstance(given, dict) else "",
 )
 def test_kubernetes_accepts_each_switch_and_finds_only_its_stated_privileges(cluster, values, objections):
     done = dry_run(cluster, Release(values).text)
@@ -147,7 +148,7 @@ def test_alerts_can_be_switched_off_labelled_and_linked_one_by_one():
 def test_an_upgrade_that_reuses_the_values_of_the_first_release_renders_as_that_did():
     """Helm then leaves out every newer value, as it does a null."""
     newer = ("disabled", "additionalRuleLabels", "additionalRuleAnnotations", "customRules", "runbookUrl", "grafanaUrl")
-    reused = dict.fromkeys(("gpuOperator", "nodeCondition", "compat"))
+    reused = dict.fromkeys(("gpuOperator", "nodeCondition", "compat", "history"))
     reused["prometheusRule"] = {"enabled": True, **dict.fromkeys(newer)}
     assert Release(MONITORING | reused).objects == Release(MONITORING).objects
 

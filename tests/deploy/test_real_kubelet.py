@@ -50,8 +50,8 @@ def story(cluster, folder):
         pods = cluster.request("GET", f"/api/v1/namespaces/{namespace}/pods").json()["items"]
         return pods[0]["status"] if pods else {}
 
-    def condition():
-        return kubectl("get", "node", NODE, '-o=jsonpath={.status.conditions[?(@.type=="GpuFailed")].reason}')
+    def condition(field="reason"):
+        return kubectl("get", "node", NODE, f'-o=jsonpath={{.status.conditions[?(@.type=="GpuFailed")].{field}}}')
 
     for namespace in ("ml", "gpu"):
         kubectl("create", "namespace", namespace)
@@ -71,7 +71,7 @@ def story(cluster, folder):
     variables = stub.environment("/driver", pids=pids)
     values = {
         "image": {"repository": IMAGE, "tag": "latest", "pullPolicy": "Never"},
-        **on("allocations", "nodeCondition"),
+        **on("allocations", "nodeCondition", "history"),
         "compat": ["dcgm"],
         "kernelLog": {"enabled": True, "path": str(KERNEL_LOG)},
         "extraEnv": [{"name": name, "value": value} for name, value in variables.items()],
@@ -79,7 +79,7 @@ def story(cluster, folder):
         "extraVolumeMounts": [{"name": "driver", "mountPath": "/driver"}],
     }
     cluster.output("helm", "install", "a", CHART, "--namespace=gpu", "--values=-", input=values_text(values))
-    wait_for(lambda: "running" in pod("gpu").get("initContainerStatuses", [{}])[0].get("state", {}), "the wait")
+    wait_for(lambda: "running" in pod("gpu").get("initContainerStatuses", [{}])[-1].get("state", {}), "the wait")
     assert pod("gpu")["phase"] == "Pending"
     Path("/run/nvidia/validations/toolkit-ready").touch()
     wait_for(lambda: condition() == "NoGpuHasFailed", "the condition")
@@ -103,6 +103,14 @@ def story(cluster, folder):
     wait_for(lambda: condition() == "GpuHasFailed", "the fault")
     wait_for(lambda: "xid_79" in kubectl("--namespace=ml", "describe", "pod", "llm-0"), "the pod's event")
     print(kubectl("--namespace=ml", "describe", "pod", "llm-0").partition("Events:")[2])
+
+    # A new pod, which is not root, knows of the fault from the history alone.
+    KERNEL_LOG.write_text("")
+    address, heartbeat = pod("gpu")["podIP"], condition("lastHeartbeatTime")
+    without_root = values_text(values | {"allocations": {"enabled": False}})
+    cluster.output("helm", "upgrade", "a", CHART, "--namespace=gpu", "--values=-", input=without_root)
+    wait_for(lambda: pod("gpu").get("podIP", address) != address and condition("lastHeartbeatTime") != heartbeat)
+    assert condition() == "GpuHasFailed"
 
 
 if __name__ == "__main__":

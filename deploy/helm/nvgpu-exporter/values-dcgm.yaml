@@ -10,6 +10,8 @@ allocations:
   enabled: true
 mig:
   enabled: true
+history:
+  enabled: true
 
 serviceMonitor:
   enabled: true

@@ -41,6 +41,12 @@ allocations:
   enabled: false
   kubeletDir: /var/lib/kubelet
 
+# Keep the history, and with it a GPU's remembered faults, on the node. Otherwise it ends with the container.
+# Mounts `path` writable, which an init container prepares as root, without capabilities.
+history:
+  enabled: false
+  path: /var/lib/nvgpu-exporter
+
 # Read MIG devices. Runs as root with SYS_ADMIN.
 mig:
   enabled: false

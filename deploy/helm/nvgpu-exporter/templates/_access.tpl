@@ -8,6 +8,7 @@
 {{- $logDevice := and $kernelLog (hasPrefix "/dev/" .Values.kernelLog.path) }}
 {{- $logFile := and $kernelLog (not $logDevice) }}
 {{- $privileged := or $logDevice (and $real .Values.privileged.enabled) }}
+{{- $historyOnHost := and $real (.Values.history).enabled | default false }}
 {{- $web := or .Values.tls.secretName .Values.basicAuth.password }}
 {{- if and $allocations (not $workloads) }}
 {{- fail "allocations.enabled needs workloads.enabled: without the names of their processes, all pods would look idle" }}
@@ -15,6 +16,7 @@
 
 hostPID: {{ $workloads }}
 privileged: {{ $privileged }}
+historyOnHost: {{ $historyOnHost }}
 {{- /* Kubernetes gives no ambient capabilities, so only root can use an added one. */}}
 root: {{ or $allocations $mig $privileged }}
 sysAdmin: {{ or $mig (and $real .Values.hardenedToolkit.enabled) }}
@@ -62,6 +64,11 @@ env:
 
 {{- /* Folders wherever a file in them is replaced: the socket, a rotated log, a renewed certificate. */}}
 mounts:
+  {{- if $historyOnHost }}
+  - at: /var/lib/nvgpu-exporter
+    writable: true
+    volume: { name: history, hostPath: { path: {{ quote .Values.history.path }}, type: DirectoryOrCreate } }
+  {{- end }}
   {{- if $workloads }}
   {{- range $index, $path := .Values.workloads.hostPaths }}
   - at: {{ printf "/host%s" $path | quote }}
@@ -90,5 +97,21 @@ mounts:
   {{- with .Values.tls.secretName }}
   - at: /etc/nvgpu-exporter/tls
     volume: { name: tls, secret: { secretName: {{ quote . }} } }
+  {{- end }}
+{{- end }}
+
+{{/* What the init containers share. Takes `root`, `image`, and `user` with any keys of a securityContext. */}}
+{{- define "nvgpu.initContainer" -}}
+image: {{ quote .image }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+env:
+  - { name: NVIDIA_VISIBLE_DEVICES, value: void }
+resources: {{- toYaml .root.Values.resources | nindent 2 }}
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: { drop: [ALL] }
+  {{- with .user }}
+  {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}

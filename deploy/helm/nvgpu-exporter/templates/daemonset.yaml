@@ -58,26 +58,28 @@ spec:
         supplementalGroups: {{ toJson . }}
         {{- end }}
         seccompProfile: { type: RuntimeDefault }
-      {{- with $operator.waitSeconds }}
-      # The Operator lets its clients back before the new driver is ready. A driver that never gets ready is to be
-      # reported, so the wait has an end.
+      {{- if or $access.historyOnHost $operator.waitSeconds }}
       initContainers:
+        {{- if $access.historyOnHost }}
+        # The kubelet makes the folder for root alone. This opens it to the exporter's group.
+        - name: prepare-history
+          command: [install, --directory, --group=65534, --mode=2770, /var/lib/nvgpu-exporter]
+          volumeMounts:
+            - { name: history, mountPath: /var/lib/nvgpu-exporter }
+          {{- include "nvgpu.initContainer" (dict "root" . "image" $image "user" (dict "runAsUser" 0 "runAsNonRoot" false)) | nindent 10 }}
+        {{- end }}
+        {{- with $operator.waitSeconds }}
+        # The Operator lets its clients back before the new driver is ready. A driver that never gets ready is to be
+        # reported, so the wait has an end.
         - name: wait-for-driver
-          image: {{ quote $image }}
-          imagePullPolicy: {{ $.Values.image.pullPolicy }}
           command:
             - sh
             - -c
             - trap exit TERM; for _ in $(seq {{ int . }}); do [ -e /run/validations/toolkit-ready ] && break; sleep 1; done
-          env:
-            - { name: NVIDIA_VISIBLE_DEVICES, value: void }
-          resources: {{- toYaml $.Values.resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: validations, mountPath: /run/validations, readOnly: true }
+          {{- include "nvgpu.initContainer" (dict "root" $ "image" $image "user" dict) | nindent 10 }}
+        {{- end }}
       {{- end }}
       containers:
         - name: nvgpu-exporter
@@ -118,7 +120,7 @@ spec:
       {{- $volumes = append $volumes (dict "name" "validations" "hostPath" (dict "path" "/run/nvidia/validations" "type" "DirectoryOrCreate")) }}
       {{- end }}
       {{- range $access.mounts }}
-      {{- $mounts = append $mounts (dict "name" .volume.name "mountPath" .at "readOnly" true) }}
+      {{- $mounts = append $mounts (dict "name" .volume.name "mountPath" .at "readOnly" (not .writable)) }}
       {{- $volumes = append $volumes .volume }}
       {{- end }}
           volumeMounts: {{- toYaml $mounts | nindent 12 }}
