@@ -52,9 +52,10 @@ def notices_of(event: Event, snapshot: Snapshot) -> list[Notice]:
     }.get(event.kind)
     if not reason:
         return []
-    subject = f"GPU {event.index} ({event.uuid}) on {snapshot.node}" if event.uuid else snapshot.node
-    action = f" Action: {event.action}." if event.action and event.kind is not EventKind.RESOLVED else ""
-    message = message_for(snapshot, f"{subject}, {event.reason}: {event.detail.rstrip('.')}.{action}")
+    gpu = event.uuid if event.index is None else f"GPU {event.index} ({event.uuid})"
+    subject = f"{gpu} on {snapshot.node}" if gpu else snapshot.node
+    action = f", action: {event.action}" if event.action and event.kind is not EventKind.RESOLVED else ""
+    message = message_for(snapshot, f"{subject}: {event.detail.rstrip('.')}. Problem: {event.reason}{action}.")
     victims = event.victims if reason in ("GpuFailed", "GpuXid") else ()
     pods = dict.fromkeys((owner.namespace, owner.pod) for owner in victims if owner.namespace and owner.pod)
     return [Notice(event, reason, message, *pod) for pod in (("", ""), *pods)]

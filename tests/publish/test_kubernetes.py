@@ -19,7 +19,8 @@ from tests.publish.snapshots import gpu, snapshot
 from tests.support.exporter import run
 from tests.support.kubernetes import Kubernetes
 from tests.support.programs import ROOT
-from tests.support.publishing import frozen, wait_for_rounds
+from tests.support.publishing import frozen
+from tests.support.simulator import GPUS
 from tests.support.waiting import wait_for
 
 OK = Verdict(Health.OK)
@@ -102,8 +103,14 @@ def xid(code, *pods, index=0, health=Health.OK, kind=EventKind.XID, at=None):
 
 def test_with_no_scraper_a_lost_gpu_reaches_the_node_and_a_frozen_server_delays_no_scrape(node, start_exporter):
     flags = ("--kubernetes.node-condition", "--kubernetes.interval=300ms", f"--node-name={node.name}")
+    owner = GPUS[4]["processes"][0]["owner"]
+    node.add_pod(owner["namespace"], owner["pod"])
     login = {"KUBECONFIG": str(node.cluster.kubeconfig_for(node.token)), "KUBERNETES_SERVICE_HOST": ""}
     exporter = start_exporter("--demo", "--read-timeout=30s", "--kubernetes.timeout=1h", *flags, script={}, env=login)
+    wait_for(lambda: node.condition("status") == ("False",))
+    exporter.process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: node.condition("status", "message") == ("Unknown", "[demo] The driver is released."))
+    exporter.process.send_signal(signal.SIGUSR2)
     wait_for(lambda: node.condition("status") == ("False",))
 
     with frozen(node.cluster):  # the write of this fault hangs for as long as the server does
@@ -112,11 +119,9 @@ def test_with_no_scraper_a_lost_gpu_reaches_the_node_and_a_frozen_server_delays_
             exporter.scrape_until(lambda metrics: metrics.find("health_problem", reason="lost"))
     wait_for(lambda: node.condition("status", "reason") == ("True", "GpuHasFailed"))
     assert node.condition("message")[0].startswith("[demo] GPU 4 (GPU-")
-    wait_for_rounds(exporter, "kubernetes")
+    describe = ("kubectl", "describe", "pod", f"--namespace={owner['namespace']}", owner["pod"])
+    wait_for(lambda: "Problem: lost, action: " in node.cluster.output(*describe), "the event on the pod")
     assert node.conditions()["Ready"]["status"] == "True"
-
-    exporter.process.send_signal(signal.SIGUSR1)
-    wait_for(lambda: node.condition("status", "message") == ("Unknown", "[demo] The driver is released."))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +182,7 @@ def test_describe_tells_a_user_why_the_pod_died_and_a_restart_repeats_nothing(no
         return node.cluster.output("kubectl", "--namespace=ml", "describe", *thing).partition("Events:")[2]
 
     for text in (describe("pod", "hit"), describe("node", node.name)):
-        assert text.count("GPU 0 (GPU-0) on here, xid_79: It went wrong. Action: check_app.") == 1
+        assert text.count("GPU 0 (GPU-0) on here: It went wrong. Problem: xid_79, action: check_app.") == 1
         assert "Warning  GpuFailed" in text
     assert describe("pod", "spared").strip() == "<none>"
     assert sorted(event["involvedObject"]["name"] for event in node.events()) == ["deleted", "hit", node.name]
