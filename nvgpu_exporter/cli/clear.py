@@ -55,7 +55,8 @@ def main(arguments: Sequence[str]) -> int:
         file = folder.add_request(request)
         is_taken_up = _wait_for_the_exporter(folder, file)
     except OSError as error:
-        raise UserError(f"cannot write to {folder.path}: {error.strerror}; run this as root") from None
+        hint = "; run this as root" if isinstance(error, PermissionError) else ""
+        raise UserError(f"cannot write to {folder.path}: {error.strerror}{hint}") from None
     if not is_taken_up:
         print_error(f"the exporter has not saved the request after {_WAIT_SECONDS:g} s; it stays, so see its log")
         return 1

@@ -32,7 +32,8 @@ def read_history(path: Path | None, tracker: HistoryHolder) -> StateFolder:
             hint = "; run this as root, or use the running exporter" if isinstance(error, PermissionError) else ""
             raise UserError(f"cannot read the history in {folder.path}: {error.strerror}{hint}") from None
         if history is None:
-            raise NoHistoryError(f"there is no history in {folder.path}; give the exporter's --state.dir")
+            hint = "give the exporter's --state.dir. If it has none, its history is in memory and ends with it"
+            raise NoHistoryError(f"there is no history in {folder.path}; {hint}")
         return folder, history, list(requests.values())
 
     try:

@@ -42,7 +42,8 @@ def note_report(
         code = report.code if report.code in tallies else OTHER_CODE
         if code not in tallies:
             return state
-        old, new = before.xids.get(device, {}).get(code, XidTally()), tallies[code]
+        earlier = {**before.xids.get(slot, {}), **before.xids.get(device, {})}  # this report may have placed the slot
+        old, new = earlier.get(code, XidTally()), tallies[code]
         only_counted = Problem(f"xid_{code}", "", Health.OK, "")
         problem = xid_problem(config.health, code, new) or only_counted
         meaning = XIDS.get(code, UNKNOWN_XID).meaning

@@ -98,16 +98,18 @@ def _repeat_offence(history: GpuHistory, threshold: int) -> list[Problem]:
     return [Problem(REPEAT_OFFENDER, "replace_gpu", Health.DEGRADED, detail)]
 
 
-def with_history(gpu: Gpu, history: GpuHistory | None) -> Gpu:
+def with_history(gpu: Gpu, state: TrackerState) -> Gpu:
     """The GPU with its count of faults, the victims of its problems, and the problems that only the history has."""
-    if history is None or not (history.problems or history.faults_total):
+    history, verdict = state.gpus.get(gpu.uuid), gpu.verdict
+    found = verdict.problems if verdict else ()
+    if history is None or not (found or history.problems or history.faults_total):
         return gpu
-    verdict = gpu.verdict
-    if history.problems:
-        problems = {problem.reason: problem for problem in history.problems}
-        for new in verdict.problems if verdict else ():
-            problems[new.reason] = replace(new, victims=problems.get(new.reason, new).victims)
-        ordered = consistent(problems.values())
+    problems = {problem.reason: problem for problem in history.problems}
+    for problem in found:
+        # A notice, such as an application's Xid, is only in the events.
+        known = problems.get(problem.reason) or latest_xid(state, gpu.uuid, problem.reason) or problem
+        problems[problem.reason] = replace(problem, victims=known.victims)
+    if ordered := consistent(problems.values()):
         verdict = Verdict(ordered[0].health, ordered)
     return replace(gpu, verdict=verdict, faults_total=history.faults_total)
 

@@ -50,7 +50,7 @@ def advance(
     state = note_verdicts(state, config, gpus, verdict, now)
     state = name_victims(note_owners(state, gpus, config.accounting.labels, now), gpus, now)
 
-    gpus = tuple(with_history(gpu, state.gpus.get(gpu.uuid)) for gpu in gpus)
+    gpus = tuple(with_history(gpu, state) for gpu in gpus)
     if read.driver.state is DriverState.RELEASED:  # a problem that stands must not seem to end, and then page again
         gpus = tuple(gpu for gpu in gpus if gpu.verdict)
     events = finished_events(state)

@@ -97,9 +97,11 @@ def test_an_xid_from_before_the_first_read_gets_its_gpu_and_its_victims_before_a
     node = Node()
     node.owners = {"c": [ADA]}
     node.xid("c", 31)
+    node.xid("c", 31, "xid_events", uuid="c")
     node.read()
     (event,) = [event for event in node.new_events if event.kind.value == "xid"]
-    assert (event.uuid, event.index, event.victims) == ("c", 2, (ADA,))
+    assert (event.uuid, event.index, event.victims, event.times) == ("c", 2, (ADA,), 1)
+    assert victims(node, "c") == {"xid_31": (ADA,)}
 
 
 def test_a_burst_is_one_event():
