@@ -38,6 +38,7 @@ INFO = {
     "pci_device_id": "PCI device and vendor ids, as `0x233010DE`",
     "pci_subsystem_id": "PCI subsystem id, as `0x16C110DE`",
     "serial": "the board's serial number",
+    "part_number": "the board's part number",
     "vbios_version": "VBIOS version",
     "architecture": "such as `Hopper`",
     "compute_capability": "such as `9.0`",

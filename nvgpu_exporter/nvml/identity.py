@@ -40,6 +40,7 @@ def _driver_model(handle: object) -> dict[str, str]:
 _FACTS: dict[str, Callable[[Any], dict[str, str]]] = {
     "PciInfo": _pci,
     "Serial": lambda gpu: {"serial": text_of(nvml.nvmlDeviceGetSerial, gpu)},
+    "BoardPartNumber": lambda gpu: {"part_number": text_of(nvml.nvmlDeviceGetBoardPartNumber, gpu)},
     "VbiosVersion": lambda gpu: {"vbios_version": text_of(nvml.nvmlDeviceGetVbiosVersion, gpu)},
     "Architecture": lambda gpu: {"architecture": _ARCHITECTURES.get(nvml.nvmlDeviceGetArchitecture(gpu), "")},
     "CudaComputeCapability": lambda gpu: {

@@ -83,6 +83,7 @@ def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) 
     return {
         "uuid": f"GPU-{_id(node, position)}", "name": "NVIDIA H100 80GB HBM3", "minor_number": position,
         "serial": str(1650000000000 + _id(node, position).int % 10**10), "vbios_version": "96.00.A5.00.01",
+        "part_number": "692-2G520-0200-000",
         "pci_bus_id": _pci_bus_id(position), "pci_device_id": 0x233010DE,
         "pci_subsystem_id": 0x16C110DE, "architecture": 9, "compute_capability": [9, 0], "virtualization": 0,
         "compute_mode": 0, "persistence_mode": 1, "display_attached": 0, "display_active": 0,

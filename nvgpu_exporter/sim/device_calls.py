@@ -167,6 +167,7 @@ def _attributes(device: Device, out: int) -> None:
 _GETTERS = {
     "UUID": _text("uuid"),
     "Name": Function("dpu", _name),
+    "BoardPartNumber": _text("part_number"),
     "Serial": _text("serial"),
     "VbiosVersion": _text("vbios_version"),
     "MinorNumber": _number("minor_number"),

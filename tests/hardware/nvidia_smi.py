@@ -66,6 +66,7 @@ PLACES = {
     "pci_device_id": Place("pci/pci_device_id", "0x{}".format),
     "pci_subsystem_id": Place("pci/pci_sub_system_id", "0x{:0>8}".format),
     "serial": Place("serial", str),
+    "part_number": Place("board_part_number", str),
     "vbios_version": Place("vbios_version", str),
     "architecture": Place("product_architecture", str),
     "virtualization": Place("gpu_virtualization_mode/virtualization_mode", lambda text: text.lower().replace("-", "").replace(" ", "_")),

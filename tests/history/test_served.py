@@ -56,7 +56,7 @@ def test_the_life_of_a_fault_from_the_xid_to_the_ticket(machine, start_exporter,
     assert failed(exporter) == {3}
 
     status, ticket, _ = command("events", "--gpu", 3, "--exporter", exporter.url)
-    facts = (GPUS[3][key] for key in ("serial", "vbios_version", "pci_bus_id"))
+    facts = (GPUS[3][key] for key in ("serial", "part_number", "vbios_version", "pci_bus_id"))
     for words in (*facts, "Driver:", "0 uncorrected", "Remapped rows:", "1 xid_79", "NVRM: Xid (PCI:", f"job {job}"):
         assert words in ticket
     assert (status, "xid_48" in ticket, "4711" in ticket) == (0, False, False)

@@ -32,6 +32,7 @@ _IDENTITY = (
     "name",
     "minor_number",
     "serial",
+    "part_number",
     "vbios_version",
     "pci_bus_id",
     "pci_device_id",

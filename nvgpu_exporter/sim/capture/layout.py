@@ -127,6 +127,7 @@ GPU: Mapping[str, Layout] = {
     "name": At("product_name", v.words),
     "minor_number": At("minor_number", v.count),
     "serial": At("serial|serial_number", v.words),
+    "part_number": At("board_part_number", v.words),
     "vbios_version": At("vbios_version", v.words),
     "pci_bus_id": At("pci/pci_bus_id|bus_id", v.bus_id),
     "pci_device_id": At("pci/pci_device_id|device_id", v.pci_id),
