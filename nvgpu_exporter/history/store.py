@@ -55,7 +55,7 @@ class HistoryStore:
         self._loaded, self._changed, self._closing = threading.Event(), threading.Event(), threading.Event()
         self._thread = start_thread(self._run, "history")
         if not self._loaded.wait(HUNG_SECONDS):
-            log.warning("the disk with the history does not answer; starting without it, and loading it when it does")
+            log.warning("the disk with the history does not answer; starting without waiting for it")
 
     @property
     def up(self) -> bool:
