@@ -75,6 +75,7 @@ def _with_readings(past: GpuHealth, gpu: Gpu, now_seconds: float) -> GpuHealth:
         most_nvlinks_up=max(past.most_nvlinks_up, readings.get("nvlink_links_up", 0)),
         fabric_was_ready=past.fabric_was_ready or bool(readings.get("fabric_ready")),
         listed_in_this_boot=past.listed_in_this_boot or gpu.status not in (Status.GONE, Status.UNREAD),
+        reads_up=past.reads_up + 1 if gpu.up else 0,
         counter_samples=with_counter_samples(past.counter_samples, readings, now_seconds),
     )
 

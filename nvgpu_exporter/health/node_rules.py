@@ -30,7 +30,7 @@ def node_problems(
     state: HealthState, config: HealthConfig, gpus: Sequence[Gpu], node: NodeFacts, unix_seconds: float
 ) -> list[Problem]:
     """At most one for each reason."""
-    found = list(_stall(node, config))
+    found = list(_stall(state, node, config))
     known = {*state.uuid_by_slot.values(), *(gpu.uuid for gpu in gpus)}
     in_vms = {device.slot for device in node.pci_devices if device.is_passed_through}
     unlisted = list(_silent_on_the_bus(node, gpus))
@@ -45,7 +45,13 @@ def node_problems(
     return _merged(found)
 
 
-def _stall(node: NodeFacts, config: HealthConfig) -> Iterator[Problem]:
+def _stall(state: HealthState, node: NodeFacts, config: HealthConfig) -> Iterator[Problem]:
+    """Once it has failed the node, only an answer ends it: a restart or a release merely starts the clock again."""
+    failed = [p for p in state.node_problems if p.reason == "driver_stalled" and p.health is Health.FAILED]
+    answers = node.driver.state is DriverState.UP and node.stalled_seconds is None
+    if failed and not answers and (node.stalled_seconds or 0) < config.limits.stall_seconds:
+        yield from failed
+        return
     if node.stalled_seconds is None:
         return
     detail = f"The driver has answered for no GPU for {node.stalled_seconds:.0f} s."

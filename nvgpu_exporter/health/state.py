@@ -29,6 +29,8 @@ class GpuHealth:
     """By reason: when a condition began that is a problem only if it lasts."""
     counter_samples: Mapping[str, tuple[tuple[float, float], ...]] = field(default_factory=dict)
     """By key: recent (time, value) pairs of an error counter, oldest first."""
+    reads_up: int = 0
+    """For how many reads in a row the GPU has been up. It is not saved either."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,10 +13,6 @@ from .saved import ClearRequest, SavedHistory
 from .store import HUNG_SECONDS, HistoryHolder
 
 
-class NoHistoryError(UserError):
-    """Nothing has been saved in the folder."""
-
-
 def read_history(path: Path | None, tracker: HistoryHolder) -> StateFolder:
     """Gives the tracker the history, and the requests that no exporter has carried out yet. Raises UserError.
 
@@ -33,7 +29,7 @@ def read_history(path: Path | None, tracker: HistoryHolder) -> StateFolder:
             raise UserError(f"cannot read the history in {folder.path}: {error.strerror}{hint}") from None
         if history is None:
             hint = "give the exporter's --state.dir. If it has none, its history is in memory and ends with it"
-            raise NoHistoryError(f"there is no history in {folder.path}; {hint}")
+            raise UserError(f"there is no history in {folder.path}; {hint}")
         return folder, history, list(requests.values())
 
     try:

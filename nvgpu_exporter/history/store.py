@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ..runtime.errors import UserError
 from ..runtime.threads import start_thread
-from .folder import DamagedHistoryError, NewerHistoryError, StateFolder, default_folders
+from .folder import DEFAULT_FOLDER, DamagedHistoryError, NewerHistoryError, StateFolder, default_folders
 from .saved import ClearRequest, SavedHistory
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,8 @@ class HistoryHolder(Protocol):
 class HistoryStore:
     """Loads the history into the tracker, saves each change, and passes on the requests of `clear`.
 
-    Without a path it takes the first default folder that it can write to. An error never ends it: the history stays
-    in memory, and it tries again.
+    Without a path it takes systemd's folder, else the usual one if it can write there. After an error the history
+    stays in memory, and it tries again.
     """
 
     def __init__(self, path: Path | None, tracker: HistoryHolder) -> None:
@@ -72,13 +72,9 @@ class HistoryStore:
         self._thread.join(HUNG_SECONDS if self.up else _PAUSE_SECONDS)
 
     def _run(self) -> None:
-        defaults = default_folders()
-        path = self._path or next((path for path in defaults if path.is_dir() and os.access(path, os.W_OK)), None)
-        if path is None:
-            log.info(
-                "the history stays in memory, so a restart forgets every Xid; make %s writable, or pass --state.dir",
-                defaults[0],
-            )
+        path = self._path or default_folders()[0]
+        if self._path is None and path == DEFAULT_FOLDER and not os.access(path, os.W_OK):
+            log.info("the history stays in memory, so a restart forgets every Xid; make %s, or pass --state.dir", path)
             self.has_folder = False
         else:
             folder = StateFolder(path)

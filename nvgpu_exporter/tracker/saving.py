@@ -19,7 +19,7 @@ def to_node_history(state: TrackerState, node: str) -> NodeHistory:
 
 def to_saved(state: TrackerState, node: str) -> SavedHistory:
     lasting = {
-        uuid: replace(past, problems=(), since_seconds={}, counter_samples={})
+        uuid: replace(past, problems=(), since_seconds={}, counter_samples={}, reads_up=0)
         for uuid, past in state.health.gpus.items()
         if uuid in state.gpus
     }

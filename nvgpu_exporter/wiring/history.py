@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ..history.folder import StateFolder
-from ..history.reading import NoHistoryError, read_history
+from ..history.reading import read_history
 from ..history.store import HistoryStore
 from ..model import NodeHistory
 from ..runtime.errors import UserError
@@ -41,8 +41,8 @@ def attach_history(settings: SamplerSettings, tracker: Tracker, stack: ExitStack
         try:
             read_history(path, tracker)
         except UserError as error:
-            is_expected = path is None and isinstance(error, NoHistoryError)
-            log.log(logging.DEBUG if is_expected else logging.WARNING, "going on without the history: %s", error)
+            # Most users may not read the default folder, and many machines have none.
+            log.log(logging.WARNING if path else logging.DEBUG, "going on without the history: %s", error)
         return None
     store = HistoryStore(path, tracker)
     stack.callback(store.close)

@@ -150,7 +150,8 @@ def test_a_folder_that_is_deleted_is_made_again(tmp_path, open_store):
 
 def test_the_default_folder_is_systemds_else_the_usual_one_else_none(tmp_path, open_store, monkeypatch, caplog):
     caplog.set_level("INFO")
-    monkeypatch.setattr("nvgpu_exporter.history.folder.DEFAULT_FOLDER", tmp_path / "usual")
+    for module in ("folder", "store"):
+        monkeypatch.setattr(f"nvgpu_exporter.history.{module}.DEFAULT_FOLDER", tmp_path / "usual")
     monkeypatch.delenv("STATE_DIRECTORY", raising=False)
     assert not open_store(None)[1].has_folder
     assert caplog.text.count("stays in memory") == 1

@@ -29,7 +29,8 @@ class Node:
         self.faults = {}
         """By GPU: a Status, or readings."""
         self.owners = {}
-        self.bus = ()
+        self.bus = self.skipped = ()
+        self.stalled_seconds = None
         self.version = "580.65"
         self.now = Now(1000.0, 1.8e9)
         self.boots = 1
@@ -43,7 +44,7 @@ class Node:
         self.wait(15)
         names = sorted(self.slots, key=self.slots.get) if driver is DriverState.UP else []
         gpus = tuple(self._raw(index, name) for index, name in enumerate(names))
-        read = RawRead(Driver(driver, len(gpus), self.version), gpus)
+        read = RawRead(Driver(driver, len(gpus), self.version), gpus, stalled_seconds=self.stalled_seconds)
         facts = OwnerFacts({pid: owner for pid, (_, owner) in enumerate(self._processes(), 1)})
         self.state, snapshot, self.new_events = advance(
             self.state, self.config, Observation(read, facts, self.bus), self.now
@@ -102,6 +103,7 @@ class Node:
             name=f"model {name}",
             info={"pci_bus_id": address(self.slots[name])},
             readings=HEALTHY | fault,
+            skipped_readings=self.skipped,
             processes=tuple(Process(pid, ("compute",), 2**30) for pid in pids),
         )
 

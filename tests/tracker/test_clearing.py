@@ -199,3 +199,25 @@ def test_the_nodes_own_problem_is_remembered_too(step, health):
     step(node)
     node.restart()
     assert node.read().verdict.health is health
+
+
+def test_a_hung_gpu_is_not_well_just_because_a_new_worker_has_yet_to_meet_the_call_that_hangs():
+    node = started()
+    node.faults["b"] = Status.STUCK
+    for _ in range(6):
+        node.read()
+    node.restart()
+    node.faults.clear()
+    node.skipped = ("power_watts",)
+    assert [node.problems() for _ in range(3)] == [{"b": ["hung"]}, {"b": ["hung"]}, {}]
+
+
+def test_a_driver_that_has_stalled_for_too_long_fails_the_node_until_it_answers():
+    node = started()
+    node.stalled_seconds = 1800
+    node.read(DriverState.DOWN)
+    node.restart()
+    for node.stalled_seconds in (None, 5):
+        assert node.read(DriverState.DOWN).verdict.health is Health.FAILED
+    node.stalled_seconds = None
+    assert node.read().verdict.health is Health.OK

@@ -22,6 +22,7 @@ SENSORS = {
     "ECC": "ecc_errors_total",
 }
 """Metrics that come from separate parts of a GPU, so that no single broken part makes several of them fail."""
+_READS_TO_RECOVER = 3
 MANY_SENSORS = 4
 FEW_SENSORS = 3
 """This many are enough to fail a GPU if they are more than half of those that it has."""
@@ -69,7 +70,9 @@ def _silence(gpu: Gpu) -> str:
 def hung(given: RuleInput) -> Finding:
     if given.gpu.status is Status.STUCK:
         return _silence(given.gpu) if _is_hung(given) else UNKNOWN
-    return UNKNOWN if _says_nothing(given.gpu) else None
+    # After a restart or a release, the GPU is up until the new worker has come to the call that hangs.
+    may_hang_again = bool(given.gpu.skipped_readings) and given.past.reads_up < _READS_TO_RECOVER
+    return UNKNOWN if _says_nothing(given.gpu) or may_hang_again else None
 
 
 def stuck(given: RuleInput) -> Finding:
