@@ -66,4 +66,5 @@ def add_readings(
         xids_watched=raw.xids_watched,
         failed_readings=raw.failed_readings,
         skipped_readings=raw.skipped_readings,
+        stuck_seconds=raw.stuck_seconds,
     )

@@ -186,7 +186,8 @@ def test_a_rule_needs_only_readings_that_exist():
 
 def test_every_rule_is_tried_above_and_every_action_has_a_next_step():
     assert sorted(rule.reason for rule in RULES) == sorted(
-        {reason for case in SICK for reason in case[2]} | {"ecc_contained"}
+        {reason for case in SICK for reason in case[2]}
+        | {"ecc_contained", "missing"}  # the second needs a reboot: tests/tracker
     )
     assert {row.action for row in (*RULES, *XID_CLASSES.values())} - {None} == set(ACTIONS)
 

@@ -72,7 +72,7 @@ def hung(given: RuleInput) -> Finding:
         return _silence(given.gpu) if _is_hung(given) else UNKNOWN
     # After a restart or a release, the GPU is up until the new worker has come to the call that hangs.
     may_hang_again = bool(given.gpu.skipped_readings) and given.past.reads_up < _READS_TO_RECOVER
-    return UNKNOWN if _says_nothing(given.gpu) or may_hang_again else None
+    return UNKNOWN if _says_nothing(given.gpu) or given.gpu.stuck_seconds or may_hang_again else None
 
 
 def stuck(given: RuleInput) -> Finding:
