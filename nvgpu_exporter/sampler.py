@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 
 from .attribution import OwnerSource
+from .health.pci import PciBus
 from .isolation.supervisor import Supervisor
 from .model import NodeHistory, Snapshot
 from .runtime.threads import WorkerThread
@@ -40,7 +41,9 @@ class Sampler:
         read_timeout_seconds: float,
         watches_xids: bool,
         side_sources: Mapping[str, Callable[[], bool]],
+        pci_bus: PciBus | None = None,
     ) -> None:
+        self._pci_bus = pci_bus
         self._supervisor, self._tracker, self._owners = supervisor, tracker, owners
         self._read_timeout_seconds = read_timeout_seconds
         self._watches_xids, self._side_sources = watches_xids, side_sources
@@ -101,7 +104,8 @@ class Sampler:
         now = Now(time.monotonic(), time.time())
         owners_deadline_seconds = began + (budget_seconds + self._read_timeout_seconds) / 2
         facts = self._owners.lookup(read.gpus, began, owners_deadline_seconds, read.driver.version)
-        snapshot = self._tracker.advance(Observation(read, facts), now)
+        pci_devices = self._pci_bus.devices(read.gpus, owners_deadline_seconds) if self._pci_bus else ()
+        snapshot = self._tracker.advance(Observation(read, facts, pci_devices), now)
         sources = {**facts.sources, **{name: works() for name, works in self._side_sources.items()}}
         if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)

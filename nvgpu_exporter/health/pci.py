@@ -79,14 +79,15 @@ class PciBus:
     def __init__(self, sysfs: Path) -> None:
         self._sysfs = sysfs
         self._devices: tuple[PciDevice, ...] = ()
+        self._listed_slots: set[str] = set()
         self._stale_at_seconds = float("-inf")
         self._call = BackgroundCall("the PCI bus")
 
     def devices(self, gpus: Iterable[RawGpu], deadline_seconds: float) -> tuple[PciDevice, ...]:
-        """Returns by the deadline, which is monotonic."""
-        if time.monotonic() >= self._stale_at_seconds:
-            self._stale_at_seconds = time.monotonic() + _REFRESH_SECONDS
-            listed = {slot_of((gpu.info or {}).get("pci_bus_id", "")) for gpu in gpus}
+        """Returns by the deadline, which is monotonic. A GPU that has just left NVML's list is looked for at once."""
+        listed = {slot_of((gpu.info or {}).get("pci_bus_id", "")) for gpu in gpus}
+        if (listed != self._listed_slots or time.monotonic() >= self._stale_at_seconds) and not self._call.busy:
+            self._listed_slots, self._stale_at_seconds = listed, time.monotonic() + _REFRESH_SECONDS
             self._call.start(lambda: self._refresh(listed))
             self._call.wait(deadline_seconds)
         return self._devices

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..attribution import OwnerFacts, OwnerSource
 from ..background_reads import BackgroundReads
+from ..health.pci import PciBus
 from ..isolation.supervisor import Supervisor
 from ..model.messages import Setup
 from ..model.raw import RawGpu
@@ -66,6 +67,8 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             owners = stack.enter_context(closing(build_host_owners(settings)))
         if "workloads" in groups:
             owners = with_slurm(owners, settings, stack)
+        reads_bus = not simulation or "path_sysfs" in settings.model_fields_set
+        pci_bus = stack.enter_context(closing(PciBus(settings.path_sysfs))) if reads_bus else None
         thread = stack.enter_context(WorkerThread("sampler"))  # closed after the supervisor, which ends a read
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),
@@ -81,6 +84,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             read_timeout_seconds=settings.read_timeout,
             watches_xids="xids" in groups,
             side_sources=side_sources,
+            pci_bus=pci_bus,
         )
         interval_seconds = settings.read_interval if isinstance(settings, RecordingSettings) else None
         stack.callback(BackgroundReads(sampler, tracker, interval_seconds).close)
