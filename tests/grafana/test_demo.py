@@ -105,13 +105,13 @@ def query(recording):
 def test_every_variable_and_panel_has_data(look_at, name, chosen):
     view = look_at(name, **chosen, **({"gpu": uuid(HEALTHY[0], 0)} if name == "gpu" and not chosen else {}))
     assert all(view.options.values())
-    assert view.empty_panels() - {"Node faults"} == set()
+    assert view.empty_panels() == set()
 
 
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("index", [5, 6, 7], ids=["idle", "mig", "shared"])
 def test_every_panel_has_data_for_each_kind_of_demo_gpu(look_at, name, index):
-    assert look_at(name, node=HEALTHY[1], gpu=uuid(HEALTHY[1], index)).empty_panels() <= {"Node faults"}
+    assert look_at(name, node=HEALTHY[1], gpu=uuid(HEALTHY[1], index)).empty_panels() == set()
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -121,9 +121,7 @@ def test_every_selector_matches_something(query, name):
     selectors = {re.sub(r"\$\w+", ".*", text) for text in re.findall(r"nvidia_gpu_\w+(?:{.*?})?", queries)}
     unmatched = {text for text in selectors if not query(text)}
     not_in_the_demo = r'pcie_throughput_bytes_per_second|source=~?"(nvml|kubelet)|held_seconds_total.*namespace="", '
-    not_in_the_demo += (
-        r'|node=""|node!~|node_problem|owners_known|allocation_unused|node_health'  # test_history.py has these
-    )
+    not_in_the_demo += r'|node=""|node!~|node_problem'  # test_history.py has these
     assert {text for text in unmatched if not re.search(not_in_the_demo, text)} == set()
 
 

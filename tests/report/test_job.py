@@ -135,6 +135,5 @@ def test_a_real_exporter():
     assert (page.returncode, page.stderr) == (0, "")
     assert "Job 48213 of research" in page.stdout and "4 x NVIDIA H100 80GB HBM3 on demo" in page.stdout
     assert "peak 69.8 of 79.6 GiB" in page.stdout and "Faults   none" in page.stdout
-    worst = next(iter(rows.values()))
-    assert "jupyter-lab-0" in (worst["pod"], list(rows)[1])
+    assert rows["ranker-6c4d7f8b9-h9r3v"]["wasted_gpu_hours"] > 0  # it was given a MIG slice, and never opens it
     assert rows["jupyter-lab-0"]["wasted_gpu_hours"] == rows["jupyter-lab-0"]["gpu_hours"] > 0
