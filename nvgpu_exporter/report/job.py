@@ -20,6 +20,7 @@ from .targets import RESOLUTION_SECONDS
 from .usage import UsageQuestion, read_usage
 
 TIMELINE_PARTS = 24
+_LAST_SECONDS = 600
 _LABELS = ("uuid", "gpu_instance", "name", "node", "index", "user", "namespace", "pod", "slurm_job")
 
 
@@ -62,6 +63,8 @@ class JobStory:
     """It was running before the range, or before the data begins."""
     is_running: bool
     """At the end of the range."""
+    ends_spinning: bool
+    """In its last minutes it looked busy at idle power, as a hung job does."""
     gpus: Sequence[JobGpu]
     busy_ratios: Sequence[float | None]
     faults: Sequence[JobFault]
@@ -124,6 +127,7 @@ def read_story(
         period=period,
         began_earlier=any(gpu.began_earlier for gpu in timeline.gpus.values() if gpu.period.start == period.start),
         is_running=within.end - period.end <= 2 * _sample_seconds(timeline),
+        ends_spinning=_ends_spinning(timeline),
         gpus=gpus,
         busy_ratios=timeline.busy_ratios(timeline.gpus.values(), 2 * TIMELINE_PARTS),
         faults=read_faults(timeline, nodes),
@@ -156,6 +160,21 @@ def _shared_gpus(timeline: JobTimeline) -> set[str]:
         for end in (timeline.period.end - half_seconds, timeline.period.end)
     ]
     return halves[0] & halves[1]
+
+
+def _ends_spinning(timeline: JobTimeline) -> bool:
+    """A simple form of the alert GpuJobHung, with its limits, for a Prometheus that may not have that rule."""
+
+    def lately(name: str) -> str:
+        return f"max by (uuid) (avg_over_time({timeline.selection.of(PREFIX + name)}[{_LAST_SECONDS}s]))"
+
+    resting = (
+        f"{lately('utilization_ratio')} and {lately('power_watts')} < 0.3 * {lately('power_default_limit_watts')}"
+        f" unless {lately('memory_utilization_ratio')} > 0.02"
+    )
+    answer = timeline.prometheus.query(resting, timeline.period.end - round(_sample_seconds(timeline)))
+    ratios = [ratio for _, ratio in answer]
+    return timeline.period.seconds > _LAST_SECONDS and len(ratios) == len(timeline.gpus) > 1 and max(ratios) >= 0.95
 
 
 def _sample_seconds(timeline: JobTimeline) -> float:

@@ -33,6 +33,12 @@ def _code_fault(story: JobStory) -> str:
     return "The code is the likely cause, not the GPU. Run it under compute-sanitizer to find the place."
 
 
+def _hung(story: JobStory) -> str:
+    if not story.ends_spinning:
+        return ""
+    return "In its last minutes it looked busy at idle power, as a hung job does. Look for a rank that stopped."
+
+
 def _never_opened(story: JobStory) -> str:
     count, unopened = len(story.gpus), sum(not gpu.opened for gpu in story.gpus)
     if unopened == count:
@@ -97,6 +103,7 @@ def _low_utilization(story: JobStory) -> str:
 _RULES: tuple[Callable[[JobStory], str], ...] = (
     _hardware_fault,
     _code_fault,
+    _hung,
     _never_opened,
     _idle_gpus,
     _slow_gpu,

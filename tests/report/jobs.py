@@ -11,14 +11,14 @@ def slurm(number, user="ada"):
     return {"user": user, "slurm_job": str(number)}
 
 
-def node_samples(name, jobs, *, memory_gib=60, slow_gpu=None, scrape=None):
+def node_samples(name, jobs, *, memory_gib=60, watts=400, slow_gpu=None, scrape=None):
     node = Node(name, jobs, [scrape or Scrape(-HOUR, END)])
     yield from node.samples()
     for gpu in {job.gpu for job in jobs}:
         labels = node.gpu_labels(gpu)
         yield from node.gauge("memory_total_bytes", labels, 80 * GIB)
         yield from node.gauge("mig_mode_enabled", labels, 0)
-        yield from node.gauge("power_watts", labels, 400)
+        yield from node.gauge("power_watts", labels, watts)
         yield from node.gauge("clock_hertz", labels | {"clock": "sm"}, 1.4e9 if gpu == slow_gpu else 1.98e9)
         failed_at = 3 * HOUR + 60 if name == "dies" else END + 1
         yield from node.gauge("health_status", labels, 0, end=failed_at - 1)
@@ -30,9 +30,9 @@ def node_samples(name, jobs, *, memory_gib=60, slow_gpu=None, scrape=None):
         yield from node.gauge("workload_memory_used_bytes", labels, memory_gib * GIB, job.start, job.end - 1)
 
 
-def gauge(node, name, start, value=1, **labels):
+def gauge(node, name, start, value=1, gpu=0, **labels):
     made = Node(node, [], [Scrape(-HOUR, END)])
-    return made.gauge(name, (made.gpu_labels(0) if not name.startswith("node") else {}) | labels, value, start)
+    return made.gauge(name, (made.gpu_labels(gpu) if not name.startswith("node") else {}) | labels, value, start)
 
 
 def xid(node, code, seconds):
@@ -61,6 +61,12 @@ def job_samples():
     yield from gauge("switch", "node_problem", HOUR, reason="nvswitch_fatal", action="reboot_node")
     yield from node_samples("shared", [Job(0, 0, HOUR, slurm(12)), Job(0, 0, HOUR, slurm(13, "bob"))])
     yield from xid("shared", 13, 1000)
+    for name, number, memory_bus in (("hung", 14, 0), ("light", 15, 0.1)):
+        yield from node_samples(name, [Job(gpu, 0, HOUR, slurm(number), busy=1) for gpu in (0, 1)], watts=125)
+        for gpu in (0, 1):
+            yield from gauge(name, "utilization_ratio", 0, gpu=gpu)
+            yield from gauge(name, "power_default_limit_watts", 0, 700, gpu=gpu)
+            yield from gauge(name, "memory_utilization_ratio", 0, memory_bus, gpu=gpu)
     own_pod = Scrape(-HOUR, END, {"namespace": "monitoring", "pod": "exporter-x7"}, honor_labels=False)
     pods = [
         {"namespace": "ml", "pod": "llm-0"},

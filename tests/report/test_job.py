@@ -55,8 +55,9 @@ def test_a_job_on_two_nodes(story):
 def test_the_story_and_the_bill_agree(story, prometheus):
     billed = report(prometheus, "--by=slurm_job", "--format=json", start=0, end=END).rows()["1"]
     gpus = list(csv.DictReader(io.StringIO(story(1, form="csv").out)))
+    told = story(1)
     for column in ("gpu_hours", "busy_gpu_hours", "wasted_gpu_hours", "kwh"):
-        assert story(1)[column] == approx(billed[column]) == sum(float(gpu[column]) for gpu in gpus)
+        assert told[column] == approx(billed[column]) == sum(float(gpu[column]) for gpu in gpus)
 
 
 def test_a_gpu_that_ends_the_job_is_to_blame(story):
@@ -85,6 +86,8 @@ def test_a_fault_of_the_node_hits_its_jobs(story):
         (6, ["Its memory would fit a MIG slice with 1/8 of this GPU's. Ask for one.", "Its GPUs mostly waited."]),
         (7, ["It ran nothing in its last 3 h."]),
         (12, ["A program faulted on a shared GPU, so it may be a neighbour's."]),
+        (14, ["In its last minutes it looked busy at idle power"]),
+        (15, []),
         ("ml/llm-1", ["It never opened its GPU."]),
     ],
 )
