@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..model import Allocation, AllocationTotal, Gpu, Owner, Workload
-from .accounts import Account, AccountingLimits, Accounts, Step, admit, bill, close_overlapped, has_same_owners
+from .accounts import Account, AccountingLimits, Accounts, BillingStep, admit, bill, close_overlapped, has_same_owners
 from .energy import EnergyMeter, measure
 from .facts import OwnerFacts
 from .shares import Key, Share, divide, measured_utilization
@@ -59,7 +59,7 @@ def account(
     for gpu in gpus:
         before = accounts.get(gpu.uuid) or GpuAccounts()
         meter = measure(before.meter, gpu.readings.get("energy_joules_total"), now_seconds, limits.max_gap_seconds)
-        step = Step(now_seconds, meter.total_joules, None if released else state.read_seconds, _can_divide(gpu))
+        step = BillingStep(now_seconds, meter.total_joules, None if released else state.read_seconds, _can_divide(gpu))
         accounts[gpu.uuid], gpu = _account_gpu(
             replace(before, meter=meter), _with_owners(gpu, facts), facts, step, limits
         )
@@ -105,7 +105,7 @@ def _with_owners(gpu: Gpu, facts: OwnerFacts) -> Gpu:
 
 
 def _account_gpu(
-    before: GpuAccounts, gpu: Gpu, facts: OwnerFacts, step: Step, limits: AccountingLimits
+    before: GpuAccounts, gpu: Gpu, facts: OwnerFacts, step: BillingStep, limits: AccountingLimits
 ) -> tuple[GpuAccounts, Gpu]:
     if not step.is_complete:
         return before, gpu  # the totals wait for the GPU to come back

@@ -29,7 +29,7 @@ class AccountingLimits(NamedTuple):
     linger_seconds: float
 
 
-class Step(NamedTuple):
+class BillingStep(NamedTuple):
     """One read of one GPU, as the accounts see it."""
 
     now_seconds: float
@@ -88,7 +88,7 @@ def admit(
     return accounts, {key: combine(parts) for key, parts in admitted.items()}
 
 
-def bill(accounts: Accounts, shares: Mapping[Key, Share], step: Step, max_gap_seconds: float) -> Accounts:
+def bill(accounts: Accounts, shares: Mapping[Key, Share], step: BillingStep, max_gap_seconds: float) -> Accounts:
     """The accounts after one more read, which showed these shares."""
     after = {}
     for key, account in accounts.items():
@@ -103,7 +103,7 @@ def bill(accounts: Accounts, shares: Mapping[Key, Share], step: Step, max_gap_se
                 account = _charge(account, last, step)
         after[key] = account._replace(share=None) if account.share and not share else account
     for key, share in shares.items():
-        after[key] = after.get(key, Account())._replace(
+        after[key] = (after.get(key) or Account())._replace(
             share=share,
             billed_seconds=step.now_seconds,
             billed_joules=step.meter_joules,
@@ -129,7 +129,7 @@ def close_overlapped(accounts: Accounts, present: Collection[Key]) -> Accounts:
     }
 
 
-def _charge(account: Account, share: Share, step: Step) -> Account:
+def _charge(account: Account, share: Share, step: BillingStep) -> Account:
     seconds = step.now_seconds - account.billed_seconds
     busy_ratio = share.busy_ratio or 0.0
     idle_ratio = 0.0 if share.busy_ratio is None else max(share.held_ratio - busy_ratio, 0.0)

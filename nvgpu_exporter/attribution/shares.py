@@ -152,11 +152,10 @@ def _weights(programs: Sequence[Share]) -> list[float]:
 
 
 def _part(share: Share, weight: float, use: Share | None = None) -> Share:
-    return (use or share)._replace(
-        held_ratio=share.held_ratio * weight,
-        busy_ratio=None if share.busy_ratio is None else share.busy_ratio * weight,
-        energy_ratio=share.energy_ratio * weight,
-    )
+    """This part of a tenant's share, with the processes, memory and utilization of `use`."""
+    busy = None if share.busy_ratio is None else share.busy_ratio * weight
+    gauges = (use.processes, use.memory_used_bytes, use.utilization_ratio) if use else ()
+    return Share(share.held_ratio * weight, busy, share.energy_ratio * weight, *gauges)
 
 
 def _total_utilization(ratios: Sequence[float | None]) -> float | None:

@@ -16,8 +16,8 @@ from tests.attribution.host_files import lookup
 logging.basicConfig()
 timeouts.SOURCE_TIMEOUT_SECONDS = 60
 owners = HostOwners(Path("/proc"), Path(sys.argv[1]))
-def show(pid):
-    facts = lookup(owners, pid)
+def show(pid, **options):
+    facts = lookup(owners, pid, **options)
     print(json.dumps([[owner.command for owner in facts.owners.values()], facts.sources["processes"]]))
 """
 AS_IF_ON_THE_HOST = "pid_namespace.shows_host_pids = lambda _: True\n"
@@ -41,6 +41,13 @@ def in_pid_namespace(tmp_path):
 def test_in_a_container_a_local_process_with_the_same_number_is_not_read(in_pid_namespace):
     shown, log = in_pid_namespace("show(1)")
     assert shown == [[[], False]]
+    assert "--pid=host" in log
+
+
+def test_in_a_container_a_current_drivers_local_pid_is_named_and_the_rest_is_unknown(in_pid_namespace):
+    name = 'Path("/proc/self/comm").write_text("trainer")\n'
+    shown, log = in_pid_namespace(name + 'show(1, driver_version="580.65.06")')
+    assert shown == [[["trainer"], False]]
     assert "--pid=host" in log
 
 

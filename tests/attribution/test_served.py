@@ -1,5 +1,6 @@
 """Owners as a running exporter serves them, over the simulator."""
 
+import signal
 import time
 
 import pytest
@@ -88,6 +89,19 @@ def test_slurms_jobs_are_in_our_series_and_in_dcgms(serve, tmp_path):
     used = [sample.labels for sample in metrics.samples if sample.name == "DCGM_FI_DEV_FB_USED"]
     jobs = [(each["gpu"], each.get("GPU_I_ID"), each["hpc_job"]) for each in used if "hpc_job" in each]
     assert jobs == [("0", None, "7"), ("0", None, "8"), ("6", "14", "9")]
+
+
+def test_a_job_that_ends_during_a_release_that_nobody_scrapes_is_not_billed_for_it(serve):
+    exporter = serve(only(process(1, TRAINER)), "--read-timeout=30s")
+    held_seconds = exporter.scrape_until(lambda m: m.value("workload_held_seconds_total")).value(
+        "workload_held_seconds_total"
+    )
+    exporter.process.send_signal(signal.SIGUSR1)
+    wait_for(lambda: "SIGUSR2" in exporter.log)
+    exporter.play(*only())
+    exporter.process.send_signal(signal.SIGUSR2)
+    metrics = exporter.scrape_until(lambda metrics: metrics.find("held", minor_number=0))
+    assert metrics.value("workload_held_seconds_total") == held_seconds
 
 
 def test_pods_come_and_go_and_the_gpus_own_series_keep_their_labels(serve):
