@@ -2,6 +2,7 @@
 
 from ..health.kernel_cursor import KernelLogCursor
 from ..health.kernel_log import KernelLog
+from ..settings.history import HistoryUse
 from ..settings.monitor import SamplerSettings
 from ..tracker import Tracker
 from ..tracker.state import TrackerConfig
@@ -22,13 +23,17 @@ def build_tracker(settings: SamplerSettings) -> Tracker:
 
 
 def start_kernel_log(settings: SamplerSettings, tracker: Tracker, *, keeps_history: bool) -> KernelLog:
-    """With a history, it first reads what the kernel has logged in this boot since the last run."""
+    """With a history, it first reads what the kernel has logged in this boot since the last run.
+
+    So does a command such as `check`, which would otherwise end before any line came.
+    """
+    looks_back = keeps_history or settings.history_use is HistoryUse.READ
     saved, since = tracker.restored, None
-    if keeps_history and saved and saved.kernel_log:
+    if looks_back and saved and saved.kernel_log:
         since = saved.kernel_log
-    elif keeps_history and not (saved and saved.boot_id == tracker.boot_id):
+    elif looks_back and not (saved and saved.boot_id == tracker.boot_id):
         since = KernelLogCursor()  # no earlier run in this boot can have counted an Xid
     kernel_log = KernelLog(settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, since)
-    if keeps_history and not saved:
+    if looks_back and not saved:
         tracker.start_first_history()
     return kernel_log

@@ -140,7 +140,7 @@ OUTCOMES = {
     "needs-reset": (2, {"recovery_reset": "reset_gpu"}),
     "pcie-narrow": (1, {"pcie_link_narrow": "check_link"}),
     "nvlink-down": (1, {"nvlink_down": "check_link"}),
-    "nvlink-errors": (0, {}),
+    "nvlink-errors": (1, {"nvlink_error_storm": "check_link"}),
     "fabric": (1, {"fabric_not_ready": "check_link"}),
     "lost": (2, {"lost": "reboot_node"}),
     "crash": (2, {"crashes_library": "reset_gpu"}),
