@@ -10,10 +10,22 @@ import pynvml as nvml
 import pytest
 
 from tests.support.processes import children, is_running, thread_count
-from tests.support.simulator import DEMO, UUIDS, all_up, calls, up
+from tests.support.simulator import DEMO, UUIDS, all_up, calls, nobody_blamed, up
 from tests.support.waiting import wait_for
 
 TWO = [0, 1]
+
+
+@pytest.fixture
+def start_exporter(start_exporter):
+    """No GPU is at fault in these tests, so no scrape may blame one."""
+
+    def start(*flags, **options):
+        exporter = start_exporter(*flags, **options)
+        exporter.always = nobody_blamed
+        return exporter
+
+    return start
 
 
 def driver_down(metrics):
@@ -187,6 +199,7 @@ def test_sigusr1_lets_go_of_the_driver_and_shows_only_the_problems_that_stand(st
         *DEMO, "--release-duration=1h", "--exit-after-driver-down=20s", script={"order": [0, 1, 2]}
     )
     exporter.scrape_until(all_up(3))
+    exporter.always = None
     exporter.play(order=TWO, journal=str(journal))
     exporter.scrape_until(all_up(3, but=[2]))
     exporter.process.send_signal(signal.SIGUSR1)

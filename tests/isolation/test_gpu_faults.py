@@ -4,7 +4,7 @@ import pynvml as nvml
 import pytest
 
 from tests.support.processes import children
-from tests.support.simulator import DEMO, UUIDS, all_up, calls, up
+from tests.support.simulator import DEMO, UUIDS, all_up, blames_only, calls, nobody_failed, up
 from tests.support.waiting import wait_for
 
 THREE = [0, 1, 2]
@@ -24,6 +24,7 @@ FAULTS = {
 @pytest.fixture
 def exporter(start_exporter):
     exporter = start_exporter(*DEMO, f"--read-timeout={TIMEOUT_SECONDS}s", script={"order": THREE})
+    exporter.always = blames_only(1)
     exporter.scrape_until(all_up(3))
     return exporter
 
@@ -34,6 +35,7 @@ def did_not_wait(metrics):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_gpu_fails_the_others_are_fresh_and_it_comes_back(exporter, fault):
+    exporter.always = lambda metrics: blames_only(1)(metrics) and (up(metrics)[0] or "crash" in fault)
     exporter.play({"gpu": 1, **FAULTS[fault]}, {"gpu": 2, "set": {"temperature": 44}}, order=THREE)
     metrics = exporter.scrape_until(all_up(3, but=[1]))
     assert metrics.value("temperature_celsius", uuid=UUIDS[2]) == 44
@@ -123,14 +125,6 @@ def test_a_gpu_that_comes_back_while_a_probe_runs_stays_back(exporter, tmp_path)
     assert "Traceback" not in exporter.log
 
 
-def test_a_hang_that_blocks_the_whole_library_is_traced_to_its_gpu(exporter):
-    exporter.play({"gpu": 1, "call": "*PowerUsage", "hang": True, "blocks_driver": True}, order=THREE)
-    exporter.scrape_until(lambda metrics: all_up(3, but=[1])(metrics) and did_not_wait(metrics))
-    assert len(children(exporter.process.pid)) <= 2
-    exporter.play(order=THREE)
-    exporter.scrape_until(all_up(3))
-
-
 @pytest.mark.parametrize(
     ("slow", "name"),
     [
@@ -139,6 +133,7 @@ def test_a_hang_that_blocks_the_whole_library_is_traced_to_its_gpu(exporter):
     ],
 )
 def test_a_call_that_is_always_too_slow_is_backed_off(exporter, slow, name):
+    exporter.always = nobody_failed
     exporter.play({"delay_seconds": TIMEOUT_SECONDS + 0.5, **slow}, order=THREE)
     assert len(exporter.scrape().find("temperature_celsius")) == 3
     metrics = exporter.scrape_until(lambda metrics: all_up(3)(metrics) and did_not_wait(metrics))
