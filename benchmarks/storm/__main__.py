@@ -12,7 +12,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--scrapes", type=int, default=100_000)
 options = parser.parse_args()
 
-storm = Storm(options.seed, timeout_seconds=2, slack_seconds=0, strike_every=25, longest_waves=100, real_kafka=True)
+storm = Storm(options.seed, timeout_seconds=2, slack_seconds=0, inject_every=25, longest_waves=100, real_kafka=True)
 with contextlib.redirect_stdout(io.StringIO()):  # the servers' logs
     outcome = storm.run(options.scrapes, rounds=5)
 print(summary(outcome))

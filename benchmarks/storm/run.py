@@ -1,4 +1,4 @@
-"""Drives the storm: waves of concurrent scrapes, with the weather changing between them."""
+"""Drives the storm: waves of concurrent scrapes, with faults starting and ending between them."""
 
 import gzip
 import http.client
@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.storm.judge import Judge
-from benchmarks.storm.weather import POSITIONS, Weather
+from benchmarks.storm.fault_injector import INDEXES, FaultInjector
+from benchmarks.storm.invariants import Invariants
 from tests.support.etcd import Etcd
 from tests.support.exporter import Exporter
 from tests.support.kafka import Kafka
@@ -35,9 +35,11 @@ class Footprint(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """What a storm found."""
+
     scrapes: int
     seconds: list
-    judge: Judge
+    invariants: Invariants
     faults: dict
     most_children: int
     calm: list
@@ -58,7 +60,7 @@ class Outcome(NamedTuple):
             "the log has a traceback": "Traceback" not in self.log,
             "SIGTERM did not give status 0": self.exit_status == 0,
         }
-        broken = [f"{rule}: {example}" for rule, example in self.judge.examples.items()]
+        broken = [f"{rule}: {example}" for rule, example in self.invariants.examples.items()]
         return broken + [problem for problem, holds in checks.items() if not holds]
 
 
@@ -82,12 +84,12 @@ def _scrape(exporter):
 
 
 class Storm:
-    """`strike_every` and `longest_waves` are in waves. Without `real_kafka`, Kafka's port is closed throughout."""
+    """`inject_every` and `longest_waves` are in waves. Without `real_kafka`, Kafka's port is closed throughout."""
 
-    def __init__(self, seed, timeout_seconds, slack_seconds, strike_every, longest_waves, real_kafka):
+    def __init__(self, seed, timeout_seconds, slack_seconds, inject_every, longest_waves, real_kafka):
         self._random, self._timeout_seconds = random.Random(seed), timeout_seconds
-        self._strike_every, self._longest_waves, self._real_kafka = strike_every, longest_waves, real_kafka
-        self._judge = Judge(timeout_seconds + slack_seconds)
+        self._inject_every, self._longest_waves, self._real_kafka = inject_every, longest_waves, real_kafka
+        self._invariants = Invariants(timeout_seconds + slack_seconds)
         self._seconds, self._most_children = [], 0
         self._last_wave_began = 0.0
 
@@ -98,17 +100,17 @@ class Storm:
             for round_number in range(1, rounds + 1):
                 self._settle()
                 while len(self._seconds) < scrapes * round_number / rounds:
-                    self._wave(strike=self._weather.wave % self._strike_every == 0)
+                    self._wave(inject=self._injector.wave % self._inject_every == 0)
                 self._settle()
                 calm.append(_footprint(self._exporter.process.pid))
             successes = self._exporter.scrape().by("publisher", "publish_successes_total")
             published = {name: successes[name] for name in (("etcd", "kafka") if self._real_kafka else ("etcd",))}
             status = self._exporter.stop()
-            counts, log = self._weather.counts, self._exporter.log
+            counts, log = self._injector.counts, self._exporter.log
             return Outcome(
                 len(self._seconds),
                 self._seconds,
-                self._judge,
+                self._invariants,
                 counts,
                 self._most_children,
                 calm,
@@ -124,10 +126,11 @@ class Storm:
             brokers.append(kafka := stack.enter_context(Kafka()))
             kafka_address = kafka.address
         clock_file = etcd.folder / "clock"
-        self._weather = Weather(self._random, clock_file, brokers, self._longest_waves)
+        self._injector = FaultInjector(self._random, clock_file, brokers, self._longest_waves, self._timeout_seconds)
         exporter = Exporter(
             *DEMO,
             f"--read-timeout={self._timeout_seconds}s",
+            f"--health.stuck-timeout={2 * self._timeout_seconds}s",
             "--compat=dcgm,nvidia_smi",
             "--collector.processes",
             "--workloads.linger=2s",
@@ -135,15 +138,15 @@ class Storm:
             f"--etcd.interval={_PUBLISH_SECONDS}s",
             f"--kafka.brokers={kafka_address}",
             f"--kafka.interval={_PUBLISH_SECONDS}s",
-            script={"order": POSITIONS},
+            script={"order": INDEXES},
             env={"PYTHONPATH": str(Path(__file__).with_name("clock")), "STORM_CLOCK_FILE": str(clock_file)},
         )
-        self._exporter = self._weather.exporter = stack.enter_context(exporter)
+        self._exporter = self._injector.exporter = stack.enter_context(exporter)
         self._clients = stack.enter_context(ThreadPoolExecutor(CLIENTS))
-        stack.callback(self._weather.clear)
+        stack.callback(self._injector.clear)
 
-    def _wave(self, strike):
-        self._weather.advance(strike)
+    def _wave(self, inject):
+        self._injector.advance(inject)
         began = time.monotonic()
         # After a slow wave, a publisher may have started a read before this wave's values were set, and a scrape may
         # join it. Otherwise the publishers reuse the last wave's read, and every read is this wave's own.
@@ -152,19 +155,19 @@ class Storm:
         scrapes = [self._clients.submit(_scrape, self._exporter) for _ in range(CLIENTS)]
         answers = [scrape.result() for scrape in as_completed(scrapes)]
         self._seconds += [seconds for seconds, _, _ in answers]
-        self._judge.wave(answers, self._weather, self._weather.wave - publisher_may_read)
-        if self._weather.wave % 10 == 0:
+        self._invariants.wave(answers, self._injector, self._injector.wave - publisher_may_read)
+        if self._injector.wave % 10 == 0:
             self._most_children = max(self._most_children, len(children(self._exporter.process.pid)))
 
     def _settle(self):
-        self._weather.clear()
+        self._injector.clear()
         deadline, calm_waves = time.monotonic() + 200, 0
         while calm_waves < 3:
             if time.monotonic() > deadline:
-                self._judge.report("did not recover", f"only {self._judge.up} are up")
+                self._invariants.report("did not recover", f"only {self._invariants.up} are up")
                 return
-            self._wave(strike=False)
-            is_calm = len(self._judge.up) == len(POSITIONS) and len(children(self._exporter.process.pid)) == 1
+            self._wave(inject=False)
+            is_calm = len(self._invariants.up) == len(INDEXES) and len(children(self._exporter.process.pid)) == 1
             calm_waves = calm_waves + 1 if is_calm else 0
             time.sleep(0.05)
 
@@ -172,9 +175,9 @@ class Storm:
 def summary(outcome):
     cuts = statistics.quantiles(outcome.seconds, n=100)
     rows = {
-        "scrapes": f"{outcome.scrapes:,}, with {outcome.judge.distinct_answers:,} different answers",
+        "scrapes": f"{outcome.scrapes:,}, with {outcome.invariants.distinct_answers:,} different answers",
         "faults": f"{sum(outcome.faults.values()):,} of {len(outcome.faults)} kinds",
-        "violations": dict(outcome.judge.violations) or 0,
+        "violations": dict(outcome.invariants.violations) or 0,
         "scrape time: median, p99, longest": ", ".join(
             f"{s:.3f} s" for s in (cuts[49], cuts[98], max(outcome.seconds))
         ),

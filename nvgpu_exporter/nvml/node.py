@@ -66,7 +66,7 @@ class NodeReader:
         scheduler.read(readers, partial(self._run, request, deadline), deadline, one_at_a_time=request.trace)
         gpus, unanswered = self._results(readers, began)
         if self._xids:
-            self._xids.listen(scheduler.pause_seconds / 4 if request.deadline else scheduler.pause_seconds)
+            self._xids.listen(0)
         tracebacks, self._tracebacks = tuple(self._tracebacks), set()
         return Answer(driver, gpus, unanswered, self._has_lost_threads(), tracebacks)
 
@@ -114,6 +114,8 @@ class NodeReader:
         if stage is Stage.TEMPERATURE:
             reader.begin(deadline, {group for index, group in request.disabled if index in (None, reader.index)})
         is_opening = request.deadline is None
+        if self._xids and is_opening and stage is Stage.VITAL:  # all have registered, and a crash would lose the events
+            self._xids.listen(self._scheduler.pause_seconds / 2)
         goes_on = _frame(f"{GPU_FRAME}{reader.index}")(partial(reader.run, stage, constants_only=is_opening))
         return stage + 1 if goes_on and not (is_opening and stage is Stage.VITAL) else len(Stage)
 

@@ -66,11 +66,11 @@ class XidListener:
         return True
 
     def listen(self, timeout_seconds: float) -> None:
-        """The first time, wait until the queued events are reported, since a read could crash and lose them."""
+        """Start, and wait until the events that were queued by then have been reported."""
         if self._gpus and not self._wanted.is_set():
             self._heard_at = time.monotonic()
             self._wanted.set()
-            self._drained.wait(timeout_seconds)
+        self._drained.wait(timeout_seconds if self._gpus else 0)
 
     def stop(self, timeout_seconds: float) -> None:
         self._stopping.set()

@@ -76,6 +76,38 @@ def test_it_ends_though_a_call_never_does(check, tmp_path, change, status, headl
     assert headline in result[1].splitlines()[0]
 
 
+def delay(call, seconds, **more):
+    return {"call": call, "delay_seconds": seconds, **more}
+
+
+@pytest.mark.parametrize(
+    ("changes", "wait", "status", "headline"),
+    [
+        ([delay("nvmlInit*", 3), delay("*GetHandleByIndex*", 0.3)], "90s", 0, "OK: 8 GPUs ok"),
+        ([delay("*GetUtilizationRates", 2.2, gpu=3)], "90s", 0, "OK: 8 GPUs ok"),
+        ([{"gpu": 3, "call": "*GetPowerUsage", "hang": True}], "90s", 2, "FAILED: GPU 3 hung (reboot_node)"),
+        ([{"gpu": gpu, "hang": True} for gpu in range(8)], "10s", 1, "DEGRADED: node driver_stalled"),
+        ([{"call": "nvmlInit*", "hang": True}], "3s", 3, "(starting)"),
+    ],
+    ids=["slow to open", "one slow call", "one call hangs", "all GPUs stall", "never opens"],
+)
+def test_it_keeps_trying_until_it_can_tell_slow_from_sick(check, tmp_path, changes, wait, status, headline):
+    (tmp_path / "script.json").write_text(json.dumps({"changes": changes}))
+    result = check("--demo", "--sim.script", tmp_path / "script.json", "--read-timeout=2s", "--wait", wait)
+    assert (result[0], headline in result[1].splitlines()[0]) == (status, True), result
+
+
+def test_every_exporter_is_checked_and_the_worst_counts(check, start_exporter):
+    well, sick = start_exporter("--demo", PATIENT), start_exporter("--demo", PATIENT, "--demo.fault=lost:3")
+    away = f"127.0.0.1:{free_port()}"
+    status, output, _ = check("--exporter", sick.address, "--exporter", away, "--exporter", well.address)
+    assert (status, output.splitlines()[0]) == (2, f"FAILED: not ok: {sick.url}, http://{away}")
+    assert f"{sick.url}\nFAILED: GPU 3 lost" in output
+    assert f"{well.url}\nOK: 8 GPUs ok" in output
+    status, output, _ = check("--exporter", f"{away},{well.address}", "--format=json")
+    assert (status, [node["health"] for node in json.loads(output)["nodes"]]) == (3, ["unknown", "ok"])
+
+
 def test_without_a_driver_it_says_what_to_do(check):
     status, output, errors = check("--demo", "--demo.fault=driver-down")
     assert (status, errors) == (3, "")
@@ -138,11 +170,11 @@ def test_a_real_healthy_gpu_is_ok_also_at_full_load(check, capture, tmp_path):
     assert (status, output.splitlines()[0], output.count("\n")) == (0, "OK: 1 GPU ok [replay data]", 2)
 
 
-def recipe(command, folder, exporter_status, driver_status=0, drained=""):
+def recipe(command, folder, exporter_says, driver_says=0, drained="", resume="no"):
     """Runs a recipe among stand-ins for the programs that it calls. Returns its status and what Slurm was told."""
     programs = {
-        "nvgpu-exporter": f'[ "$2" = --exporter ] && s={exporter_status} || s={driver_status}\n'
-        'echo "status $s"; echo more; exit $s',
+        "nvgpu-exporter": f'[ "$2" = --exporter ] && s="{exporter_says}" || s="{driver_says}"\n'
+        'echo "status $s"; echo more; exit ${s%% *}',
         "sinfo": f"echo {drained}",
         "scontrol": f'echo "$@" > {folder}/told',
     }
@@ -150,17 +182,45 @@ def recipe(command, folder, exporter_status, driver_status=0, drained=""):
     for name, body in programs.items():
         (folder / name).write_text(f"#!/bin/sh\n{body}\n")
         (folder / name).chmod(0o755)
-    env = environment({"PATH": f"{folder}{os.pathsep}{os.defpath}", "SLURMD_NODENAME": "n7"})
-    return subprocess.run(command, env=env, capture_output=True).returncode, (folder / "told").read_text().strip()
+    variables = {"PATH": f"{folder}{os.pathsep}{os.defpath}", "SLURMD_NODENAME": "n7", "NVGPU_SLURM_RESUME": resume}
+    status = subprocess.run(command, env=environment(variables), capture_output=True).returncode
+    return status, (folder / "told").read_text().strip()
 
 
 @pytest.mark.parametrize(
-    ("exporter_status", "driver_status", "drained", "reason"),
-    [(0, 2, "", ""), (1, 2, "", ""), (2, 0, "", "status 2"), (3, 0, "", ""), (3, 3, "", "status 3"), (2, 2, "n7", "")],
+    ("exporter_says", "driver_says", "drained", "reason"),
+    [
+        (0, 2, "", ""),
+        (1, 2, "", ""),
+        (2, 0, "", "status 2"),
+        (3, 0, "", ""),
+        (3, 3, "", "status 3"),
+        (2, 2, "n7", ""),
+        ("3 (starting)", 2, "", ""),
+        ("3 the driver is released", 2, "", ""),
+        (3, "3 (slow)", "", ""),
+        (3, 124, "", ""),
+    ],
 )
-def test_the_slurm_recipe_drains_only_what_it_must(tmp_path, exporter_status, driver_status, drained, reason):
+def test_the_slurm_recipe_drains_only_what_it_must(tmp_path, exporter_says, driver_says, drained, reason):
     told = reason and f"update NodeName=n7 State=DRAIN Reason={reason}"
-    assert recipe([RECIPES / "slurm.sh"], tmp_path, exporter_status, driver_status, drained) == (0, told)
+    assert recipe([RECIPES / "slurm.sh"], tmp_path, exporter_says, driver_says, drained) == (0, told)
+
+
+@pytest.mark.parametrize(
+    ("resume", "drained", "exporter_says", "driver_says", "resumes"),
+    [
+        ("yes", "nvgpu-exporter: FAILED", 0, 2, True),
+        ("yes", "nvgpu-check: FAILED", 3, 0, True),
+        ("yes", "nvgpu-exporter: FAILED", 3, 0, False),
+        ("yes", "nvgpu-exporter: FAILED", 1, 0, False),
+        ("yes", "FAILED: the power supply", 0, 0, False),
+        ("no", "nvgpu-exporter: FAILED", 0, 0, False),
+    ],
+)
+def test_the_slurm_recipe_resumes_only_its_own_drain(tmp_path, resume, drained, exporter_says, driver_says, resumes):
+    told = "update NodeName=n7 State=RESUME" * resumes
+    assert recipe([RECIPES / "slurm.sh"], tmp_path, exporter_says, driver_says, drained, resume) == (0, told)
 
 
 def test_the_node_problem_detector_recipe_exits_1_only_for_a_failed_gpu(tmp_path):

@@ -8,13 +8,13 @@ from functools import lru_cache
 
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
-from benchmarks.storm.weather import POSITIONS
+from benchmarks.storm.fault_injector import INDEXES
 from tests.support.simulator import UUIDS
 
 _LABEL = r'[a-zA-Z_]\w*="(?:[^"\\\n]|\\["\\n])*"'
 _SERIES = re.compile(rf"([a-zA-Z_:][\w:]*)(?:\{{{_LABEL}(?:,{_LABEL})*\}})?")
 _FULL_PARSE_EVERY = 50  # the library's own parser takes several times as long as a read
-_RECOVERY_SECONDS = 150  # the longest back-off, and a scout's longest wait
+_RECOVERY_SECONDS = 150  # the longest back-off, and a probe's longest wait
 _LARGEST_VALUE = 1e18
 _KEPT_WHILE_DOWN = (
     "up",
@@ -31,39 +31,45 @@ _KEPT_WHILE_DOWN = (
 
 @lru_cache(maxsize=20_000)
 def _parse(series):
-    """The name, and the GPU's position in the demo; None if it is no valid series."""
+    """The name, and the GPU's index in the demo; None if it is no valid series."""
     if not (match := _SERIES.fullmatch(series)):
         return None
-    return match[1], next((gpu for gpu in POSITIONS if UUIDS[gpu].removeprefix("GPU-") in series), None)
+    return match[1], next((gpu for gpu in INDEXES if UUIDS[gpu].removeprefix("GPU-") in series), None)
 
 
-class Judge:
+class Invariants:
+    """Checks each wave's answers, and counts the violations."""
+
     def __init__(self, limit_seconds):
         self._limit_seconds = limit_seconds
         self.violations = Counter()
         self.examples = {}
         self.distinct_answers = 0
         self.up = set()
-        self._excused_until = dict.fromkeys(POSITIONS, time.monotonic() + _RECOVERY_SECONDS)
+        self._excused_until = dict.fromkeys(INDEXES, time.monotonic() + _RECOVERY_SECONDS)
+        self._may_be_failed, self._recovered = set(), set()
         self._counters, self._previous, self._slicings = {}, {}, 0
 
     def report(self, rule, example):
         self.violations[rule] += 1
         self.examples.setdefault(rule, example)
 
-    def wave(self, answers, weather, oldest_wave):
+    def wave(self, answers, injector, oldest_wave):
         """`answers` are (seconds, status, body), in the order in which they came."""
         now = time.monotonic()
-        self._excused_until |= dict.fromkeys(weather.hurt, now + _RECOVERY_SECONDS)
+        self._excused_until |= dict.fromkeys(injector.hurt, now + _RECOVERY_SECONDS)
+        self._may_be_failed |= injector.sick
         for seconds, status, _ in answers:
             if seconds > self._limit_seconds:
                 self.report("late", f"{seconds:.2f} s")
             if status != 200:
                 self.report("not 200", status)
         readings = [self._values(body.decode()) for body in dict.fromkeys(body for _, _, body in answers)]
+        self._recovered = set(INDEXES)
         for values in readings:
-            self._check_gpus(values, weather, oldest_wave, now)
-        self._check_counters(readings, weather)
+            self._check_gpus(values, injector, oldest_wave, now)
+        self._may_be_failed -= self._recovered  # until then, the problem of a GPU that was sick may stand
+        self._check_counters(readings, injector)
 
     def _values(self, text):
         self.distinct_answers += 1
@@ -86,10 +92,10 @@ class Judge:
                 self.report("invalid", error)
         return values
 
-    def _check_gpus(self, values, weather, oldest_wave, now):
+    def _check_gpus(self, values, injector, oldest_wave, now):
         named = [(*parsed, series, value) for series, value in values.items() if (parsed := _parse(series))]
         up = self.up = {gpu for name, gpu, _, value in named if name == "nvidia_gpu_up" and value}
-        marked = set()
+        marked, recovered = set(), set()
         for name, gpu, series, value in named:
             if name in ("nvidia_gpu_pcie_replays_total", "DCGM_FI_DEV_PCIE_REPLAY_COUNTER"):
                 marked.add(gpu)
@@ -97,22 +103,29 @@ class Judge:
                     self.report("stale", f"{series} is from wave {value}, not {oldest_wave}")
             elif name == "nvidia_gpu_temperature_celsius" and not 20 < value < 100:
                 self.report("invalid", f"{series} {value}")
+            elif name == "nvidia_gpu_health_status" and value == 2 and gpu not in self._may_be_failed:
+                self.report("healthy GPU failed", f"{series} in wave {injector.wave}, while {injector.sick} were sick")
+            elif name == "nvidia_gpu_health_status" and value < 2 and gpu in up - injector.sick:
+                recovered.add(gpu)
             is_reading = name.startswith("nvidia_gpu_") and not name.startswith(_KEPT_WHILE_DOWN, len("nvidia_gpu_"))
             if is_reading and gpu is not None and gpu not in up:
                 self.report("reading of a GPU that is down", series)
-        for gpu in POSITIONS:
-            if gpu in up and gpu in weather.blinded and oldest_wave == weather.wave:
-                self.report("sick GPU shown as up", f"GPU {gpu} in wave {weather.wave}")
-            elif gpu in up and gpu in marked and gpu not in weather.hurt:
+        self._recovered &= recovered
+        for gpu in INDEXES:
+            if gpu in up and gpu in injector.must_be_down and oldest_wave == injector.wave:
+                self.report("sick GPU shown as up", f"GPU {gpu} in wave {injector.wave}")
+            elif gpu in up and gpu in marked and gpu not in injector.hurt:
                 self._excused_until[gpu] = 0
-            elif gpu not in up & marked and now > self._excused_until[gpu]:
-                self.report("healthy GPU missing", f"GPU {gpu} in wave {weather.wave}, while {weather.hurt} were hurt")
+            elif gpu not in (up if injector.is_slow else up & marked) and now > self._excused_until[gpu]:
+                self.report(
+                    "healthy GPU missing", f"GPU {gpu} in wave {injector.wave}, while {injector.hurt} were hurt"
+                )
 
-    def _check_counters(self, readings, weather):
+    def _check_counters(self, readings, injector):
         """A wave's answers can overtake each other, so each is compared with the waves before."""
-        if weather.slicings != self._slicings:
+        if injector.slicings != self._slicings:
             self._previous = {series: value for series, value in self._previous.items() if "_mig_" not in series}
-            self._slicings = weather.slicings
+            self._slicings = injector.slicings
         latest, lasting = {}, {}
         for values in readings:
             for series, value in values.items():
@@ -123,7 +136,7 @@ class Judge:
                 is_passing = "_workload_" in name or "_allocation_" in name or "_mig_" in name
                 before = (self._previous if is_passing else self._counters).get(series, 0)
                 if value < before:
-                    self.report("counter fell", f"{series} from {before} to {value} in wave {weather.wave}")
+                    self.report("counter fell", f"{series} from {before} to {value} in wave {injector.wave}")
                 (latest if is_passing else lasting)[series] = value
         self._previous = latest
         self._counters |= lasting

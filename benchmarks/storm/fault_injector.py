@@ -1,5 +1,6 @@
 """The faults, and what each entitles the exporter to leave out."""
 
+import math
 import mmap
 import os
 import signal
@@ -7,32 +8,47 @@ import struct
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.support.processes import children
 from tests.support.simulator import GPUS
 
-POSITIONS = [0, 4, 6, 7]
-"""Of the demo's GPUs: training, inference, MIG and the shared card."""
+INDEXES = [0, 4, 6, 7]
+"""Of the demo's GPUs: training, inference, MIG and the shared GPU."""
 _CALLS = ["*", "*PowerUsage", "*FieldValues", "nvmlGpm*SampleGet", "*ComputeRunningProcesses*", "*UUID"]
 _DRIVER = "driver"
 
 
 @dataclass
 class Fault:
+    """One fault while it lasts."""
+
     changes: list = field(default_factory=list)
     hurts: list = field(default_factory=list)
     """The GPUs that may be down while it lasts, and for a while after."""
-    blinds: bool = False
+    takes_down: bool = False
     """Whether the GPUs that it hurts must be down."""
+    sickens: list = field(default_factory=list)
+    """The GPUs that are really at fault. No other may ever be called failed."""
     hides: int | None = None
+    slows: bool = False
+    """Readings may be left out, but no GPU."""
+    ends_worker: bool = False
+    blocks_opening: bool = False
     undo: object = None
 
 
-class Weather:
+def _signal_all(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+class FaultInjector:
     """`advance` comes between two waves of scrapes. A GPU, the driver or a broker has one fault at a time."""
 
-    def __init__(self, random, clock_file, brokers, longest_waves):
+    def __init__(self, random, clock_file, brokers, longest_waves, timeout_seconds):
+        self._timeout_seconds = timeout_seconds
         self._random, self._brokers, self._longest_waves = random, brokers, longest_waves
         clock_file.write_bytes(bytes(8))
         with clock_file.open("r+b") as file:
@@ -44,30 +60,45 @@ class Weather:
         self.exporter = None
         self.counts = Counter()
         self.wave = self.slicings = 0
+        self._worker_ended_in_wave = -math.inf
 
     @property
     def hurt(self):
-        return {gpu for _, fault in self._active.values() for gpu in fault.hurts}
+        faults = [fault for _, fault in self._active.values()]
+        opening_is_slow = any(fault.blocks_opening or fault.slows for fault in faults)
+        if opening_is_slow and self._worker_ended_in_wave >= self.wave - self._longest_waves:
+            return set(INDEXES)
+        return {gpu for fault in faults for gpu in fault.hurts}
 
     @property
-    def blinded(self):
-        return {gpu for _, fault in self._active.values() if fault.blinds for gpu in fault.hurts}
+    def is_slow(self):
+        return any(fault.slows for _, fault in self._active.values())
 
-    def advance(self, strike):
+    @property
+    def must_be_down(self):
+        return {gpu for _, fault in self._active.values() if fault.takes_down for gpu in fault.hurts}
+
+    @property
+    def sick(self):
+        return {gpu for _, fault in self._active.values() for gpu in fault.sickens}
+
+    def advance(self, inject):
         wave = self.wave = self.wave + 1
         for subject in [subject for subject, (until, _) in self._active.items() if until <= wave]:
             self._end(subject)
-        if strike:
-            self._strike(wave)
+        if inject:
+            self._inject(wave)
         self._churn()
         faults = [fault for _, fault in self._active.values()]
+        if any(fault.ends_worker for fault in faults):
+            self._worker_ended_in_wave = wave
         marks = {"set": {"pcie_replays": wave}}  # so that an answer shows how old its read is
         self.exporter.play(
             marks,
             *self._slicing,
             {"gpu": 7, "set": {"processes": self._processes}},
             *(change for fault in faults for change in fault.changes),
-            order=[gpu for gpu in POSITIONS if all(fault.hides != gpu for fault in faults)],
+            order=[gpu for gpu in INDEXES if all(fault.hides != gpu for fault in faults)],
         )
 
     def clear(self):
@@ -79,7 +110,7 @@ class Weather:
         if fault.undo:
             fault.undo()
 
-    def _strike(self, wave):
+    def _inject(self, wave):
         """Kinds are dealt from a shuffled deck, so that even a short run meets them all."""
         self._deck = self._deck or self._random.sample(sorted(self.KINDS), len(self.KINDS))
         kind = self._deck.pop()
@@ -100,38 +131,63 @@ class Weather:
     def _on_gpu(self, gpu, effect):
         call = self._random.choice(_CALLS)
         # GPM is not sampled on every read, and a call that once hung may be backed off.
-        return Fault([{"gpu": gpu, "call": call, **effect}], [gpu], blinds=call == "*")
+        return Fault([{"gpu": gpu, "call": call, **effect}], [gpu], takes_down=call == "*", sickens=[gpu])
 
     def _hang(self, gpu):
         return self._on_gpu(gpu, {"hang": True})
 
     def _crash(self, gpu):
-        return self._on_gpu(gpu, {"crash": True})
+        return replace(self._on_gpu(gpu, {"crash": True}), ends_worker=True)
 
     def _lose(self, gpu):
         return self._on_gpu(gpu, {"error": 15})
 
     def _vanish(self, gpu):
-        return Fault(hurts=[gpu], blinds=True, hides=gpu)
+        return Fault(hurts=[gpu], takes_down=True, sickens=[gpu], hides=gpu)
 
     def _junk(self, gpu):
         return Fault([{"gpu": gpu, "set": {"temperature": 2**31 - 1, "energy": 2**64 - 1, "power_usage": 2**32 - 1}}])
 
     def _reload(self, _):
-        return Fault([{"error": self._random.choice([9, 18])}], POSITIONS, blinds=True)
+        return Fault([{"error": self._random.choice([9, 18])}], INDEXES, takes_down=True, ends_worker=True)
 
     def _hang_driver(self, _):
-        return Fault([{"hang": True}], POSITIONS, blinds=True)
+        return Fault([{"hang": True}], INDEXES, takes_down=True)
+
+    def _stall(self, _):
+        return Fault([{"gpu": gpu, "hang": True} for gpu in INDEXES], INDEXES, takes_down=True)
+
+    def _slow_driver(self, _):
+        return Fault([{"delay_seconds": self._random.choice([0.002, 0.007, 0.02, 0.05]), "queued": True}], slows=True)
+
+    def _slow_call(self, gpu):
+        seconds = self._timeout_seconds * self._random.choice([0.3, 1.2])
+        return Fault([{"gpu": gpu, "call": "*GetUtilizationRates", "delay_seconds": seconds}], [gpu])
+
+    def _block_driver(self, gpu):
+        change = {"gpu": gpu, "call": "*PowerUsage", "hang": True, "blocks_driver": True}
+        return Fault([change], INDEXES, sickens=[gpu])
+
+    def _second_open(self, _):
+        """It hurts nothing by itself. If the serving worker ends meanwhile, the next one cannot open either."""
+        effect = self._random.choice([{"delay_seconds": 3}, {"error": 18}, {"hang": True}])
+        return Fault([{"call": "nvmlInit*", "spares_first_open": True, **effect}], blocks_opening=True)
+
+    def _starve(self, _):
+        """The worker gets no CPU at all."""
+        workers = set(children(self.exporter.process.pid))
+        _signal_all(workers, signal.SIGSTOP)
+        return Fault(
+            hurts=INDEXES, undo=lambda: _signal_all(workers & set(children(self.exporter.process.pid)), signal.SIGCONT)
+        )
 
     def _release(self, _):
         self.exporter.process.send_signal(signal.SIGUSR1)
-        return Fault(hurts=POSITIONS, undo=lambda: self.exporter.process.send_signal(signal.SIGUSR2))
+        return Fault(hurts=INDEXES, ends_worker=True, undo=lambda: self.exporter.process.send_signal(signal.SIGUSR2))
 
     def _kill_worker(self, _):
-        for child in children(self.exporter.process.pid):
-            with suppress(ProcessLookupError):
-                os.kill(child, signal.SIGKILL)
-        return Fault()
+        _signal_all(children(self.exporter.process.pid), signal.SIGKILL)
+        return Fault(ends_worker=True)
 
     def _slice(self, _):
         self.slicings += 1
@@ -144,7 +200,7 @@ class Weather:
         return Fault()
 
     def _xid_storm(self, _):
-        gpu, code = self._random.choice(POSITIONS), self._random.choice([13, 31, 43, 63, 94, 500])
+        gpu, code = self._random.choice(INDEXES), self._random.choice([13, 31, 43, 63, 94, 500])
         return Fault([{"gpu": gpu, "xid": code, "times": 1_000_000, "at": time.time() + self._clock_offset}])
 
     def _jump_clock(self, _):
@@ -164,13 +220,19 @@ class Weather:
         return Fault(undo=broker.start)
 
     KINDS = {  # noqa: RUF012
-        "GPU hangs": (_hang, POSITIONS),
-        "GPU crashes the library": (_crash, POSITIONS),
-        "GPU is lost": (_lose, POSITIONS),
-        "GPU vanishes": (_vanish, POSITIONS),
-        "junk values": (_junk, POSITIONS),
+        "GPU hangs": (_hang, INDEXES),
+        "GPU crashes the library": (_crash, INDEXES),
+        "GPU is lost": (_lose, INDEXES),
+        "GPU vanishes": (_vanish, INDEXES),
+        "junk values": (_junk, INDEXES),
         "driver reloads": (_reload, [_DRIVER]),
         "driver hangs": (_hang_driver, [_DRIVER]),
+        "all GPUs stall": (_stall, [_DRIVER]),
+        "calls queue behind one lock": (_slow_driver, [_DRIVER]),
+        "one call is slow": (_slow_call, INDEXES),
+        "one GPU blocks the driver": (_block_driver, INDEXES),
+        "second open is slow, fails or hangs": (_second_open, None),
+        "worker is starved of CPU": (_starve, [_DRIVER]),
         "driver is released": (_release, [_DRIVER]),
         "worker is killed": (_kill_worker, None),
         "MIG changes": (_slice, None),
