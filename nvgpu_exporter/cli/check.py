@@ -137,13 +137,16 @@ def _check_driver(settings: CheckSettings, deadline: float) -> NodeHealth:
 
 def _settled(read: Callable[[], Snapshot], expected_gpus: int, deadline: float, stuck_seconds: float) -> NodeHealth:
     """Reads again while the driver is opening or slow, and until a silent GPU has answered or failed."""
-    stuck_since = math.inf
+    stuck_since, was_cut = math.inf, False
     while True:
         snapshot, now = read(), time.monotonic()
         node, delay = check_node(snapshot, expected_gpus), _delay(snapshot)
         is_stuck = any(gpu.stuck_seconds for gpu in snapshot.gpus)
         stuck_since = min(stuck_since, now) if is_stuck else math.inf
-        may_change = delay or (is_stuck and now < stuck_since + stuck_seconds)
+        # A read that was cut short may have ended in a call that hangs. The next one tells.
+        is_cut = any(gpu.skipped_readings for gpu in snapshot.gpus)
+        may_change = delay or (is_cut and not was_cut) or (is_stuck and now < stuck_since + stuck_seconds)
+        was_cut |= is_cut
         if node.health is Health.FAILED or not may_change or now + _RETRY_SECONDS >= deadline:
             return node._replace(summary=f"{node.summary} ({delay})") if delay and node.health is None else node
         time.sleep(_RETRY_SECONDS)
