@@ -3,6 +3,7 @@
 import argparse
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -102,6 +103,11 @@ def _bytes_per_sample(plan, folder):
         return storage.bytes_per_sample(promtool, environment, folder, plan.stored_scrapes)
 
 
+def _call_times(*flags):
+    command = [sys.executable, "-m", "benchmarks.peers.call_times", *flags]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False, cwd=_PAGE.parents[1]).stdout
+
+
 def main():
     arguments = _arguments()
     plan, usual = _QUICK if arguments.quick else _FULL, machines.NODE.slow()
@@ -111,8 +117,12 @@ def main():
     with tempfile.TemporaryDirectory(prefix="nvgpu-benchmark-") as folder:
         if not arguments.real:
             stub.build(folder)
-        tables = report.markdown(_run(plan, usual, nvitop_python, Path(folder)))
-    print(tables)
+        results = _run(plan, usual, nvitop_python, Path(folder))
+    demo_calls = int(re.search(r"calls in a read: (\d+)", _call_times("--demo"))[1])
+    tables = f"{report.markdown(results)}\n\nA read of the demo's eight GPUs makes {demo_calls} driver calls."
+    print(report.targets(results._replace(demo_calls=demo_calls)), tables, sep="\n\n")
+    if arguments.real:
+        print(f"\n{_call_times()}")
     if arguments.write:
         between_marks = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
         _PAGE.write_text(between_marks.sub(lambda _: f"{tables}\n", _PAGE.read_text()))

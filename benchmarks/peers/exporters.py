@@ -75,7 +75,9 @@ class RunningExporter:
         command = [word.replace("{port}", str(self._port)) for word in self._program.command]
         self._log = tempfile.TemporaryFile()
         began = time.monotonic()
-        self._process = subprocess.Popen(command, env=self._environment, stdout=self._log, stderr=self._log)
+        self._state = tempfile.TemporaryDirectory()
+        environment = self._environment | {"NVGPU_STATE_DIR": self._state.name}
+        self._process = subprocess.Popen(command, env=environment, stdout=self._log, stderr=self._log)
         try:
             self._wait_for_readings(began + _START_SECONDS)
         except BaseException:
@@ -89,6 +91,7 @@ class RunningExporter:
         self._process.terminate()
         self._process.wait()
         self._log.close()
+        self._state.cleanup()
 
     def scrape(self):
         connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=_START_SECONDS)

@@ -18,6 +18,7 @@ class Machine(NamedTuple):
     own_owners: bool = False
     """Each process is another owner. Without it, they are all one."""
     serial: bool = False
+    basic: bool = False
 
     def __str__(self):
         parts = {
@@ -27,6 +28,7 @@ class Machine(NamedTuple):
             f"{self.processes} processes{' of as many owners' * self.own_owners}": self.processes,
             f"{self.latency_microseconds} µs": self.gpus,
             "one call at a time": self.serial,
+            "a third of the readings": self.basic,
         }
         return ", ".join(text for text, applies in parts.items() if applies)
 
@@ -39,12 +41,12 @@ NODE = Machine()
 MANY_GPUS = Machine(gpus=80)
 MIG = Machine(mig_instances=7)
 FEW_PROCESSES, MANY_PROCESSES = Machine(processes=50), Machine(processes=500)
+SERIAL, BASIC = NODE.slow()._replace(serial=True), NODE.slow()._replace(basic=True)
 GROWING = (NODE, MANY_GPUS, NODE.slow(), MANY_GPUS.slow(), FEW_PROCESSES, MANY_PROCESSES)
 QUICK = (NODE, NODE.slow())
 FULL = (
-    Machine(gpus=1), Machine(gpus=1).slow(), NODE, NODE.slow(), NODE.slow()._replace(serial=True),
-    MANY_GPUS, MANY_GPUS.slow(), MIG, MIG.slow(),
-    FEW_PROCESSES, MANY_PROCESSES, MANY_PROCESSES.slow(), MANY_PROCESSES._replace(own_owners=True),
+    Machine(gpus=1).slow(), NODE, NODE.slow(), SERIAL, BASIC, MANY_GPUS.slow(), MIG.slow(),
+    FEW_PROCESSES, MANY_PROCESSES, MANY_PROCESSES._replace(own_owners=True),
 )  # fmt: skip
 
 
@@ -70,5 +72,6 @@ def simulating(machine, folder):
             pids=pids,
             latency_microseconds=machine.latency_microseconds,
             serial=machine.serial,
+            basic=machine.basic,
             moving=True,
         )

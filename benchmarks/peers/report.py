@@ -12,7 +12,7 @@ from .targets import TARGETS
 
 _FLEET_GPUS = 10_000
 _RETENTION_DAYS = 15
-_FLEETS = {NODE: "idle", FEW_PROCESSES: "one owner each", MIG: "7 idle MIG instances each"}
+_FLEETS = {NODE: "idle", FEW_PROCESSES: "one owner each", MIG.slow(): "7 idle MIG instances each"}
 
 
 def _table(title, heads, rows, text_columns):
@@ -29,7 +29,7 @@ def _setting(results):
     )
 
 
-def _targets(results):
+def targets(results):
     rows = []
     for target in TARGETS:
         figure = target.measured(results)
@@ -54,7 +54,7 @@ def _scrapes(results):
         for machine, figures in results.scrapes.items()
         for row_number, (name, each) in enumerate(figures.items())
     ]  # fmt: skip
-    return _table("ScrapeCost", heads, rows, 2)
+    return _table("Scrapes", heads, rows, 2)
 
 
 def _interval_costs(results):
@@ -81,5 +81,5 @@ def _sizing(results):
 
 
 def markdown(results):
-    parts = (_setting, _targets, _interval_costs, _scrapes, *([_sizing] if results.bytes_per_sample else []))
+    parts = (_setting, _interval_costs, _scrapes, *([_sizing] if results.bytes_per_sample else []))
     return "\n\n".join(part(results) for part in parts)

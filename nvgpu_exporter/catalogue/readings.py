@@ -33,6 +33,12 @@ _CLOCKS = {"graphics": "NVML_CLOCK_GRAPHICS", "sm": "NVML_CLOCK_SM", "memory": "
 _THRESHOLDS = {"shutdown": "SHUTDOWN", "slowdown": "SLOWDOWN", "gpu_max": "GPU_MAX", "memory_max": "MEM_MAX"}
 _ECC_TYPES = {"corrected": "NVML_MEMORY_ERROR_TYPE_CORRECTED", "uncorrected": "NVML_MEMORY_ERROR_TYPE_UNCORRECTED"}
 _ECC_SPANS = {"volatile": "NVML_VOLATILE_ECC", "aggregate": "NVML_AGGREGATE_ECC"}
+_ECC_FIELDS = {
+    ("corrected", "volatile"): "ECC_SBE_VOL_TOTAL",
+    ("corrected", "aggregate"): "ECC_SBE_AGG_TOTAL",
+    ("uncorrected", "volatile"): "ECC_DBE_VOL_TOTAL",
+    ("uncorrected", "aggregate"): "ECC_DBE_AGG_TOTAL",
+}
 _ECC_LOCATIONS = {"l1_cache": "L1_CACHE", "l2_cache": "L2_CACHE", "device_memory": "DEVICE_MEMORY"}
 ALL_ECC_LOCATIONS = {
     "l1_cache": 0,
@@ -87,8 +93,8 @@ READINGS: tuple[Reading, ...] = (
     _row("modes", "persistence_mode_enabled", u.FLAG, "Whether persistence mode is on.", Call("PersistenceMode")),
     _row("modes", "mig_mode_enabled", u.FLAG, "Whether MIG mode is on.", Call("MigMode", (), 0), priority=CORE),
     _row("modes", "mig_mode_pending", u.FLAG, "Whether MIG mode will be on after the next reset.", Call("MigMode", (), 1), exported=False),
-    _row("modes", "ecc_mode_enabled", u.FLAG, "Whether ECC is on.", Call("EccMode", (), 0)),
-    _row("modes", "ecc_mode_pending", u.FLAG, "Whether ECC will be on after the next reset.", Call("EccMode", (), 1), exported=False),
+    _row("modes", "ecc_mode_enabled", u.FLAG, "Whether ECC is on.", Field("ECC_CURRENT"), Call("EccMode", (), 0)),
+    _row("modes", "ecc_mode_pending", u.FLAG, "Whether ECC will be on after the next reset.", Field("ECC_PENDING"), Call("EccMode", (), 1), exported=False),
     _row("compat", "display_attached", u.FLAG, "Whether a display is connected.", Call("DisplayMode"), exported=False),
     _row("compat", "display_active", u.FLAG, "Whether a display is initialized on the GPU.", Call("DisplayActive"), exported=False),
     _row("modes", "vgpu_licensed", u.FLAG, "Whether the vGPU software has a licence. Absent where none is needed.", Computed("GridLicensableFeatures")),
@@ -114,12 +120,12 @@ READINGS: tuple[Reading, ...] = (
     _row("power", "power_average_watts", u.MILLIWATTS, "Power draw, averaged over one second.", Field("POWER_AVERAGE")),
     _row("power", "power_instant_watts", u.MILLIWATTS, "Power draw at this instant.", Field("POWER_INSTANT")),
     _row("peaks", "power_peak_watts", u.MILLIWATTS, "Highest power draw in the driver's samples over the peak window.", Computed("Samples")),
-    _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Call("EnforcedPowerLimit"), Call("PowerManagementLimit"), priority=CORE),
+    _row("power", "power_limit_watts", u.MILLIWATTS, "The power limit in force.", Field("POWER_CURRENT_LIMIT"), Call("EnforcedPowerLimit"), Call("PowerManagementLimit"), priority=CORE),
     _row("compat", "power_requested_limit_watts", u.MILLIWATTS, "The power limit that software has asked for.", Call("PowerManagementLimit"), exported=False),
     _row("power", "power_default_limit_watts", u.MILLIWATTS, "The power limit that the GPU starts with.", Call("PowerManagementDefaultLimit"), static=True),
     _row("power", "power_min_limit_watts", u.MILLIWATTS, "The lowest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 0), static=True, exported=False),
     _row("power", "power_max_limit_watts", u.MILLIWATTS, "The highest power limit that can be set.", Call("PowerManagementLimitConstraints", (), 1), static=True),
-    _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Call("TotalEnergyConsumption"), priority=CORE),
+    _row("power", "energy_joules_total", u.MILLIJOULES, "Energy used since the driver loaded.", Field("TOTAL_ENERGY_CONSUMPTION"), Call("TotalEnergyConsumption"), priority=CORE),
     _row("power", "performance_state", u.PSTATE, "P-state, from 0 (fastest) to 15.", Call("PerformanceState")),
 
     _row("temperature", "temperature_celsius", u.CELSIUS, "Temperature of the GPU die.", Call("TemperatureV", ("NVML_TEMPERATURE_GPU",)), Call("Temperature", ("NVML_TEMPERATURE_GPU",)), priority=VITAL),
@@ -153,7 +159,7 @@ READINGS: tuple[Reading, ...] = (
     _row("pcie", "pcie_link_generation_max", u.LINK_SIZE, "Highest PCIe generation of the GPU and its slot together.", Call("MaxPcieLinkGeneration"), static=True),
     _row("pcie", "pcie_link_width", u.LINK_SIZE, "Current PCIe lanes.", Call("CurrPcieLinkWidth")),
     _row("pcie", "pcie_link_width_max", u.LINK_SIZE, "PCIe lanes that the GPU can use. Its slot may have fewer.", Call("MaxPcieLinkWidth"), static=True),
-    _row("pcie", "pcie_replays_total", u.COUNT_32, "PCIe packets sent again.", Call("PcieReplayCounter")),
+    _row("pcie", "pcie_replays_total", u.COUNT_32, "PCIe packets sent again.", Field("PCIE_REPLAY_COUNTER"), Call("PcieReplayCounter")),
     *(_row("pcie", f"pcie_errors_total.{kind}", u.COUNT_32, "PCIe errors that the GPU has detected.", Field(f"PCIE_COUNT_{field}"), by="type")
       for kind, field in (("correctable", "CORRECTABLE_ERRORS"), ("non_fatal", "NON_FATAL_ERROR"), ("fatal", "FATAL_ERROR"))),
     *(_row("gpm", f"pcie_bytes_total.{way}", u.GPM_MIB_PER_SECOND, "PCIe traffic, seen from the GPU.", Gpm(f"PCIE_{way.upper()}_PER_SEC"), by="direction")
@@ -161,17 +167,17 @@ READINGS: tuple[Reading, ...] = (
     *(_row("pcie_sampled", f"pcie_throughput_bytes_per_second.{way}", u.KIB_PER_SECOND, "PCIe traffic during a sample of 20 ms, seen from the GPU.", Call("PcieThroughput", (f"NVML_PCIE_UTIL_{way.upper()}_BYTES",)), by="direction")
       for way in ("tx", "rx")),
 
-    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the GPU's life (aggregate).", Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span", priority=VITAL if (kind, span) == ("uncorrected", "volatile") else EXTRA)
+    *(_row("ecc", f"ecc_errors_total.{kind}.{span}", u.COUNT, "ECC errors since the driver loaded (volatile) or over the GPU's life (aggregate).", Field(_ECC_FIELDS[kind, span]), Call("TotalEccErrors", (nvml_kind, nvml_span)), by="type span", priority=VITAL if (kind, span) == ("uncorrected", "volatile") else EXTRA)
       for kind, nvml_kind in _ECC_TYPES.items() for span, nvml_span in _ECC_SPANS.items()),
     *(_row("ecc_locations", f"ecc_corrected_errors_total.{name}", u.COUNT, "Corrected ECC errors in this location since the driver loaded.", Call("MemoryErrorCounter", (_ECC_TYPES["corrected"], _ECC_SPANS["volatile"], f"NVML_MEMORY_LOCATION_{nvml}")), by="location")
       for name, nvml in _ECC_LOCATIONS.items()),
-    *(_row("ecc", f"remapped_rows_total.{cause}", u.SMALL_COUNT, "Memory rows replaced by spares.", Call("RemappedRows", (), index), by="cause")
-      for index, cause in enumerate(("correctable", "uncorrectable"))),
-    _row("ecc", "row_remap_pending", u.FLAG, "Whether a row remap waits for a GPU reset.", Call("RemappedRows", (), 2)),
-    _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Call("RemappedRows", (), 3), priority=VITAL),
+    *(_row("ecc", f"remapped_rows_total.{cause}", u.SMALL_COUNT, "Memory rows replaced by spares.", Field(field), Call("RemappedRows", (), index), by="cause")
+      for index, (cause, field) in enumerate((("correctable", "REMAPPED_COR"), ("uncorrectable", "REMAPPED_UNC")))),
+    _row("ecc", "row_remap_pending", u.FLAG, "Whether a row remap waits for a GPU reset.", Field("REMAPPED_PENDING"), Call("RemappedRows", (), 2)),
+    _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Field("REMAPPED_FAILURE"), Call("RemappedRows", (), 3), priority=VITAL),
     *(_row("ecc", f"retired_pages_total.{cause}", u.SMALL_COUNT, "Memory pages taken out of use.", Field(field), by="cause")
       for cause, field in (("single_bit", "RETIRED_SBE"), ("double_bit", "RETIRED_DBE"))),
-    _row("ecc", "page_retirement_pending", u.FLAG, "Whether a page retirement waits for a reboot.", Call("RetiredPagesPendingStatus")),
+    _row("ecc", "page_retirement_pending", u.FLAG, "Whether a page retirement waits for a reboot.", Field("RETIRED_PENDING"), Call("RetiredPagesPendingStatus")),
     _row("ecc", "recovery_action", u.CODE, "What the driver asks for: 0 nothing, 1 GPU reset, 2 node reboot, 3 drain P2P, 4 drain and reset, 5 recover the IMEX domain, 6 bus reset, 7 system reboot.", Field("GET_GPU_RECOVERY_ACTION"), priority=VITAL),
     _row("ecc", "reset_required", u.FLAG, "Whether the driver asks for a GPU reset. Only before driver 570.", Field("RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION), priority=VITAL),
     _row("ecc", "drain_and_reset_recommended", u.FLAG, "Whether the driver asks for a reset once the GPU is drained. Only before driver 570.", Field("DRAIN_AND_RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION)),

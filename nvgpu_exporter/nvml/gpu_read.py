@@ -6,7 +6,7 @@ from collections.abc import Set
 from typing import Any
 
 from .calls import Calls
-from .fields import Fields
+from .fields import FieldId, Fields
 
 
 class GpuRead:
@@ -20,5 +20,7 @@ class GpuRead:
         self.failed: set[str] = set()
         self.answers: dict[str, Any] = {}
         """By call, so that rows share one."""
+        self.field_values: dict[FieldId, Any] = {}
+        """Those of the catalogue's rows, once the first of them was needed."""
         self.parts: dict[str, Any] = {}
         """Fields of `RawGpu` other than the readings."""

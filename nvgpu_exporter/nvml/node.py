@@ -18,6 +18,7 @@ from ..model.raw import RawGpu, Status
 from .driver import DriverSession
 from .gpm import GpmLock
 from .gpu import GpuReader, Shared
+from .nvlink import LINK_COUNT
 from .scheduler import ReadScheduler
 from .steps import Stage
 from .table import Table
@@ -97,7 +98,8 @@ class NodeReader:
         """With another count, an index may mean another GPU, which must not wait for the old one's call."""
         if count != len(self._readers):
             groups, budget_seconds, _ = self._setup
-            table = Table((row for row in READINGS if row.group in groups), self._session.version)
+            link_count = [LINK_COUNT] if "nvlink" in groups else []
+            table = Table((row for row in READINGS if row.group in groups), self._session.version, link_count)
             shared = Shared(groups, budget_seconds, table, self._gpm_lock, self._xids, self._note_bug)
             idle = {reader.index: reader for reader in self._readers if reader not in self._scheduler.busy}
             self._readers = [

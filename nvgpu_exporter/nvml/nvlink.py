@@ -15,7 +15,7 @@ from .fields import field_id
 from .gpu_read import GpuRead
 
 _MAX_LINKS = 64
-_LINK_COUNT = field_id("NVLINK_LINK_COUNT")
+LINK_COUNT = field_id("NVLINK_LINK_COUNT")
 _STATE, _ = field_id("NVLINK_GET_STATE")
 _IS_UP = {0: 0, 1: 1, 2: 1, 3: 0}  # inactive, active, asleep, up but closed to traffic
 _TRAFFIC = {way: field_id(f"NVLINK_THROUGHPUT_DATA_{way.upper()}")[0] for way in ("tx", "rx")}
@@ -35,7 +35,11 @@ _PER_LINK = [_STATE, *(field for fields in _ERRORS.values() for field in fields)
 def read_links(read: GpuRead) -> None:
     calls, fields, handle, readings = read.calls, read.fields, read.handle, read.readings
     each_link = "nvlink_links" in read.groups
-    count = fields.fetch("NVLink count", handle, [_LINK_COUNT])[_LINK_COUNT]
+    count = read.field_values.get(LINK_COUNT, Missing.SKIPPED)
+    if count is Missing.SKIPPED:
+        raise Skipped
+    if count is Missing.ABSENT:
+        calls.fail("the number of NVLinks could not be read")
     if isinstance(count, Missing) or count == 0:
         return
     if not 0 < count <= _MAX_LINKS:

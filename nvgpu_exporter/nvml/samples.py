@@ -8,6 +8,7 @@ import time
 import pynvml as nvml
 
 from ..catalogue import BY_KEY
+from . import lists
 from .calls import Calls, Missing
 from .structs import VALUE_FORMATS
 
@@ -31,7 +32,7 @@ class SampleReader:
             since = self._newest_microseconds[key]
             if since > now_microseconds:  # the clock was set back
                 since = self._newest_microseconds[key] = 0
-            answer = self._calls.ask(f"Samples({kind})", nvml.nvmlDeviceGetSamples, handle, kind, since)
+            answer = self._calls.ask(f"Samples({kind})", lists.samples, handle, kind, since)
             if answer is Missing.NOTHING:
                 found[key] = ()
             elif isinstance(answer, Missing):
@@ -42,9 +43,9 @@ class SampleReader:
                 self._calls.fail(f"{key} has a type of value that is new to us")
         return found
 
-    def _candidates(self, key: str, value_type: int, samples: list[bytes]) -> tuple[tuple[float, float], ...]:
+    def _candidates(self, key: str, value_type: int, samples: bytes) -> tuple[tuple[float, float], ...]:
         unit, now_microseconds = BY_KEY[key].unit, time.time() * 1e6
-        newest_first = sorted(_LAYOUTS[value_type].iter_unpack(b"".join(samples)), reverse=True)
+        newest_first = sorted(_LAYOUTS[value_type].iter_unpack(samples), reverse=True)
         # One from the future was taken before the clock was set back, so its age is unknown.
         while newest_first and newest_first[0][0] > now_microseconds + 1e6:
             del newest_first[0]

@@ -39,10 +39,11 @@ class TableRow(NamedTuple):
 class Table:
     """The plain rows of some groups. `batches` has them grouped by the call that answers them."""
 
-    def __init__(self, rows: Iterable[Reading], driver_version: str) -> None:
+    def __init__(self, rows: Iterable[Reading], driver_version: str, more_fields: Iterable[FieldId] = ()) -> None:
+        """`more_fields` are fetched in the same call as those of the rows."""
         version = tuple(map(int, re.findall(r"[0-9]{1,6}", driver_version)))
         self.batches: dict[str, list[TableRow]] = {}
-        self._field_ids: list[FieldId] = []
+        self._field_ids = list(more_fields)
         for row in rows:
             sources: list[_BoundCall | FieldId] = []
             for source in row.sources:
@@ -90,9 +91,9 @@ class Table:
     def _value(self, row: Reading, source: _BoundCall | FieldId, read: GpuRead, prefix: str) -> Any:
         answers = read.answers
         if not isinstance(source, _BoundCall):
-            if _FIELDS not in answers:
-                answers[_FIELDS] = read.fields.fetch(_FIELDS, read.handle, self._field_ids)
-            return answers[_FIELDS][source]
+            if not read.field_values:
+                read.field_values = read.fields.fetch(_FIELDS, read.handle, self._field_ids)
+            return read.field_values[source]
         name, function, arguments, pick = source
         if (value := answers.get(name)) is None:
             value = answers[name] = read.calls.ask(

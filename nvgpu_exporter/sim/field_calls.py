@@ -26,7 +26,7 @@ def _plain(key: str) -> Getter:
     return lambda gpu, scope: gpu[key]
 
 
-def _within(key: str, part: str) -> Getter:
+def _within(key: str, part: str | int) -> Getter:
     return lambda gpu, scope: gpu[key][part]
 
 
@@ -43,7 +43,30 @@ def _link_errors(kind: str) -> Getter:
 
 
 _HELD = "clock_event_nanoseconds"
+_ALSO_CALLS: dict[str, dict[str, Getter]] = {
+    "EccMode": {"ECC_CURRENT": _within("ecc_mode", 0), "ECC_PENDING": _within("ecc_mode", 1)},
+    "TotalEccErrors": {
+        "ECC_SBE_VOL_TOTAL": _within("ecc_errors", "corrected.volatile"),
+        "ECC_SBE_AGG_TOTAL": _within("ecc_errors", "corrected.aggregate"),
+        "ECC_DBE_VOL_TOTAL": _within("ecc_errors", "uncorrected.volatile"),
+        "ECC_DBE_AGG_TOTAL": _within("ecc_errors", "uncorrected.aggregate"),
+    },
+    "RemappedRows": {
+        f"REMAPPED_{name}": _within("remapped_rows", index)
+        for index, name in enumerate(("COR", "UNC", "PENDING", "FAILURE"))
+    },
+    "RetiredPagesPendingStatus": {"RETIRED_PENDING": _plain("retirement_pending")},
+    "TotalEnergyConsumption": {"TOTAL_ENERGY_CONSUMPTION": _plain("energy")},
+    "EnforcedPowerLimit": {"POWER_CURRENT_LIMIT": _plain("power_limit")},
+    "PcieReplayCounter": {"PCIE_REPLAY_COUNTER": _plain("pcie_replays")},
+}
+FIELDS_BY_CALL = {
+    f"nvmlDeviceGet{call}": [getattr(nvml, f"NVML_FI_DEV_{name}") for name in fields]
+    for call, fields in _ALSO_CALLS.items()
+}
+"""Fields that give the same values as a call. A fault of that call is theirs too."""
 _GETTERS: dict[str, Getter] = {
+    **{name: getter for fields in _ALSO_CALLS.values() for name, getter in fields.items()},
     "POWER_AVERAGE": _plain("power_average"),
     "POWER_INSTANT": _plain("power_instant"),
     "MEMORY_TEMP": _plain("memory_temperature"),

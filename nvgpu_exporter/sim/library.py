@@ -126,17 +126,26 @@ class Library:
                 continue
             with self._lock if fault.get("queued") and name != _EVENT_WAIT else nullcontext():
                 time.sleep(fault.get("delay_seconds", 0))
-            if fault.get("hang"):
-                self._hang(fault, name, gpu_number)
-            if fault.get("crash"):
-                ctypes.string_at(0)
-            if fault.get("exit"):
-                os._exit(1)
+            self._act_out_fatal(fault, name, gpu_number)
             if fault.get("missing"):
                 raise Refusal(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
             if "error" in fault:
                 raise Refusal(fault["error"])
-        return [fault for fault in faults if "field" in fault]
+        of_fields = [fault for fault in faults if "field" in fault]
+        for call, fields in field_calls.FIELDS_BY_CALL.items() if name == "nvmlDeviceGetFieldValues" else ():
+            for fault in self._faults(call, gpu_number):
+                if fault not in faults and "field" not in fault:
+                    self._act_out_fatal(fault, call, gpu_number)
+                    of_fields += [fault | {"field": field} for field in fields]
+        return of_fields
+
+    def _act_out_fatal(self, fault: Change, name: str, gpu_number: int | None) -> None:
+        if fault.get("hang"):
+            self._hang(fault, name, gpu_number)
+        if fault.get("crash"):
+            ctypes.string_at(0)
+        if fault.get("exit"):
+            os._exit(1)
 
     def _hang(self, fault: Change, name: str, gpu_number: int | None) -> None:
         if fault.get("blocks_driver"):

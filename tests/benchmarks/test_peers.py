@@ -1,5 +1,6 @@
 """The benchmark runs, counts what it says it counts, and can report a miss. Its figures are not judged here."""
 
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from benchmarks.peers.exporters import BASELINE, OURS
 from benchmarks.peers.machines import NODE
 from benchmarks.peers.measures import ScrapeCost
 from benchmarks.peers.targets import TARGETS, Results
+from tests.support import stub
 from tests.support.programs import ROOT
 
 BURN = "import time\nwhile time.process_time() < 0.2: pass\nballast = b'x' * 2**25\nprint(flush=True)\ninput()"
@@ -30,16 +32,26 @@ def test_a_quick_run_prints_every_target_and_the_series_of_both_exporters():
     assert series[OURS] > 8 * 100
 
 
+def test_each_call_is_timed(tmp_path):
+    variables = stub.environment(stub.build(tmp_path).parent, gpus=2, latency_microseconds=2000)
+    command = [sys.executable, "-m", "benchmarks.peers.call_times"]
+    output = subprocess.check_output(command, cwd=ROOT, text=True, env=os.environ | variables)
+    opening, read = ({row[0]: row[1:] for row in rows(part)} for part in output.split("in a read"))
+    assert opening["nvmlInitWithFlags"][0] == "1"
+    assert (read["nvmlDeviceGetClockInfo"][0], read["nvmlDeviceGetComputeRunningProcesses_v3"][0]) == ("8", "2")
+    assert float(read["nvmlDeviceGetClockInfo"][1]) >= 2
+
+
 def test_a_figure_past_its_limit_is_a_miss():
     ours = ScrapeCost(100, 900, 0.040, 0.05, 0.018, 71 * 2**20, 50 * 2**20, 0.5)
     baseline = ScrapeCost(100, 300, 0.100, 0.11, 0.015, 30 * 2**20, 20 * 2**20, 0.2)
     results = Results({NODE.slow(): {OURS: ours, BASELINE: baseline}}, NODE.slow(), {}, None, {})
 
-    verdicts = {row[0]: row[1:3] for row in rows(report.markdown(results))}
+    verdicts = {row[0]: row[1:3] for row in rows(report.targets(results))}
 
     assert verdicts["CPU a series, over the baseline's: 8 GPUs, 200 µs"] == ["met", "0.4"]
     assert verdicts["Median scrape, over the baseline's: 8 GPUs, 200 µs"] == ["**missed**", "0.4"]
-    assert verdicts["Memory of both processes, as summed RSS"] == ["**missed**", "71 MiB"]
+    assert verdicts["Memory of both processes with history on, as summed RSS"] == ["**missed**", "71 MiB"]
 
 
 def test_the_cpu_and_memory_of_a_child_are_counted():

@@ -11,7 +11,7 @@ import pytest
 
 import nvgpu_exporter
 from nvgpu_exporter.catalogue import CLOCK_EVENT_BITS, READINGS, Call, Field, Gpm
-from nvgpu_exporter.nvml import computed, identity, nvlink
+from nvgpu_exporter.nvml import computed, identity, lists, nvlink
 from nvgpu_exporter.nvml.calls import Calls
 from nvgpu_exporter.nvml.fields import Fields
 from nvgpu_exporter.nvml.samples import SampleReader
@@ -180,10 +180,17 @@ def test_the_reader_unpacks_samples(monkeypatch, kind):
         sample.timeStamp = seconds * 10**6
         setattr(sample.sampleValue, VALUES[kind][0], percent)
     value_type = getattr(nvml, f"NVML_VALUE_TYPE_{kind}")
-    monkeypatch.setattr(nvml, "nvmlDeviceGetSamples", lambda *_: (value_type, samples[:]))
+    monkeypatch.setattr(lists, "samples", lambda *_: (value_type, bytes(samples)))
     monkeypatch.setattr(time, "time", lambda: 1000.0)
 
     assert SampleReader(Calls(1.0, None)).read(None)["utilization_peak_ratio"] == ((10, 0.8), (1, 0.3))
+
+
+def test_the_reader_unpacks_process_records():
+    process = nvml.c_nvmlProcessInfo_v3_t(pid=7, usedGpuMemory=2**40, gpuInstanceId=3, computeInstanceId=4)
+    sample = nvml.c_nvmlProcessUtilizationSample_t(pid=7, timeStamp=2**50, smUtil=30, memUtil=1, encUtil=2, decUtil=3)
+    assert lists.PROCESS.unpack(bytes(process)) == (7, 2**40, 3, 4)
+    assert lists.PROCESS_SAMPLE.unpack(bytes(sample)) == (7, 2**50, 30)
 
 
 def test_the_simulator_packs_field_values(library):

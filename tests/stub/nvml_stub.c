@@ -28,7 +28,7 @@ struct nvmlDevice_st {
 };
 
 static struct nvmlDevice_st devices[MAX_GPUS][1 + MIG_SLOTS];
-static u32 gpu_count, mig_count, pid_count, pids[MAX_PIDS], latency_microseconds, serial, moving;
+static u32 gpu_count, mig_count, pid_count, pids[MAX_PIDS], latency_microseconds, serial, moving, basic;
 static const char *stall_file, *slow_file, *hang_file;
 static u64 *call_count, loaded_at;
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -54,6 +54,7 @@ __attribute__((constructor)) static void configure(void) {
     stall_file = getenv("NVML_STUB_STALL_FILE");
     slow_file = getenv("NVML_STUB_SLOW_FILE");
     hang_file = getenv("NVML_STUB_HANG_FILE");
+    basic = setting("NVML_STUB_BASIC", 0, 1);
     loaded_at = now_microseconds();
     for (u32 index = 0; index < gpu_count; index++)
         for (u32 instance = 0; instance <= MIG_SLOTS; instance++)
@@ -117,7 +118,16 @@ static u64 growth(u64 per_millisecond) {
     return moving ? (now_microseconds() - loaded_at) * per_millisecond / 1000 : 0;
 }
 
-#define DONE answer(NVML_SUCCESS)
+/* A basic GPU, like an older one for desktops, lacks the functions that have one of these in their names. */
+static int is_supported(const char *function) {
+    static const char *const lacking[] = {"Ecc", "Remapped", "Retired", "Repair", "Unrepairable", "NvLink", "Fabric", "Gpm",
+        "Mig", "Jpg", "Ofa", "Margin", "Energy", "Grid", "FieldValues", "Samples", "BAR1", "Reasons", "Replay", "MaxClock"};
+    for (size_t each = 0; basic && each < sizeof lacking / sizeof *lacking; each++)
+        if (strstr(function, lacking[each])) return 0;
+    return 1;
+}
+
+#define DONE answer(is_supported(__func__) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED)
 #define GET(name, type, value) \
     nvmlReturn_t nvmlDeviceGet##name(nvmlDevice_t gpu, type *out) { *out = (value); return DONE; }
 #define GET_BY(name, which_type, type, value) \
@@ -193,8 +203,12 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t gpu, nvmlMemory_t *out) {
 GET(BAR1MemoryInfo, nvmlBAR1Memory_t, ((nvmlBAR1Memory_t){131072 * MIB, 131068 * MIB, 4 * MIB}))
 GET(RetiredPagesPendingStatus, nvmlEnableState_t, NVML_FEATURE_DISABLED)
 
+static u64 ecc_errors(nvmlMemoryErrorType_t type, nvmlEccCounterType_t span) {
+    return type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? 0 : span == NVML_VOLATILE_ECC ? 3 : 17;
+}
+
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t gpu, nvmlMemoryErrorType_t type, nvmlEccCounterType_t span, u64 *out) {
-    *out = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? 0 : span == NVML_VOLATILE_ECC ? 3 : 17;
+    *out = ecc_errors(type, span);
     return DONE;
 }
 
@@ -317,6 +331,20 @@ static nvmlReturn_t read_field(nvmlDevice_t gpu, nvmlFieldValue_t *field) {
         LARGE(CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN, 250000000)
         LARGE(CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN, 0)
         LARGE(CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN, 0)
+        SMALL(ECC_CURRENT, 1)
+        SMALL(ECC_PENDING, 1)
+        LARGE(ECC_SBE_VOL_TOTAL, ecc_errors(NVML_MEMORY_ERROR_TYPE_CORRECTED, NVML_VOLATILE_ECC))
+        LARGE(ECC_SBE_AGG_TOTAL, ecc_errors(NVML_MEMORY_ERROR_TYPE_CORRECTED, NVML_AGGREGATE_ECC))
+        LARGE(ECC_DBE_VOL_TOTAL, ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_VOLATILE_ECC))
+        LARGE(ECC_DBE_AGG_TOTAL, ecc_errors(NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_AGGREGATE_ECC))
+        SMALL(REMAPPED_COR, 2)
+        SMALL(REMAPPED_UNC, 0)
+        SMALL(REMAPPED_PENDING, 0)
+        SMALL(REMAPPED_FAILURE, 0)
+        SMALL(RETIRED_PENDING, 0)
+        LARGE(TOTAL_ENERGY_CONSUMPTION, 5000000000ULL + growth(325))
+        SMALL(POWER_CURRENT_LIMIT, 650000)
+        SMALL(PCIE_REPLAY_COUNTER, 6)
         SMALL(RETIRED_SBE, 1)
         SMALL(RETIRED_DBE, 0)
         SMALL(GET_GPU_RECOVERY_ACTION, NVML_GPU_RECOVERY_ACTION_NONE)

@@ -32,13 +32,15 @@ def build(folder):
 
 def environment(
     folder, *, gpus=2, mig_instances=0, processes=0, pids=(), latency_microseconds=0, serial=False, moving=False,
-    counter_file="", open_seconds=0, second_open="", switches=None,
+    counter_file="", open_seconds=0, second_open="", switches=None, basic=False,
 ):  # fmt: skip
     """Variables that make a program load the library in `folder`: `Exporter(env=environment(build(tmp).parent))`.
 
     `mig_instances` is per GPU, at most 7. `processes` made-up pids and the given `pids` are dealt to the GPUs in turn.
     Every call sleeps for the latency; with `serial` it holds one lock meanwhile, as a driver may. Readings are constant
     unless `moving`. Every call but the wait for events is counted in `counter_file`: see `calls_counted`.
+
+    A `basic` GPU has about a third of the readings.
 
     Opening takes `open_seconds`. `switches` is a folder whose files change the driver while it runs: the latency holds
     only while `slow` exists, every call blocks while `stall` does, and GPU 0 blocks while `hang` does. With `switches`,
@@ -55,6 +57,7 @@ def environment(
         "NVML_STUB_MOVING": str(int(moving)),
         "NVML_STUB_COUNTER_FILE": str(counter_file),
         "NVML_STUB_OPEN_MICROSECONDS": str(int(open_seconds * 1e6)),
+        "NVML_STUB_BASIC": str(int(basic)),
         "NVML_STUB_SECOND_OPEN": second_open,
         **{f"NVML_STUB_{name.upper()}_FILE": str(switches / name) for name in _SWITCHES if switches},
     }
