@@ -26,7 +26,7 @@ class ClusterLogin(NamedTuple):
     tls: ssl.SSLContext
 
 
-class _Entry(NamedTuple):
+class _ConfigSection(NamedTuple):
     """A cluster, user or context, and the folder that its relative paths start from."""
 
     fields: dict[str, Any]
@@ -47,11 +47,11 @@ def read_kubeconfig(paths: str) -> ClusterLogin:
 
 
 def _login(configs: dict[Path, Any]) -> ClusterLogin:
-    def find(kind: str, name: str) -> _Entry:
+    def find(kind: str, name: str) -> _ConfigSection:
         for file, config in configs.items():  # the first file wins, as in kubectl
             for entry in config.get(f"{kind}s") or ():
                 if entry["name"] == name:
-                    return _Entry(dict(entry[kind] or {}), file.parent)
+                    return _ConfigSection(dict(entry[kind] or {}), file.parent)
         raise UserError(f"it has no {kind} named {name!r}")
 
     current = next(filter(None, (config.get("current-context") for config in configs.values())), None)
@@ -59,7 +59,7 @@ def _login(configs: dict[Path, Any]) -> ClusterLogin:
         raise UserError("it has no current-context")
     context = find("context", current).fields
     cluster = find("cluster", context["cluster"])
-    user = find("user", context["user"]) if context.get("user") else _Entry({}, Path())
+    user = find("user", context["user"]) if context.get("user") else _ConfigSection({}, Path())
     if user.fields.get("exec") or user.fields.get("auth-provider"):
         raise UserError("the exporter runs no login command; give the user a token, tokenFile or client certificate")
     token_file = user.fields.get("tokenFile")
@@ -69,10 +69,10 @@ def _login(configs: dict[Path, Any]) -> ClusterLogin:
     return ClusterLogin(cluster.fields["server"].strip(), token, _tls(cluster, user))
 
 
-def _tls(cluster: _Entry, user: _Entry) -> ssl.SSLContext:
+def _tls(cluster: _ConfigSection, user: _ConfigSection) -> ssl.SSLContext:
     with ExitStack() as stack:
 
-        def file(entry: _Entry, key: str) -> Path | None:
+        def file(entry: _ConfigSection, key: str) -> Path | None:
             if data := entry.fields.get(f"{key}-data"):  # ssl loads keys only from files, so this makes one in memory
                 memory = stack.enter_context(os.fdopen(os.memfd_create(key), "wb", buffering=0))
                 memory.write(base64.b64decode(data))
