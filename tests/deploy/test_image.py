@@ -145,13 +145,28 @@ def test_the_default_pod_names_owners_without_root(run_pod):
     assert " WARN" not in container.log
 
 
-def test_with_the_hosts_pids_release_reaches_this_containers_exporter_alone(run_pod):
+def follow_the_runbooks(container, exporter="localhost", folder=""):
+    """The exporter's own commands in docs/alerts.md. A host has no nvgpu-ctl, and gives the `folder` of the program."""
+
+    def says(arguments, text):
+        command = [f"{folder}nvgpu-exporter", *arguments.split()]
+        wait_for(lambda: text in container.execute(*command).stdout, f"{arguments} to say {text}")
+
+    says(f"check --exporter {exporter}", "GPU 1  ok")
+    if not folder:
+        assert container.execute("nvgpu-ctl", "release").returncode == 0
+        says(f"check --exporter {exporter}", "released")
+        assert container.execute("nvgpu-ctl", "resume").returncode == 0
+        says(f"check --exporter {exporter} --expect-gpus 2", "GPU 1  ok")
+    says(f"events --exporter {exporter} --gpu {FIRST_GPU}", FIRST_GPU)
+    cleared = container.execute(f"{folder}nvgpu-exporter", "clear", FIRST_GPU)
+    assert cleared.returncode == 0, cleared.stderr
+
+
+def test_the_runbooks_reach_this_pods_exporter_alone_although_it_has_the_hosts_pids(run_pod):
     release = Release({})
     bystander, container = run_pod(release), run_pod(release)
-    assert container.execute("nvgpu-ctl", "release").returncode == 0
-    container.scrape_until(lambda metrics: metrics.value("driver_released") == 1)
-    assert container.execute("nvgpu-ctl", "resume").returncode == 0
-    container.scrape_until(gpus_up(2))
+    follow_the_runbooks(container)
     assert "letting go" not in bystander.log
 
 
@@ -253,6 +268,8 @@ def test_composes_exporter_names_the_host_and_its_users(run, node, overrides, ui
     container = run([*node.service_options(service), *node.driver_options()], *service["command"])
     assert container.scrape_until(owned_by_ada).value("node_info", node=socket.gethostname()) == 1
     assert powers(container) == (uid, 0, 0)
+    if not overrides:
+        follow_the_runbooks(container)
 
 
 def test_composes_demo_needs_no_driver(run, node):
@@ -291,6 +308,7 @@ def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, 
     as_the_service = ["nsenter", f"--target={pid}", "--mount", f"--setuid={uid}", f"--setgid={uid}"]
     assert host.execute(*as_the_service, "cat", "/proc/1/comm").stdout == "systemd\n"
 
+    follow_the_runbooks(host, "localhost:9446", "/opt/nvgpu-exporter/bin/")
     systemctl("kill", "--kill-who=main", "--signal=USR1")
     scrape_until(lambda metrics: metrics.value("driver_released") == 1)
     systemctl("kill", "--kill-who=main", "--signal=USR2")
