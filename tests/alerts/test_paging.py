@@ -5,7 +5,10 @@ from tests.support.waiting import wait_for
 
 
 def test_a_gpu_that_falls_off_the_bus_pages_once_and_says_what_to_do(start_exporter, start_prometheus):
-    sick = start_exporter("--demo", "--node-name=sick", "--read-timeout=30s", "--demo.fault=xid79:3,xid13:1")
+    swapped = {"changes": [{"gpu": 3, "set": {"minor_number": 2}}, {"gpu": 2, "set": {"minor_number": 3}}]}
+    sick = start_exporter(
+        "--demo", "--node-name=sick", "--read-timeout=30s", "--demo.fault=xid79:3,xid13:1", script=swapped
+    )
     well = start_exporter("--demo", "--node-name=well", "--read-timeout=30s")
     rules = [ROOT / "deploy" / "prometheus" / "alerts.yml"]
     prometheus = start_prometheus(sick, well, rule_files=rules, job={"job_name": "any-name"})
@@ -21,8 +24,11 @@ def test_a_gpu_that_falls_off_the_bus_pages_once_and_says_what_to_do(start_expor
     alerts = wait_for(settled, f"just these alerts: {expected}")
     page, notice = alerts["GpuLost"], alerts["GpuXid"]
     assert (page["labels"]["severity"], notice["labels"]["severity"]) == ("critical", "info")
+    assert page["labels"]["minor_number"] == "2"
     assert page["annotations"]["summary"] == f"GPU 3 on {sick.address} is lost."
-    assert page["annotations"]["description"].endswith("Problem: xid_79, action: reboot_node.")
+    assert page["annotations"]["description"].endswith(
+        "node sick. It hit job 48213. Problem: xid_79, action: reboot_node."
+    )
     uuid = page["labels"]["uuid"]
     ((info, _),) = prometheus.query(f'nvidia_gpu_info{{instance="{sick.address}",uuid="{uuid}"}}')
     assert f"{uuid}, PCI {info['pci_bus_id']}" in page["annotations"]["description"]

@@ -7,9 +7,11 @@ import subprocess
 import pytest
 import yaml
 
+from nvgpu_exporter.catalogue import READINGS
 from nvgpu_exporter.health import ACTIONS
 from nvgpu_exporter.health.rules import RULES
 from nvgpu_exporter.health.xids import XID_CLASSES, XIDS
+from nvgpu_exporter.metrics.names import NAMES
 from nvgpu_exporter.model import Health
 from tests.support.programs import ROOT, require
 
@@ -55,6 +57,12 @@ def test_an_alert_links_to_a_dashboard_that_has_its_variables(alert):
     dashboard = json.loads((ROOT / "grafana" / f"{name}.json").read_text())
     assert dashboard["uid"] == f"nvgpu-{name}"
     assert set(re.findall(r"var-(\w+)=", link)) <= {variable["name"] for variable in dashboard["templating"]["list"]}
+
+
+def test_the_rules_ask_only_for_metrics_that_exist():
+    exported = {*NAMES, *(row.metric for row in READINGS if row.exported)}
+    asked = set(re.findall(r"nvidia_gpu_(\w+)", RULE_FILE.read_text()))
+    assert {name for name in asked - exported if not name.startswith("publish_")} == set()
 
 
 def test_no_alert_calls_a_gpu_by_its_minor_number():

@@ -102,9 +102,11 @@ class SystemdContainer(Container):
     def __init__(self, engine, options):
         emptied = [
             "/etc/systemd/system",
+            "/var/lib",  # systemd makes the state folder itself, and cannot move the image's
             *(f"/lib/systemd/system/{name}.target.wants" for name in ("sysinit", "timers")),
         ]
         own = ["--user=0", "--systemd=always", "--cgroupns=private", "--entrypoint=/lib/systemd/systemd"]
+        own.append("--image-volume=ignore")
         # SYS_ADMIN is for the service's mount namespace, SYS_PTRACE to enter that, and SYSLOG to hand on to it.
         own += ["--cap-add=SYS_ADMIN,SYS_PTRACE,SYSLOG", *(f"--tmpfs={folder}:notmpcopyup" for folder in emptied)]
         super().__init__(engine, [*own, *options], ["--unit=systemd-journald.service"])

@@ -19,12 +19,14 @@ def _process(pid, gib, **owner):
 def exporters():
     """Demo nodes. On `shared-1`, the first GPU and the sixth have each other's minor number, and one is lost."""
     neighbour = _process(1, 1, namespace="monitoring", pod="canary", container="main", user="root", command="probe")
+    desktop = _process(3, 1, user="root", command="Xorg") | {"kinds": ["graphics"]}
     changes = [
         {"gpu": 0, "set": {"minor_number": 5}},
         {"gpu": 5, "set": {"minor_number": 0}},
         {"gpu": 1, "error": 15},
         {"gpu": 3, "set": {"compute_mode": 3}},
-        {"gpu": 2, "set": {"processes": [neighbour, _process(2, 2, user="mallory", command=HOSTILE)]}},
+        {"gpu": 2, "set": {"processes": [neighbour, _process(2, 2, user="mallory", command=HOSTILE), desktop]}},
+        {"gpu": 4, "call": "*RunningProcesses*", "error": 999},
     ]
     with (
         Exporter("--demo", "--node-name", "shared-1", script={"changes": changes}) as shared,

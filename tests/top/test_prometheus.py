@@ -45,6 +45,9 @@ def test_it_tells_what_the_exporters_do_though_it_renames_their_labels(prometheu
     assert still(nodes["shared-1"]) == asked_directly(exporters.shared)
     assert still(nodes["whole-1"]) == asked_directly(exporters.whole)
     assert [(each["pod"], each["slurm_jobs"]) for each in nodes["whole-1"]["gpus"][0]["holders"]] == [(None, ["48213"])]
+    gpus = nodes["shared-1"]["gpus"]
+    assert [gpu["index"] for gpu in gpus if not gpu["owners_known"]] == [1, 4]
+    assert [holder["users"] for holder in gpus[2]["holders"]] == [["mallory"], ["root"]]  # and no Xorg
     assert 0 < nodes["whole-1"]["gpus"][6]["utilization_ratio"] < 1  # MIG
     assert [nodes[name]["gpus"][3]["room_bytes"] > 0 for name in ("shared-1", "whole-1")] == [False, True]  # exclusive
 
