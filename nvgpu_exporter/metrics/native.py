@@ -127,6 +127,8 @@ def _workloads(out: _Out, gpu: Gpu, labels: Labels) -> None:
         out.put("workload_energy_joules_total", own, workload.energy_joules)
         if workload.is_system:
             out.put("workload_system_info", own)
+    if not gpu.up:
+        return
     out.put("owners_known", labels, gpu.owners_known)
     instances: list[int | None] = [each.gpu_instance for each in gpu.mig_instances]
     for instance in instances or [None]:
