@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
-
-import pynvml as nvml
 
 from ..catalogue import units
 from ..model.raw import Process
+from . import lists
 from .calls import Calls, Missing
 
 _LISTS = {"compute": "Compute", "graphics": "Graphics", "mps": "MPSCompute"}
-_MEMBERS = attrgetter("pid", "usedGpuMemory", "gpuInstanceId", "computeInstanceId")
-_NO_INSTANCE = 0xFFFFFFFF
+_NO_INSTANCE, _UNKNOWN_BYTES = 2**32 - 1, 2**64 - 1
 _MAX_PID = 2**22
 # The driver samples about once a second, so a shorter window could miss a busy process and call it idle.
 _SHORTEST_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 2.0, 120.0
@@ -57,7 +54,7 @@ class ProcessReader:
         for handle in handles:
             for kind, name in _LISTS.items():
                 entries = self._calls.ask(
-                    f"{prefix}{name}RunningProcesses", _running, name, handle, remember=not prefix
+                    f"{prefix}{name}RunningProcesses", lists.running_processes, name, handle, remember=not prefix
                 )
                 if entries is Missing.ABSENT:
                     return Missing.ABSENT
@@ -69,14 +66,15 @@ class ProcessReader:
         return merged if supported else Missing.UNSUPPORTED
 
     def _merge(self, merged: dict[tuple[int, int | None], Any], kind: str, entries: Sequence[Any]) -> bool:
-        """False if pynvml and the driver disagree on the size of a record."""
+        """False if the driver's records do not have the size that nvml.h gives."""
         only_this, most_bytes = (kind,), units.BYTES.high
-        for pid, memory, instance, compute_instance in map(_MEMBERS, entries):
+        for pid, memory, instance, compute_instance in entries:
             if not 0 < pid <= _MAX_PID:
                 return False
-            if memory is not None and memory > most_bytes:
+            if memory > most_bytes:
+                if memory != _UNKNOWN_BYTES:
+                    self._calls.fail("a process's memory had an impossible value")
                 memory = None
-                self._calls.fail("a process's memory had an impossible value")
             key = (pid, None if instance == _NO_INSTANCE else instance)
             kinds: tuple[str, ...] = only_this
             if earlier := merged.get(key):
@@ -93,17 +91,15 @@ class ProcessReader:
         gpu_utilization: float | None,
     ) -> dict[int, float]:
         since_microseconds = int((time.time() - window_seconds) * 1e6)
-        samples = self._calls.ask(
-            "ProcessUtilization", _retried, nvml.nvmlDeviceGetProcessUtilization, handle, since_microseconds
-        )
+        samples = self._calls.ask("ProcessUtilization", lists.process_samples, handle, since_microseconds)
         if samples is Missing.NOTHING:
             samples = []
         if isinstance(samples, Missing):
             return {}
         percents: dict[int, list[int]] = {}
-        for sample in samples:
-            if (pid := sample.pid) in kinds_by_pid:
-                percents.setdefault(pid, []).append(sample.smUtil)
+        for pid, _, percent in samples:
+            if pid in kinds_by_pid:
+                percents.setdefault(pid, []).append(percent)
         # The driver leaves idle processes out. But a busy GPU with no sample for any of its processes means that the
         # two calls use different pid namespaces, or that there are no samples to be had.
         if not percents and gpu_utilization != 0:
@@ -117,23 +113,3 @@ class ProcessReader:
                 ratios.pop(pid, None)
                 self._calls.fail("a process's utilization had an impossible value")
         return ratios
-
-
-def _running(name: str, handle: object) -> Any:
-    # The unversioned functions raise something other than NVMLError on a driver without `_v3`.
-    try:
-        return _retried(getattr(nvml, f"nvmlDeviceGet{name}RunningProcesses_v3"), handle)
-    except nvml.NVMLError as error:
-        if error.value != nvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            raise
-    return _retried(getattr(nvml, f"nvmlDeviceGet{name}RunningProcesses_v2"), handle)
-
-
-def _retried(function: Any, *arguments: object) -> Any:
-    """A list can grow between the call for its size and the call for its entries."""
-    try:
-        return function(*arguments)
-    except nvml.NVMLError as error:
-        if error.value != nvml.NVML_ERROR_INSUFFICIENT_SIZE:
-            raise
-    return function(*arguments)

@@ -10,7 +10,7 @@ import pytest
 from nvgpu_exporter.cli import main
 from tests.support.certificates import Authority
 from tests.support.exporter import COMMAND, environment, run
-from tests.support.programs import CAPTURES, ROOT, free_port
+from tests.support.programs import REAL_REPORTS, ROOT, free_port
 
 RECIPES = ROOT / "deploy" / "checks"
 PATIENT = "--read-timeout=60s"
@@ -160,10 +160,7 @@ def test_it_reaches_an_exporter_behind_mutual_tls_and_a_password(check, start_ex
     assert check(*flags, "--remote.username=nagios", "--remote.password-file", tmp_path / "password.txt")[0] == 0
 
 
-_REPORTS = [path for path in sorted(CAPTURES.glob("*")) if path.suffix in (".xml", ".txt")]
-
-
-@pytest.mark.parametrize("capture", _REPORTS, ids=lambda path: path.name)
+@pytest.mark.parametrize("capture", REAL_REPORTS)
 def test_a_real_healthy_gpu_is_ok_also_at_full_load(check, capture, tmp_path):
     (tmp_path / "busy.json").write_text(json.dumps({"changes": [{"gpu": 0, "set": {"utilization": 100}}]}))
     status, output, _ = check("--replay", capture, "--sim.script", tmp_path / "busy.json")

@@ -11,8 +11,12 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nvgpu-exporter"
-CAPTURES = ROOT.parent / "shared" / "captures"
-"""Real nvidia-smi output, kept outside the project. Tests of it run only where it is."""
+CAPTURES = Path(os.environ.get("NVIDIA_SMI_REPORTS") or ROOT.parent / "shared" / "captures").absolute()
+"""Saved `nvidia-smi -q` reports of real, healthy machines with one GPU each. A clone has none."""
+NO_CAPTURES = "no saved nvidia-smi report; set NVIDIA_SMI_REPORTS to a folder of your own"
+REAL_REPORTS = [
+    pytest.param(path, id=path.name) for path in sorted(CAPTURES.glob("*")) if path.suffix in (".xml", ".txt")
+] or [pytest.param(None, marks=pytest.mark.skip(reason=NO_CAPTURES))]
 
 
 def missing(what, install_line="sudo .ci/install"):

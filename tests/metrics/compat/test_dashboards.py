@@ -136,7 +136,7 @@ def test_nvidia_smi_values_agree_with_the_capture(site):
     }.items()  # fmt: skip
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="the real captures are not here")
+@pytest.mark.skipif(not REAL.exists(), reason=f"needs the saved report {REAL.name} in NVIDIA_SMI_REPORTS")
 def test_both_agree_with_a_real_capture(site):
     assert site.values("real", 'modelName="NVIDIA H100 80GB HBM3"', "DCGM_FI_DEV_").items() >= {
         "GPU_UTIL": 100, "MEM_COPY_UTIL": 11, "FB_USED": 19818, "FB_FREE": 61263, "FB_RESERVED": 479, "GPU_TEMP": 59,
