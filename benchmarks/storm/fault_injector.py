@@ -1,15 +1,14 @@
-"""The faults, and what each entitles the exporter to leave out."""
+"""The faults, and what the exporter may leave out during each."""
 
 import math
 import mmap
-import os
 import signal
 import struct
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from benchmarks.storm.host import signal_all
 from tests.support.processes import children
 from tests.support.simulator import GPUS
 
@@ -17,6 +16,8 @@ INDEXES = [0, 4, 6, 7]
 """Of the demo's GPUs: training, inference, MIG and the shared GPU."""
 _CALLS = ["*", "*PowerUsage", "*FieldValues", "nvmlGpm*SampleGet", "*ComputeRunningProcesses*", "*UUID"]
 _DRIVER = "driver"
+_LONGEST_TIMEOUTS = 4
+"""A fault ends after this many read timeouts at the latest, since it can make every wave take one."""
 
 
 @dataclass
@@ -35,36 +36,37 @@ class Fault:
     """Readings may be left out, but no GPU."""
     ends_worker: bool = False
     blocks_opening: bool = False
+    causes_reads: bool = False
+    """The exporter reads the GPUs by itself, as it does to name the victims of an Xid."""
     undo: object = None
-
-
-def _signal_all(pids, number):
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
+    last_wave: int = 0
+    last_seconds: float = 0.0
 
 
 class FaultInjector:
-    """`advance` comes between two waves of scrapes. A GPU, the driver or a broker has one fault at a time."""
+    """Starts and ends faults, between two waves of scrapes. A GPU, the driver or a broker has one fault at a time."""
 
-    def __init__(self, random, clock_file, brokers, longest_waves, timeout_seconds):
-        self._timeout_seconds = timeout_seconds
+    def __init__(self, random, host, clock_file, brokers, longest_waves, timeout_seconds):
+        self.host, self._timeout_seconds = host, timeout_seconds
         self._random, self._brokers, self._longest_waves = random, brokers, longest_waves
         clock_file.write_bytes(bytes(8))
         with clock_file.open("r+b") as file:
             self._clock = mmap.mmap(file.fileno(), 8)
         self._clock_offset = 0.0
         self._active = {}
-        self._deck = []
+        self._next_kinds = {}
         self._slicing, self._processes, self._next_pid = [], [], 100_000
-        self.exporter = None
         self.counts = Counter()
         self.wave = self.slicings = 0
         self._worker_ended_in_wave = -math.inf
 
     @property
+    def exporter(self):
+        return self.host.exporter
+
+    @property
     def hurt(self):
-        faults = [fault for _, fault in self._active.values()]
+        faults = self._active.values()
         opening_is_slow = any(fault.blocks_opening or fault.slows for fault in faults)
         if opening_is_slow and self._worker_ended_in_wave >= self.wave - self._longest_waves:
             return set(INDEXES)
@@ -72,24 +74,35 @@ class FaultInjector:
 
     @property
     def is_slow(self):
-        return any(fault.slows for _, fault in self._active.values())
+        return any(fault.slows for fault in self._active.values())
+
+    @property
+    def causes_reads(self):
+        return any(fault.causes_reads for fault in self._active.values())
 
     @property
     def must_be_down(self):
-        return {gpu for _, fault in self._active.values() if fault.takes_down for gpu in fault.hurts}
+        return {gpu for fault in self._active.values() if fault.takes_down for gpu in fault.hurts}
 
     @property
     def sick(self):
-        return {gpu for _, fault in self._active.values() for gpu in fault.sickens}
+        return {gpu for fault in self._active.values() for gpu in fault.sickens}
 
-    def advance(self, inject):
+    @property
+    def broken(self):
+        """By GPU: a fault that leaves it no way to answer. Once it is called failed, it must stay so."""
+        return {gpu: fault for fault in self._active.values() if fault.takes_down for gpu in fault.sickens}
+
+    def advance(self, kinds=None):
+        """Begins the next wave, with one more fault from `kinds` if they are given."""
         wave = self.wave = self.wave + 1
-        for subject in [subject for subject, (until, _) in self._active.items() if until <= wave]:
-            self._end(subject)
-        if inject:
-            self._inject(wave)
-        self._churn()
-        faults = [fault for _, fault in self._active.values()]
+        for subject, fault in list(self._active.items()):
+            if wave > fault.last_wave or time.monotonic() > fault.last_seconds:
+                self._end(subject)
+        if kinds:
+            self._inject(kinds)
+        self._replace_a_process()
+        faults = self._active.values()
         if any(fault.ends_worker for fault in faults):
             self._worker_ended_in_wave = wave
         marks = {"set": {"pcie_replays": wave}}  # so that an answer shows how old its read is
@@ -106,23 +119,26 @@ class FaultInjector:
             self._end(subject)
 
     def _end(self, subject):
-        _, fault = self._active.pop(subject)
+        fault = self._active.pop(subject)
         if fault.undo:
             fault.undo()
 
-    def _inject(self, wave):
-        """Kinds are dealt from a shuffled deck, so that even a short run meets them all."""
-        self._deck = self._deck or self._random.sample(sorted(self.KINDS), len(self.KINDS))
-        kind = self._deck.pop()
-        make, subjects = self.KINDS[kind]
+    def _inject(self, kinds):
+        """Each kind comes once before any comes again, so that even a short run meets them all."""
+        waiting = self._next_kinds.setdefault(tuple(kinds), [])
+        waiting += [] if waiting else self._random.sample(sorted(kinds), len(kinds))
+        kind = waiting.pop()
+        make, subjects = kinds[kind]
         subject = self._random.choice(subjects or [kind])
         if subject in self._active:
-            self._deck.insert(0, kind)
+            waiting.insert(0, kind)
             return
         self.counts[kind] += 1
-        self._active[subject] = (wave + self._random.randint(2, self._longest_waves), make(self, subject))
+        fault = self._active[subject] = make(self, subject)
+        fault.last_wave = self.wave + self._random.randint(1, self._longest_waves - 1)
+        fault.last_seconds = time.monotonic() + _LONGEST_TIMEOUTS * self._timeout_seconds
 
-    def _churn(self):
+    def _replace_a_process(self):
         self._next_pid += 1
         owner = {"user": "churn", "command": "job", "slurm_job": str(self._next_pid)}
         born = {"pid": self._next_pid, "memory_bytes": 2**20, "utilization_share": 0.1, "owner": owner}
@@ -176,17 +192,17 @@ class FaultInjector:
     def _starve(self, _):
         """The worker gets no CPU at all."""
         workers = set(children(self.exporter.process.pid))
-        _signal_all(workers, signal.SIGSTOP)
+        signal_all(workers, signal.SIGSTOP)
         return Fault(
-            hurts=INDEXES, undo=lambda: _signal_all(workers & set(children(self.exporter.process.pid)), signal.SIGCONT)
+            hurts=INDEXES, undo=lambda: signal_all(workers & set(children(self.exporter.process.pid)), signal.SIGCONT)
         )
 
     def _release(self, _):
-        self.exporter.process.send_signal(signal.SIGUSR1)
+        self.host.release()
         return Fault(hurts=INDEXES, ends_worker=True, undo=lambda: self.exporter.process.send_signal(signal.SIGUSR2))
 
     def _kill_worker(self, _):
-        _signal_all(children(self.exporter.process.pid), signal.SIGKILL)
+        signal_all(children(self.exporter.process.pid), signal.SIGKILL)
         return Fault(ends_worker=True)
 
     def _slice(self, _):
@@ -201,7 +217,8 @@ class FaultInjector:
 
     def _xid_storm(self, _):
         gpu, code = self._random.choice(INDEXES), self._random.choice([13, 31, 43, 63, 94, 500])
-        return Fault([{"gpu": gpu, "xid": code, "times": 1_000_000, "at": time.time() + self._clock_offset}])
+        change = {"gpu": gpu, "xid": code, "times": 1_000_000, "at": time.time() + self._clock_offset}
+        return Fault([change], causes_reads=True)
 
     def _jump_clock(self, _):
         self._clock_offset = self._random.choice([-86400, -3600, -30, 0, 30, 3600, 86400])
@@ -218,6 +235,31 @@ class FaultInjector:
         broker.process.kill()
         broker.process.wait()
         return Fault(undo=broker.start)
+
+    def _fatal_xid(self, _):
+        self.host.log_fatal_xid(self._random.choice(INDEXES))
+        return Fault(causes_reads=True)
+
+    def _clear(self, gpu):
+        self.host.clear(gpu)
+        return Fault()
+
+    def _restart(self, _):
+        return self._new_exporter(lambda: self.host.restart(self._random.choice(INDEXES)))
+
+    def _kill(self, _):
+        return self._new_exporter(lambda: self.host.kill(self._random.choice(INDEXES)))
+
+    def _reboot(self, _):
+        return self._new_exporter(self.host.reboot)
+
+    def _new_exporter(self, replace_exporter):
+        """The faults that are active go on for their time, so that the new exporter meets them too."""
+        began = time.monotonic()
+        replace_exporter()
+        for fault in self._active.values():
+            fault.last_seconds += time.monotonic() - began
+        return Fault(hurts=INDEXES, ends_worker=True, causes_reads=True)
 
     KINDS = {  # noqa: RUF012
         "GPU hangs": (_hang, INDEXES),
@@ -241,3 +283,12 @@ class FaultInjector:
         "broker freezes": (_freeze_broker, ["broker"]),
         "broker dies": (_kill_broker, ["broker"]),
     }
+    HISTORY_KINDS = {  # noqa: RUF012
+        "fatal Xid": (_fatal_xid, None),
+        "driver is released": (_release, [_DRIVER]),
+        "operator clears a GPU": (_clear, INDEXES),
+        "exporter restarts": (_restart, None),
+        "exporter is killed": (_kill, None),
+        "node reboots": (_reboot, None),
+    }
+    """They come only in the last round, since a restart would hide a leak."""

@@ -9,6 +9,7 @@ from functools import lru_cache
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 from benchmarks.storm.fault_injector import INDEXES
+from benchmarks.storm.host import CLEARED_BY
 from tests.support.simulator import UUIDS
 
 _LABEL = r'[a-zA-Z_]\w*="(?:[^"\\\n]|\\["\\n])*"'
@@ -23,10 +24,11 @@ _KEPT_WHILE_DOWN = (
     "health_",
     "xid_errors",
     "xid_last",
-    "allocation_info",
-    "owners_known",
-    "held",
+    "faults_total",
+    "problem_victim",
+    "allocation_",
 )
+_XID_CODE = re.compile(r'[{,](?:xid="|reason="xid_)(\d+)"')
 
 
 @lru_cache(maxsize=20_000)
@@ -35,6 +37,11 @@ def _parse(series):
     if not (match := _SERIES.fullmatch(series)):
         return None
     return match[1], next((gpu for gpu in INDEXES if UUIDS[gpu].removeprefix("GPU-") in series), None)
+
+
+def _named(values):
+    """(name, GPU, series, value) for each valid series."""
+    return [(*parsed, series, value) for series, value in values.items() if (parsed := _parse(series))]
 
 
 class Invariants:
@@ -48,7 +55,12 @@ class Invariants:
         self.up = set()
         self._excused_until = dict.fromkeys(INDEXES, time.monotonic() + _RECOVERY_SECONDS)
         self._may_be_failed, self._recovered = set(), set()
-        self._counters, self._previous, self._slicings = {}, {}, 0
+        self._were_down = set()
+        self._broken = {}
+        self._failed_by = {}
+        """By GPU: the fault for which it has been called failed, while that lasts."""
+        self._counters, self._previous = {}, {}
+        self._slicings = self._starts = self._clears = 0
 
     def report(self, rule, example):
         self.violations[rule] += 1
@@ -58,7 +70,7 @@ class Invariants:
         """`answers` are (seconds, status, body), in the order in which they came."""
         now = time.monotonic()
         self._excused_until |= dict.fromkeys(injector.hurt, now + _RECOVERY_SECONDS)
-        self._may_be_failed |= injector.sick
+        self._may_be_failed |= injector.sick | {gpu for gpu, _ in injector.host.standing}
         for seconds, status, _ in answers:
             if seconds > self._limit_seconds:
                 self.report("late", f"{seconds:.2f} s")
@@ -68,6 +80,8 @@ class Invariants:
         self._recovered = set(INDEXES)
         for values in readings:
             self._check_gpus(values, injector, oldest_wave, now)
+        self._were_down = injector.must_be_down
+        self._check_standing_problems(readings, injector)
         self._may_be_failed -= self._recovered  # until then, the problem of a GPU that was sick may stand
         self._check_counters(readings, injector)
 
@@ -93,7 +107,7 @@ class Invariants:
         return values
 
     def _check_gpus(self, values, injector, oldest_wave, now):
-        named = [(*parsed, series, value) for series, value in values.items() if (parsed := _parse(series))]
+        named = _named(values)
         up = self.up = {gpu for name, gpu, _, value in named if name == "nvidia_gpu_up" and value}
         marked, recovered = set(), set()
         for name, gpu, series, value in named:
@@ -111,8 +125,9 @@ class Invariants:
             if is_reading and gpu is not None and gpu not in up:
                 self.report("reading of a GPU that is down", series)
         self._recovered &= recovered
+        must_be_down = injector.must_be_down & (set(INDEXES) if oldest_wave == injector.wave else self._were_down)
         for gpu in INDEXES:
-            if gpu in up and gpu in injector.must_be_down and oldest_wave == injector.wave:
+            if gpu in up & must_be_down:
                 self.report("sick GPU shown as up", f"GPU {gpu} in wave {injector.wave}")
             elif gpu in up and gpu in marked and gpu not in injector.hurt:
                 self._excused_until[gpu] = 0
@@ -121,8 +136,42 @@ class Invariants:
                     "healthy GPU missing", f"GPU {gpu} in wave {injector.wave}, while {injector.hurt} were hurt"
                 )
 
+    def _check_standing_problems(self, readings, injector):
+        """A failed GPU stays failed until there is a cause: its fault ends, or a release, reboot or `clear` comes."""
+        host, broken, where = injector.host, injector.broken, f"in wave {injector.wave}"
+        cleared, self._clears = host.cleared_gpus[self._clears :], len(host.cleared_gpus)
+        still = {gpu: fault for gpu, fault in self._failed_by.items() if broken.get(gpu) is fault}
+        self._failed_by = {gpu: fault for gpu, fault in still.items() if gpu not in cleared}
+        must_be_failed = {*self._failed_by, *(gpu for gpu, _ in host.standing)}
+        for values in readings:
+            failed, xids = set(), set()
+            for name, gpu, series, value in _named(values):
+                code = int(match[1]) if (match := _XID_CODE.search(series)) else None
+                if name == "nvidia_gpu_health_status" and value == 2:
+                    failed.add(gpu)
+                elif name == "nvidia_gpu_health_problem" and code in CLEARED_BY:
+                    xids.add((gpu, code))
+                elif name == "nvidia_gpu_xid_errors_total" and code in CLEARED_BY and value != host.logged[gpu, code]:
+                    self.report("Xid miscounted", f"{series} is {value}, not {host.logged[gpu, code]}, {where}")
+            for gpu in must_be_failed - failed:
+                self.report("failed GPU turned ok", f"GPU {gpu} {where}")
+            for gpu, code in host.standing - xids:
+                self.report("Xid forgotten", f"Xid {code} of GPU {gpu} {where}")
+            for gpu, code in xids - host.standing:
+                self.report("Xid not cleared", f"Xid {code} of GPU {gpu} {where}")
+            # In a fault's first wave, the answer can be from a read before it.
+            shown = (failed & self._broken_before(broken)) - {gpu for gpu, _ in xids}
+            self._failed_by |= {gpu: broken[gpu] for gpu in shown}
+        self._broken = broken
+
+    def _broken_before(self, broken):
+        return {gpu for gpu, fault in broken.items() if self._broken.get(gpu) is fault}
+
     def _check_counters(self, readings, injector):
         """A wave's answers can overtake each other, so each is compared with the waves before."""
+        if injector.host.starts != self._starts:
+            self._counters = {series: value for series, value in self._counters.items() if "faults_total" in series}
+            self._previous, self._starts = {}, injector.host.starts
         if injector.slicings != self._slicings:
             self._previous = {series: value for series, value in self._previous.items() if "_mig_" not in series}
             self._slicings = injector.slicings

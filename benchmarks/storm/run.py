@@ -2,6 +2,8 @@
 
 import gzip
 import http.client
+import itertools
+import math
 import random
 import statistics
 import time
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.storm.fault_injector import INDEXES, FaultInjector
+from benchmarks.storm.host import Host
 from benchmarks.storm.invariants import Invariants
 from tests.support.etcd import Etcd
 from tests.support.exporter import Exporter
@@ -21,6 +24,10 @@ from tests.support.simulator import DEMO
 
 CLIENTS = 8
 _PUBLISH_SECONDS = 1
+_SAVE_SECONDS = 1
+"""A problem is on disk this long after it was found."""
+_HISTORY_SHARE = 1 / 3
+"""Of the time, for the last round."""
 _SPARE = 10  # connections that are just opening or closing
 _HEADERS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 
@@ -46,6 +53,8 @@ class Outcome(NamedTuple):
     """A footprint at the end of each round, when all faults are over and every GPU is back."""
     published: dict
     """Successes of each publisher that had a real server."""
+    seconds_to_disk: list
+    """From each fatal Xid's line in the kernel log until it was saved."""
     exit_status: int
     log: str
 
@@ -84,39 +93,48 @@ def _scrape(exporter):
 
 
 class Storm:
-    """`inject_every` and `longest_waves` are in waves. Without `real_kafka`, Kafka's port is closed throughout."""
+    """One run against one node.
+
+    `inject_every` and `longest_waves` are in waves. Without `real_kafka`, Kafka's port is closed throughout.
+    """
 
     def __init__(self, seed, timeout_seconds, slack_seconds, inject_every, longest_waves, real_kafka):
         self._random, self._timeout_seconds = random.Random(seed), timeout_seconds
         self._inject_every, self._longest_waves, self._real_kafka = inject_every, longest_waves, real_kafka
+        self._save_seconds = _SAVE_SECONDS + min(slack_seconds, 1)
         self._invariants = Invariants(timeout_seconds + slack_seconds)
         self._seconds, self._most_children = [], 0
-        self._last_wave_began = 0.0
+        self._last_wave_began = self._own_reads_until = 0.0
 
-    def run(self, scrapes, rounds):
+    def run(self, rounds, faults=math.inf, seconds=math.inf, history_faults=math.inf):
+        """One exporter serves the rounds. A last round adds restarts, kills and reboots.
+
+        The rounds end after `faults` in all, and the last one after `history_faults`; or when their time is over.
+        """
         with ExitStack() as stack:
+            began = time.monotonic()
             self._start(stack)
-            calm = []
-            for round_number in range(1, rounds + 1):
-                self._settle()
-                while len(self._seconds) < scrapes * round_number / rounds:
-                    self._wave(inject=self._injector.wave % self._inject_every == 0)
-                self._settle()
+            injector, calm = self._injector, []
+            self._settle()
+            for share in (number / rounds for number in range(1, rounds + 1)):
+                self._round([injector.KINDS], faults * share, began + seconds * (1 - _HISTORY_SHARE) * share)
                 calm.append(_footprint(self._exporter.process.pid))
             successes = self._exporter.scrape().by("publisher", "publish_successes_total")
             published = {name: successes[name] for name in (("etcd", "kafka") if self._real_kafka else ("etcd",))}
+            faults_in_all = injector.counts.total() + 2 * history_faults
+            self._round([injector.KINDS, injector.HISTORY_KINDS], faults_in_all, began + seconds)
             status = self._exporter.stop()
-            counts, log = self._injector.counts, self._exporter.log
             return Outcome(
                 len(self._seconds),
                 self._seconds,
                 self._invariants,
-                counts,
+                injector.counts,
                 self._most_children,
                 calm,
                 published,
+                injector.host.seconds_to_disk,
                 status,
-                log,
+                self._exporter.log,
             )
 
     def _start(self, stack):
@@ -126,9 +144,13 @@ class Storm:
             brokers.append(kafka := stack.enter_context(Kafka()))
             kafka_address = kafka.address
         clock_file = etcd.folder / "clock"
-        self._injector = FaultInjector(self._random, clock_file, brokers, self._longest_waves, self._timeout_seconds)
+        host = Host(etcd.folder, self._random, self._save_seconds)
+        self._injector = FaultInjector(
+            self._random, host, clock_file, brokers, self._longest_waves, self._timeout_seconds
+        )
         exporter = Exporter(
             *DEMO,
+            *host.flags,
             f"--read-timeout={self._timeout_seconds}s",
             f"--health.stuck-timeout={2 * self._timeout_seconds}s",
             "--compat=dcgm,nvidia_smi",
@@ -141,21 +163,32 @@ class Storm:
             script={"order": INDEXES},
             env={"PYTHONPATH": str(Path(__file__).with_name("clock")), "STORM_CLOCK_FILE": str(clock_file)},
         )
-        self._exporter = self._injector.exporter = stack.enter_context(exporter)
+        self._exporter = host.exporter = stack.enter_context(exporter)
         self._clients = stack.enter_context(ThreadPoolExecutor(CLIENTS))
         stack.callback(self._injector.clear)
 
-    def _wave(self, inject):
-        self._injector.advance(inject)
+    def _round(self, tables_of_kinds, faults_in_all, end_seconds):
+        """Takes a fault from each table in turn."""
+        for kinds in itertools.cycle(tables_of_kinds):
+            for wave in range(self._inject_every):
+                if time.monotonic() < end_seconds:
+                    self._wave(None if wave else kinds)
+            if self._injector.counts.total() >= faults_in_all or time.monotonic() >= end_seconds:
+                return self._settle()
+
+    def _wave(self, kinds=None):
+        self._injector.advance(kinds)
         began = time.monotonic()
-        # After a slow wave, a publisher may have started a read before this wave's values were set, and a scrape may
-        # join it. Otherwise the publishers reuse the last wave's read, and every read is this wave's own.
-        publisher_may_read = began - self._last_wave_began > _PUBLISH_SECONDS / 5
+        # A scrape may join a read that began before this wave's values were set. The exporter starts such a read after
+        # an Xid, and a publisher does after a slow wave. Otherwise every read is this wave's own.
+        if self._injector.causes_reads:
+            self._own_reads_until = began + 2 * self._timeout_seconds
+        may_be_older = began - self._last_wave_began > _PUBLISH_SECONDS / 5 or began < self._own_reads_until
         self._last_wave_began = began
         scrapes = [self._clients.submit(_scrape, self._exporter) for _ in range(CLIENTS)]
         answers = [scrape.result() for scrape in as_completed(scrapes)]
         self._seconds += [seconds for seconds, _, _ in answers]
-        self._invariants.wave(answers, self._injector, self._injector.wave - publisher_may_read)
+        self._invariants.wave(answers, self._injector, self._injector.wave - may_be_older)
         if self._injector.wave % 10 == 0:
             self._most_children = max(self._most_children, len(children(self._exporter.process.pid)))
 
@@ -166,7 +199,7 @@ class Storm:
             if time.monotonic() > deadline:
                 self._invariants.report("did not recover", f"only {self._invariants.up} are up")
                 return
-            self._wave(inject=False)
+            self._wave()
             is_calm = len(self._invariants.up) == len(INDEXES) and len(children(self._exporter.process.pid)) == 1
             calm_waves = calm_waves + 1 if is_calm else 0
             time.sleep(0.05)
@@ -181,6 +214,10 @@ def summary(outcome):
         "scrape time: median, p99, longest": ", ".join(
             f"{s:.3f} s" for s in (cuts[49], cuts[98], max(outcome.seconds))
         ),
+        "restarts, kills, reboots": ", ".join(
+            str(outcome.faults[kind]) for kind in ("exporter restarts", "exporter is killed", "node reboots")
+        ),
+        "from an Xid's log line to the disk, longest": f"{max(outcome.seconds_to_disk, default=math.nan):.2f} s",
         "memory after each round, MiB": ", ".join(f"{calm.mebibytes:.1f}" for calm in outcome.calm),
         "threads after each round": ", ".join(str(calm.threads) for calm in outcome.calm),
         "descriptors after each round": ", ".join(str(calm.descriptors) for calm in outcome.calm),
