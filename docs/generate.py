@@ -26,5 +26,5 @@ def regenerated(text):
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.rglob("*.md"):
         page.write_text(regenerated(page.read_text()))

@@ -1,4 +1,4 @@
-"""The tables of docs/health.md."""
+"""The tables of docs/reference/problems.md."""
 
 from itertools import groupby
 
@@ -9,7 +9,7 @@ from nvgpu_exporter.sim.faults import FAULTS
 
 
 def _action(name):
-    return f"[`{name}`](alerts.md#{name})" if name else "none"
+    return f"[`{name}`](../alerts.md#{name})" if name else "none"
 
 
 def _ranges(codes):
@@ -17,8 +17,16 @@ def _ranges(codes):
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
+def _from_reference(text):
+    """A rule links to pages as from docs/, and its table is one folder further down."""
+    return text.replace("](", "](../")
+
+
 def rules(table):
-    rows = ((f"`{r.reason}`", r.health.name.lower(), _action(r.action), r.when, r.source, r.clears) for r in RULES)
+    rows = (
+        (f"`{r.reason}`", r.health.name.lower(), _action(r.action), *map(_from_reference, (r.when, r.source, r.clears)))
+        for r in RULES
+    )
     return table(("reason", "verdict", "action", "when", "source", "cleared when"), rows)
 
 

@@ -1,4 +1,4 @@
-"""The tables of docs/metrics.md."""
+"""The tables of docs/reference/metrics.md."""
 
 from nvgpu_exporter.catalogue import GROUPS, GROUPS_ON, INFO, READINGS, Call, Field, Gpm, kind_of
 from nvgpu_exporter.metrics import names

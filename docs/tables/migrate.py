@@ -1,4 +1,4 @@
-"""The tables of docs/migrate.md."""
+"""The tables of docs/reference/compatible-names.md."""
 
 from nvgpu_exporter.catalogue import BY_KEY, GROUPS_OFF, PREFIX
 from nvgpu_exporter.metrics.compat import dcgm_names, nvidia_smi_names

@@ -1,4 +1,4 @@
-"""The tables of docs/settings.md."""
+"""The tables of docs/reference/settings.md."""
 
 import importlib
 
