@@ -98,7 +98,10 @@ def _print_story(
         period = Period(period.end - MAX_DAYS * DAY_SECONDS, period.end)
         story = read_story(prometheus, selection, name, period, prices)
     if not story:
-        print_error(f"{name.title} held no GPU from {period_text(period, zone)} {zone}; check the name")
+        print_error(
+            f"{name.title} held no GPU that Prometheus knows of from {period_text(period, zone)} {zone}; "
+            "check the name, and that nvidia_gpu_owners_known is 1 on its nodes"
+        )
         return _NOTHING_FOUND
     if settings.report_format == "table":
         Output().show(partial(story_page, story, zone))

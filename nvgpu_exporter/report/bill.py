@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -47,6 +48,8 @@ class Bill:
     missing_seconds_by_node: Mapping[str, int]
     """For how long, outside the gaps, a node has no data. The longest first."""
     hours_without_energy: float
+    unknown_owner_hours: Mapping[str, float]
+    """The GPU-hours in which an exporter could not list a GPU's processes, by its `instance`. The most first."""
 
     @property
     def total(self) -> GpuUsage:
@@ -70,16 +73,23 @@ class Bill:
             some = listed([f"{node} for {length_text(seconds)}" for node, seconds in nodes.items()])
             yield f"While other nodes have data, these have none: {some}."
         total = self.total
+        if (hours := sum(self.unknown_owner_hours.values())) > _NOTABLE_SHARE * total.gpu_hours:
+            yield (
+                f"The owners are unknown for {hours:,.1f} GPU-hours, on {listed(list(self.unknown_owner_hours))}. "
+                "Use that no scheduler reported is then missing, or has no name. The exporter's log says why."
+            )
         if (hours := total.unmeasured_gpu_hours) > _NOTABLE_SHARE * total.gpu_hours:
             yield f"{hours:,.1f} GPU-hours are neither busy nor wasted: the driver gave no utilization for them."
         if (hours := self.hours_without_energy) > _NOTABLE_SHARE * total.gpu_hours:
             yield f"The energy of {hours:,.1f} GPU-hours is unknown, and is not in the kWh."
 
 
-def listed(items: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+def listed(items: Sequence[str], most_characters: float = math.inf) -> str:
+    """The first few, and how many more there are. The first is shown however long it is."""
+    count = _MOST_LISTED
+    while count > 1 and len(", ".join(items[:count])) > most_characters:
+        count -= 1
+    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if len(items) > count else "")
 
 
 def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, progress: Progress) -> Bill:
@@ -101,9 +111,9 @@ def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, pr
         parts[tuple(values[label] for label in shown)].append(request.prices.charged(usage, values["name"]))
     rows = [(group, GpuUsage.total(usages)) for group, usages in parts.items()]
     rows.sort(key=lambda row: (-(row[1].wasted_gpu_hours or 0), -row[1].gpu_hours, row[0]))
-    for at, label in enumerate(shown):
+    for column, label in enumerate(shown):
         if label in asked and label not in (*ACCOUNT_LABELS, *PLACE_LABELS) and rows:
-            _check_label(label, [group[at] for group in parts])
+            _check_label(label, [group[column] for group in parts])
 
     gaps = request.period.without(period for periods in found.data_by_node.values() for period in periods)
     missing = {
@@ -113,7 +123,8 @@ def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, pr
     longest = sorted(missing.items(), key=lambda item: (-item[1], item[0]))
     without_energy = sum(usage.gpu_hours for usage in found.by_group.values() if usage.kwh is None)
     absent = {node: seconds for node, seconds in longest if seconds > RESOLUTION_SECONDS}
-    return Bill(request, rows, gaps, absent, without_energy)
+    unknown = dict(sorted(found.unknown_owner_hours.items(), key=lambda item: (-item[1], item[0])))
+    return Bill(request, rows, gaps, absent, without_energy, unknown)
 
 
 def _check_label(label: str, values: Sequence[str]) -> None:

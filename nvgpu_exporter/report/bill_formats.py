@@ -48,7 +48,9 @@ def bill_table(bill: Bill, screen: Screen) -> list[Line]:
         rows.append(row(["TOTAL", *[""] * (len(request.labels) - 1)], bill.total, "bold"))
         lines += [[], *table(columns, rows, screen)]
     elif bill.has_data:
-        lines += paragraph(Cell("Nobody held a GPU."), screen)
+        lines += paragraph(
+            Cell("Nobody is known to have held a GPU." if bill.unknown_owner_hours else "Nobody held a GPU."), screen
+        )
     notes = [line for note in bill.notes() for line in paragraph(Cell(note, "yellow"), screen)]
     return [*lines, [], *notes] if notes else lines
 
@@ -81,6 +83,7 @@ def bill_json(bill: Bill) -> dict[str, Any]:
         "total": bill.total._asdict(),
         "gaps": periods_json(bill.gaps, request.zone),
         "missing_seconds_by_node": bill.missing_seconds_by_node,
+        "unknown_owner_gpu_hours": sum(bill.unknown_owner_hours.values(), 0.0),
         "notes": list(bill.notes()),
     }
 

@@ -15,13 +15,13 @@ from .job_faults import JobFault, read_faults
 from .job_timeline import GpuKey, JobName, JobTimeline, find_job, gpu_key
 from .periods import Period
 from .prices import Prices
-from .queries import Selection
+from .queries import ACCOUNT_LABELS, Selection, label_list
 from .targets import RESOLUTION_SECONDS
-from .usage import UsageQuestion, read_usage
+from .usage import PLACE_LABELS, UsageQuestion, read_usage
 
 TIMELINE_PARTS = 24
 _LAST_SECONDS = 600
-_LABELS = ("uuid", "gpu_instance", "name", "node", "index", "user", "namespace", "pod", "slurm_job")
+_LABELS = (*ACCOUNT_LABELS, *PLACE_LABELS)
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class JobStory:
     """Whether there is a verdict for its GPUs. Without one, finding no fault means nothing."""
     gaps: Sequence[Period]
     """When one of its nodes has no data."""
+    unknown_owner_hours: float
+    """The GPU-hours in which the processes of its GPUs could not be listed."""
 
     @property
     def usage(self) -> GpuUsage:
@@ -133,6 +135,7 @@ def read_story(
         faults=read_faults(timeline, nodes),
         faults_watched=bool(_over_job(timeline, "last", "health_status")),
         gaps=_gaps(timeline, nodes, found.data_by_node),
+        unknown_owner_hours=sum(found.unknown_owner_hours.values(), 0.0),
     )
 
 
@@ -145,8 +148,14 @@ def _over_job(timeline: JobTimeline, how: str, name: str, *matchers: str) -> dic
 
 
 def _peak_memory(timeline: JobTimeline) -> dict[GpuKey, float]:
-    programs = timeline.by_account("max", f"{PREFIX}workload_memory_used_bytes")
-    answer = timeline.at_each_step(f"sum by (uuid, gpu_instance) ({programs})")
+    """The most that one program used, or that those of one scrape used together. Two peaks are never added."""
+    metric, account, gpu = f"{PREFIX}workload_memory_used_bytes", label_list(ACCOUNT_LABELS), "uuid, gpu_instance"
+    selectors = [timeline.selection.of(metric, owner) for owner in timeline.owners]
+    # A series that has ended can still have a value for 5 minutes, so only the newest samples count.
+    times = f"max by ({account}) ({' or '.join(f'timestamp({each})' for each in selectors)})"
+    newest = f"{times} == on ({gpu}) group_left () max by ({gpu}) ({times})"
+    together = f"sum by ({gpu}) (max by ({account}) ({' or '.join(selectors)}) and {newest})"
+    answer = timeline.at_each_step(f"max by ({gpu}) ({together} or {timeline.by_account('max', metric)})")
     return {gpu_key(labels): max(value for _, value in points) for labels, points in answer}
 
 

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from itertools import takewhile
 from statistics import median
 
+from .bill import listed
 from .job import JobStory
 from .periods import length_text
 
 _MOST_LINES = 2
+_NODE_LIST_CHARACTERS = 50
 _IDLE_RATIO, _LOW_RATIO, _BUSY_RATIO = 0.05, 0.25, 0.5
 _SLOW_CLOCK_RATIO = 0.9
 _LEAST_PEERS = 3
@@ -19,14 +21,24 @@ _MIG_MEMORY_SHARES = {r"\bA30\b": (1 / 4, 1 / 2), r"\b(A100|A800|G?H[128]00|G?B[
 """The parts of the memory that a MIG slice can have, by model."""
 
 
+def _faulty_nodes(story: JobStory, can_crash: bool) -> str:
+    nodes = {fault.node for fault in story.faults if fault.blame == "hardware" and fault.can_crash == can_crash}
+    return listed(sorted(nodes), _NODE_LIST_CHARACTERS)
+
+
 def _hardware_fault(story: JobStory) -> str:
-    nodes = sorted({fault.node for fault in story.faults if fault.blame == "hardware"})
-    return f"The hardware is to blame, not the code. Tell an admin, and avoid {', '.join(nodes[:3])}." if nodes else ""
+    nodes = _faulty_nodes(story, can_crash=True)
+    return nodes and f"The hardware is to blame, not the code. Tell an admin, and avoid {nodes}."
+
+
+def _degraded_hardware(story: JobStory) -> str:
+    nodes = "" if _hardware_fault(story) else _faulty_nodes(story, can_crash=False)
+    return nodes and f"The hardware was degraded, which may have slowed the job. Tell an admin about {nodes}."
 
 
 def _code_fault(story: JobStory) -> str:
     faults = [fault for fault in story.faults if fault.blame == "code"]
-    if not faults or any(fault.blame == "hardware" for fault in story.faults):  # a failing GPU makes programs crash
+    if not faults or _hardware_fault(story):  # a failing GPU makes programs crash
         return ""
     if {fault.uuid for fault in faults} <= {gpu.uuid for gpu in story.gpus if gpu.shared}:
         return "A program faulted on a shared GPU, so it may be a neighbour's. If yours died, try compute-sanitizer."
@@ -104,6 +116,7 @@ _RULES: tuple[Callable[[JobStory], str], ...] = (
     _hardware_fault,
     _code_fault,
     _hung,
+    _degraded_hardware,
     _never_opened,
     _idle_gpus,
     _slow_gpu,

@@ -17,6 +17,7 @@ Blame = Literal["hardware", "code", "unclear"]
 
 _BLAME_BY_XID_CLASS: dict[str, Blame] = {"app": "code", "watch": "unclear", "unknown": "unclear"}
 _CONTAINED_MEMORY_ERROR = 94  # only the application has to restart, but the memory is at fault
+_DEGRADED, _FAILED = 1, 2  # values of health_status
 _AFTER_END_SECONDS = 120
 """A GPU that fails stops counting at its last good read, so the fault comes just after the job's end."""
 
@@ -30,6 +31,8 @@ class JobFault(NamedTuple):
     reason: str
     description: str
     blame: Blame
+    can_crash: bool
+    """Whether it can end a program. One that only degrades the GPU, as heat does, cannot explain a crash."""
 
 
 def read_faults(timeline: JobTimeline, nodes: Mapping[str, str]) -> list[JobFault]:
@@ -51,9 +54,9 @@ def xid_blame(code: int) -> Blame:
     return _BLAME_BY_XID_CLASS.get(XIDS.get(code, UNKNOWN_XID).class_name, "hardware")
 
 
-def _xid_fault(code: int, seconds: float, node: str, uuid: str) -> JobFault:
+def _xid_fault(code: int, seconds: float, node: str, uuid: str, can_crash: bool = True) -> JobFault:
     description = f"Xid {code}, {XIDS.get(code, UNKNOWN_XID).meaning}"
-    return JobFault(seconds, node, uuid, f"xid_{code}", description, xid_blame(code))
+    return JobFault(seconds, node, uuid, f"xid_{code}", description, xid_blame(code), can_crash)
 
 
 def _xids(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[str, Period]) -> Iterator[JobFault]:
@@ -81,21 +84,28 @@ def _problems(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[
     same_target = "ignoring (node, exported_node, reason, action)"
     info = targets.of(NODE_INFO)
     only_node = f"{info} and {same_target} count without (node, exported_node) ({info}) == 1"
-    of_gpus = f"max by (uuid, reason, action) ({problem} and on (uuid) {status} > 0)"
-    of_nodes = (
-        f"max by ({label_list(['node'])}, reason, action) (({node_problem} and {same_target} {node_status} > 0)"
-        f" * {same_target} group_left (node, exported_node) ({only_node}))"
-    )
-    for labels, points in timeline.at_each_step(f"{of_gpus} or {of_nodes}"):
+
+    def with_status(level: int) -> str:
+        """The problems of those whose status is at least `level`, with that as their value."""
+        of_gpus = f"group by (uuid, reason, action) ({problem} and on (uuid) {status} >= {level})"
+        of_nodes = (
+            f"group by ({label_list(['node'])}, reason, action)"
+            f" (({node_problem} and {same_target} {node_status} >= {level})"
+            f" * {same_target} group_left (node, exported_node) ({only_node}))"
+        )
+        return f"{level} * ({of_gpus} or {of_nodes})"
+
+    for labels, points in timeline.at_each_step(f"{with_status(_FAILED)} or {with_status(_DEGRADED)}"):
         uuid, reason = labels.get("uuid", ""), labels.get("reason", "")
         node = nodes.get(uuid, "") if uuid else exported_label(labels, "node")
         held = [period for each, period in periods.items() if each == uuid or (not uuid and nodes.get(each) == node)]
         late_seconds = _AFTER_END_SECONDS + timeline.step_seconds
-        times = [time for time, _ in points if any(start <= time <= end + late_seconds for start, end in held)]
-        if not times or labels.get("action") == "check_app":
+        during = [point for point in points if any(start <= point[0] <= end + late_seconds for start, end in held)]
+        if not during or labels.get("action") == "check_app":
             continue
+        first_seconds, has_failed = during[0][0], any(level == _FAILED for _, level in during)
         if (code := reason.removeprefix("xid_")).isdecimal():
-            yield _xid_fault(int(code), times[0], node, uuid)
+            yield _xid_fault(int(code), first_seconds, node, uuid, has_failed)
         else:
             blame: Blame = "unclear" if labels.get("action") == "check_logs" else "hardware"
-            yield JobFault(times[0], node, uuid, reason, reason.replace("_", " "), blame)
+            yield JobFault(first_seconds, node, uuid, reason, reason.replace("_", " "), blame, has_failed)

@@ -24,7 +24,7 @@ _LEAST_STEPS, _MOST_STEPS = 200, 2000
 
 @dataclass(frozen=True)
 class JobName:
-    """A Slurm job or Kubernetes pods. `*` stands for any text."""
+    """The name of a Slurm or PBS job, or of Kubernetes pods. `*` stands for any text."""
 
     title: str
     patterns: dict[str, str]
@@ -38,6 +38,8 @@ class JobName:
             raise UserError(f"--pod: write it as NAMESPACE/NAME, not {pod!r:.60}")
         texts = {"slurm_job": job} if job else {"namespace": namespace, "pod": name}
         patterns = {label: ".*".join(map(regex_literal, text.split("*"))) for label, text in texts.items()}
+        if job.isdecimal():
+            patterns["slurm_job"] += r"(\..+)?"  # a PBS job's id ends with its server's name
         return cls(f"job {job}" if job else f"pod {pod}", patterns)
 
     def owns(self, owner: Labels) -> bool:
@@ -45,8 +47,12 @@ class JobName:
 
     def matchers(self) -> Iterator[str]:
         """One for each way in which Prometheus may have renamed the labels."""
+
+        def matcher(label: str, pattern: str) -> str:
+            return f'{label}=~{quoted(pattern)}, {label}!=""'
+
         spellings = (
-            (f'{label}=~{quoted(pattern)}, exported_{label}=""', f"exported_{label}=~{quoted(pattern)}")
+            (f'{matcher(label, pattern)}, exported_{label}=""', matcher(f"exported_{label}", pattern))
             for label, pattern in self.patterns.items()
         )
         return map(", ".join, product(*spellings))
@@ -121,7 +127,7 @@ def gpu_key(labels: Labels) -> GpuKey:
 
 
 def find_job(prometheus: Prometheus, selection: Selection, name: JobName, within: Period) -> JobTimeline | None:
-    """Looks at the whole period in large steps, then at the job in small ones."""
+    """Looks at the whole period in large steps, then at the job in small ones. Raises UserError."""
     names = f"__name__=~{any_of((HELD.metric, ALLOCATED.metric))}"
     found = {
         owner: prometheus.label_values("uuid", selection.of("", names, owner), *within) for owner in name.matchers()
@@ -129,11 +135,17 @@ def find_job(prometheus: Prometheus, selection: Selection, name: JobName, within
     owners, uuids = [owner for owner in found if found[owner]], {uuid for each in found.values() for uuid in each}
     if not uuids:
         return None
+    selection = selection.only(uuids)
+    selectors = [selection.of("", names, owner) for owner in owners]
+    clusters = sorted({name for each in selectors for name in prometheus.label_values("cluster", each, *within)})
+    if len(clusters) > 1:
+        choices = " or ".join(f"--where cluster={cluster}" for cluster in clusters[:3])
+        raise UserError(f"{len(clusters)} clusters have a {name.title}; choose one, as with {choices}")
     steps = min(max(_POINTS_IN_ALL // len(uuids), _LEAST_STEPS), _MOST_STEPS)
     sampled = within
     while True:
         step = -(-sampled.seconds // steps)
-        timeline = JobTimeline(prometheus, selection.only(uuids), owners, sampled, step)
+        timeline = JobTimeline(prometheus, selection, owners, sampled, step)
         _fill(timeline)
         if not timeline.gpus:
             return None

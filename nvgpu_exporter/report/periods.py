@@ -70,10 +70,24 @@ def parse_time(text: str, zone: tzinfo, now_seconds: int) -> int:
             offset = re.sub(r"(\d\d):?(\d\d)", r"\1:\2", (parts["offset"] or "").upper().replace("Z", "+0000"))
             moment = datetime.fromisoformat(f"{parts['day']}T{parts['time'] or '00:00'}{offset}")
             if 1970 < moment.year < 9000:
-                return int(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
+                moment = moment.replace(tzinfo=moment.tzinfo or zone)
+                if parts["time"]:  # a day has one start, even where the clocks change at midnight
+                    _check_unique(moment)
+                return int(moment.timestamp())
     except ValueError:
         pass
     raise UserError(f"{text!r:.60} is not a time; write it like 2026-03-01, 2026-03-01T14:30, 7d (ago) or now")
+
+
+def _check_unique(moment: datetime) -> None:
+    """When the clocks change, one hour of local time comes twice, or never."""
+    first, second = moment, moment.replace(fold=1)
+    if first.timestamp() != second.timestamp():
+        how = "comes twice" if first.timestamp() < second.timestamp() else "does not exist"
+        raise UserError(
+            f"{moment:%Y-%m-%d %H:%M} {how} in {moment.tzinfo}, since the clocks change; "
+            f"write it with an offset: {first.isoformat()} or {second.isoformat()}"
+        )
 
 
 def parse_month(text: str, zone: tzinfo, now_seconds: int) -> Period:

@@ -16,6 +16,8 @@ from ..model import Owner
 from .counters import ALLOCATED, ENERGY, HELD, LOOKBACK_SECONDS, TENANT_LABELS, BilledCounter
 
 ACCOUNT_LABELS = ("uuid", "gpu_instance", "name", *Owner._fields)
+_MAX_MEAN_WATTS = 1500
+"""More than any GPU draws for days. Above it the samples are checked, so a false match costs only time."""
 
 
 def label_list(labels: Iterable[str]) -> str:
@@ -93,7 +95,7 @@ class PeriodQueries:
 
     def impossible_energy(self) -> str:
         """GPUs that used more energy than any GPU can. Version 0.1.0 wrote such jumps after a bad reading."""
-        return _gpus(f"{self._account_growth(ENERGY)} > {ENERGY.max_rate * (self.seconds + LOOKBACK_SECONDS)}")
+        return _gpus(f"{self._account_growth(ENERGY)} > {_MAX_MEAN_WATTS * (self.seconds + LOOKBACK_SECONDS)}")
 
     def reset_or_repeated(self, counter: BilledCounter) -> str:
         """GPUs with a counter that fell, or that has several series. It takes one pass over the samples."""

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from ..catalogue import PREFIX
 from ..clients.prometheus import Labels, Prometheus, exported_label, exported_owner
 from ..model import Owner
-from .periods import Period
+from .periods import HOUR_SECONDS, Period
 from .queries import Selection, label_list
 
-NODE_INFO, GPU_INFO, GPU_UP = (f"{PREFIX}{name}" for name in ("node_info", "info", "up"))
+NODE_INFO, GPU_INFO, GPU_UP, OWNERS_KNOWN = (f"{PREFIX}{name}" for name in ("node_info", "info", "up", "owners_known"))
 RESOLUTION_SECONDS = 300
 """Data is looked for this often. A shorter gap goes unnoticed, and costs nothing: the counters go on through it."""
 _LEAST_STEPS = 100
@@ -34,11 +34,10 @@ class Targets:
 
 def read_targets(prometheus: Prometheus, selection: Selection, metric: str, period: Period) -> Targets:
     """`metric` is one that every exporter serves at all times."""
-    step = max(min(RESOLUTION_SECONDS, period.seconds // _LEAST_STEPS), 1)
+    first, step = _steps(period)
     owned = Owner._fields if metric in (NODE_INFO, GPU_UP) else ()
     seen = f"last_over_time({selection.of(metric)}[{RESOLUTION_SECONDS}s])"
     query = f"count by ({label_list(('node', 'instance', *owned))}) ({seen})"
-    first = period.end - (period.seconds - 1) // step * step
     data_by_node: dict[str, list[Period]] = defaultdict(list)
     owner_labels = defaultdict(set)
     for labels, points in prometheus.query_range(query, first, period.end, step):
@@ -47,6 +46,22 @@ def read_targets(prometheus: Prometheus, selection: Selection, metric: str, peri
         for name in labels.keys() & owned:
             owner_labels[name].add(labels[name])
     return Targets(data_by_node, owner_labels)
+
+
+def read_unknown_owners(prometheus: Prometheus, selection: Selection, period: Period) -> dict[str, float]:
+    """The GPU-hours in which an exporter could not list a GPU's processes, by its `instance`."""
+    first, step = _steps(period)
+    query = f"count by (instance) (max by (instance, uuid) ({selection.of(OWNERS_KNOWN)}) == 0)"
+    return {
+        labels.get("instance", ""): sum(gpus for _, gpus in points) * step / HOUR_SECONDS
+        for labels, points in prometheus.query_range(query, first, period.end, step)
+    }
+
+
+def _steps(period: Period) -> tuple[int, int]:
+    """The first time to look at, and the seconds between two."""
+    step = max(min(RESOLUTION_SECONDS, period.seconds // _LEAST_STEPS), 1)
+    return period.end - (period.seconds - 1) // step * step, step
 
 
 def _joined(steps: Iterable[tuple[int, int]]) -> list[Period]:

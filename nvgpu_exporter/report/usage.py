@@ -1,4 +1,4 @@
-"""Reads what each owner used in a period. It asks for one day at a time, so no query nears a server's limits."""
+"""Reads what each owner used in a period. It asks about a few days at a time, to stay under a server's limits."""
 
 from __future__ import annotations
 
@@ -25,15 +25,17 @@ from .counters import (
 )
 from .periods import DAY_SECONDS, HOUR_SECONDS, Period
 from .queries import ACCOUNT_LABELS, PeriodQueries, Selection, any_of, label_list
-from .targets import GPU_UP, NODE_INFO, Targets, read_places, read_targets
+from .targets import GPU_UP, NODE_INFO, OWNERS_KNOWN, Targets, read_places, read_targets, read_unknown_owners
 
 Group = tuple[str, ...]
 """The values of the labels that the report is grouped by."""
 Progress = Callable[[int, int], None]
-"""Is told how many days are done, and of how many."""
+"""Is told how many pieces of the period are done, and of how many."""
 
-_DAYS_AT_ONCE = 4
-_PART_SECONDS = 6 * HOUR_SECONDS
+_PIECES_AT_ONCE = 4
+_PIECE_SECONDS = 3 * DAY_SECONDS
+"""Each query costs Prometheus a look at every series of a block, so pieces of one day take half as long again."""
+_SMALLER_PIECE_SECONDS = (DAY_SECONDS, 6 * HOUR_SECONDS)
 _GPU_SECONDS_PER_DOWNLOAD = 192 * HOUR_SECONDS
 _MOST_GPUS_PER_DOWNLOAD = 200
 _MOST_DOWNLOADS = 4
@@ -47,6 +49,8 @@ class PeriodUsage:
 
     by_group: dict[Group, GpuUsage] = field(default_factory=dict)
     data_by_node: dict[str, list[Period]] = field(default_factory=dict)
+    unknown_owner_hours: dict[str, float] = field(default_factory=dict)
+    """The GPU-hours in which an exporter could not list a GPU's processes, by its `instance`."""
 
 
 @dataclass(frozen=True)
@@ -61,62 +65,74 @@ class UsageQuestion:
 
 def read_usage(prometheus: Prometheus, question: UsageQuestion, progress: Progress = lambda *_: None) -> PeriodUsage:
     """Raises RemoteError if any query fails, so the result is never partial."""
-    names = any_of([NODE_INFO, GPU_UP, *(counter.metric for counter in COUNTERS)])
+    names = any_of([NODE_INFO, GPU_UP, OWNERS_KNOWN, *(counter.metric for counter in COUNTERS)])
     stored = prometheus.label_values(
         "__name__", question.selection.targets.of("", f"__name__=~{names}"), *question.period
     )
-    days = question.period.split(DAY_SECONDS) if stored else []
+    pieces = question.period.split(_PIECE_SECONDS) if stored else []
     growth: dict[Group, dict[BilledCounter, float]] = defaultdict(partial(defaultdict, float))
     data_by_node: dict[str, list[Period]] = defaultdict(list)
-    for done, day in enumerate(_a_few_at_once(partial(_Day, prometheus, question, stored, day) for day in days), 1):
-        for group, counters in day.growth.items():
+    unknown_owner_hours: dict[str, float] = defaultdict(float)
+    calls = (partial(_PieceUsage, prometheus, question, stored, piece) for piece in pieces)
+    for done, piece in enumerate(_a_few_at_once(calls), 1):
+        for group, counters in piece.growth.items():
             for counter, value in counters.items():
                 growth[group][counter] += value
-        for node, periods in day.targets.data_by_node.items():
+        for node, periods in piece.targets.data_by_node.items():
             data_by_node[node] += periods
-        progress(done, len(days))
+        for instance, hours in piece.unknown_owner_hours.items():
+            unknown_owner_hours[instance] += hours
+        progress(done, len(pieces))
     usages = ((group, GpuUsage.from_growth(counters)) for group, counters in growth.items())
-    return PeriodUsage({group: usage for group, usage in usages if usage.gpu_hours or usage.kwh}, data_by_node)
+    by_group = {group: usage for group, usage in usages if usage.gpu_hours or usage.kwh}
+    return PeriodUsage(by_group, data_by_node, unknown_owner_hours)
 
 
-def _a_few_at_once(calls: Iterable[Callable[[], _Day]]) -> Iterator[_Day]:
-    running: deque[Future[_Day]] = deque()
+def _a_few_at_once(calls: Iterable[Callable[[], _PieceUsage]]) -> Iterator[_PieceUsage]:
+    running: deque[Future[_PieceUsage]] = deque()
     for call in calls:
         running.append(start_or_run(call, "report"))
-        if len(running) == _DAYS_AT_ONCE:
+        if len(running) == _PIECES_AT_ONCE:
             yield running.popleft().result()
     yield from (future.result() for future in running)
 
 
-class _Day:
-    """The growth of the counters in one day, by group. Making one runs its queries."""
+class _PieceUsage:
+    """The growth of the counters in one piece of the period, by group. Making one runs its queries."""
 
-    def __init__(self, prometheus: Prometheus, question: UsageQuestion, stored: Collection[str], day: Period) -> None:
+    def __init__(self, prometheus: Prometheus, question: UsageQuestion, stored: Collection[str], piece: Period) -> None:
         self._prometheus, self._question = prometheus, question
         self._counters = [counter for counter in COUNTERS if counter.metric in stored]
         if UNUSED in self._counters and ALLOCATED in self._counters:
             self._counters.remove(ALLOCATED)
         self._extra_labels = [name for name in question.labels if name not in (*ACCOUNT_LABELS, *PLACE_LABELS)]
         always_there = next(name for name in (NODE_INFO, GPU_UP, HELD.metric, *stored) if name in stored)
-        self.targets: Targets = read_targets(prometheus, question.selection.targets, always_there, day)
+        self.targets: Targets = read_targets(prometheus, question.selection.targets, always_there, piece)
+        self.unknown_owner_hours = (
+            read_unknown_owners(prometheus, question.selection, piece) if OWNERS_KNOWN in stored else {}
+        )
         self._summed_by = [name for name in question.labels if name not in PLACE_LABELS]
         self._places: dict[str, tuple[str, str]] = {}
         if set(PLACE_LABELS) & set(question.labels):
-            self._places = read_places(prometheus, question.selection, day)
+            self._places = read_places(prometheus, question.selection, piece)
             self._summed_by.append("uuid")
         if "namespace" in question.labels and "namespace" in self.targets.owner_labels:
             self._summed_by.append("pod")  # only the pod tells a neighbour of the exporter from work outside any pod
         self.growth: dict[Group, dict[BilledCounter, float]] = defaultdict(partial(defaultdict, float))
-        self._add(question.selection, day)
+        self._add(question.selection, piece)
 
     def _add(self, selection: Selection, period: Period) -> None:
-        """Prometheus sums the regular GPUs. Of the others, it gives the samples. If they are many, split first."""
+        """Prometheus sums the GPUs whose counters only grew. The samples of the other, irregular GPUs are downloaded.
+
+        If those are many, the period is split first, since most are irregular in only one part of it.
+        """
         irregular = self._irregular_gpus(selection, period)
         if selection.only_gpus is None or irregular != set(selection.only_gpus):
             self._add_sums(selection.without(irregular), period)
         per_download = min(_GPU_SECONDS_PER_DOWNLOAD // period.seconds, _MOST_GPUS_PER_DOWNLOAD)
-        if len(irregular) > _MOST_DOWNLOADS * per_download and period.seconds > _PART_SECONDS:
-            for part in period.split(_PART_SECONDS):
+        smaller = [seconds for seconds in _SMALLER_PIECE_SECONDS if seconds < period.seconds]
+        if smaller and len(irregular) > _MOST_DOWNLOADS * per_download:
+            for part in period.split(smaller[0]):
                 self._add(selection.only(irregular), part)
             return
         uuids = sorted(irregular)

@@ -5,6 +5,7 @@ from tests.report.cluster import DAY, HOUR, Job, Node, Scrape
 
 GIB = 2**30
 END = 12 * HOUR
+LONG_NAMES = [f"gke-research-cluster-a3-highgpu-pool-4f2a9c1e-x7k{number}.c.example.internal" for number in range(3)]
 
 
 def slurm(number, user="ada"):
@@ -21,12 +22,12 @@ def node_samples(name, jobs, *, memory_gib=60, watts=400, slow_gpu=None, scrape=
         yield from node.gauge("power_watts", labels, watts)
         yield from node.gauge("clock_hertz", labels | {"clock": "sm"}, 1.4e9 if gpu == slow_gpu else 1.98e9)
         failed_at = 3 * HOUR + 60 if name == "dies" else END + 1
-        yield from node.gauge("health_status", labels, 0, end=failed_at - 1)
+        yield from node.gauge("health_status", labels, int(name == "hot"), end=failed_at - 1)
         yield from node.gauge("health_status", labels, 2, start=failed_at)
     for job in (job for job in jobs if job.allocated):
         yield from node.gauge("allocation_info", node.gpu_labels(job.gpu) | job.owner, 1, job.start, job.end - 1)
     for job in (job for job in jobs if job.opened):
-        labels = node.gpu_labels(job.gpu) | job.owner | {"command": "python3"}
+        labels = node.gpu_labels(job.gpu) | {"command": "python3"} | job.owner
         yield from node.gauge("workload_memory_used_bytes", labels, memory_gib * GIB, job.start, job.end - 1)
 
 
@@ -35,8 +36,8 @@ def gauge(node, name, start, value=1, gpu=0, **labels):
     return made.gauge(name, (made.gpu_labels(gpu) if not name.startswith("node") else {}) | labels, value, start)
 
 
-def xid(node, code, seconds):
-    return gauge(node, "xid_last_timestamp_seconds", seconds, START + seconds, xid=str(code))
+def xid(node, code, seconds, gpu=0):
+    return gauge(node, "xid_last_timestamp_seconds", seconds, START + seconds, gpu, xid=str(code))
 
 
 def job_samples():
@@ -67,6 +68,24 @@ def job_samples():
             yield from gauge(name, "utilization_ratio", 0, gpu=gpu)
             yield from gauge(name, "power_default_limit_watts", 0, 700, gpu=gpu)
             yield from gauge(name, "memory_utilization_ratio", 0, memory_bus, gpu=gpu)
+    steps = [Job(0, n * HOUR, (n + 1) * HOUR, slurm(16) | {"command": name}) for n, name in enumerate(("one", "two"))]
+    yield from node_samples("steps", steps)
+    yield from node_samples("pair", [Job(0, 0, HOUR, slurm(17) | {"command": name}) for name in "ab"], memory_gib=30)
+    yield from node_samples("pbs", [Job(0, 0, HOUR, slurm("18.headnode"))])
+    yield from node_samples("hot", [Job(0, 0, HOUR, slurm(19))])
+    yield from gauge("hot", "health_problem", 0, reason="thermal_slowdown", action="check_cooling")
+    yield from xid("hot", 31, HOUR - 5)
+    for cluster, hours in (("east", 1), ("west", 2)):
+        scrape = Scrape(-HOUR, END, {"cluster": cluster})
+        yield from node_samples(cluster, [Job(0, 0, hours * HOUR, slurm(20))], scrape=scrape)
+    yield from node_samples("blind", [Job(0, 0, HOUR, slurm(21), allocated=True)])
+    yield from gauge("blind", "owners_known", 0, 0)
+    for number, name in enumerate(LONG_NAMES):
+        yield from node_samples(
+            name, [Job(gpu, 0, HOUR, slurm(22), opened=gpu < 3, allocated=True) for gpu in range(4)]
+        )
+        for gpu, code in enumerate((31, 13, 48 + 31 * (number % 2))):
+            yield from xid(name, code, 3000, gpu)
     own_pod = Scrape(-HOUR, END, {"namespace": "monitoring", "pod": "exporter-x7"}, honor_labels=False)
     pods = [
         {"namespace": "ml", "pod": "llm-0"},

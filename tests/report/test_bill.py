@@ -60,7 +60,7 @@ def samples():
         node("formulas", [Job(gpu, 0, HOUR, {"user": user}) for gpu, user in enumerate(FORMULAS)]),
         node("filled-in", neighbours, labels=monitoring),
         renamed,
-        # Enough GPUs that the day of their restart is split, and not downloaded whole.
+        # Enough GPUs that the days around their restart are split, and not downloaded whole.
         node("rollout", [Job(gpu, 0, 10 * HOUR, ADA) for gpu in range(80)], restarts=(5 * HOUR + 1,)),
     ]
     yield from (sample for each in nodes for sample in each.samples())
@@ -68,6 +68,11 @@ def samples():
         yield name, labels, [(now, value + 9e8 * ("joules" in name and now > HOUR)) for now, value in points]
     for name, labels, points in node("late-energy", [Job(0, -9 * DAY, 10 * HOUR, ADA)]).samples():
         yield name, labels, [(now, value) for now, value in points if "joules" not in name or now >= 5 * HOUR]
+    blind = node("blind", [])
+    yield from blind.samples()
+    for gpu in (0, 1):
+        yield from blind.gauge("owners_known", blind.gpu_labels(gpu), 0, end=4 * HOUR - 1)
+        yield from blind.gauge("owners_known", blind.gpu_labels(gpu), 1, start=4 * HOUR)
     # A new pod at the same address, whose counter ends just below where the old one did.
     same_address = node("new-pod", [Job(0, 0, 4 * HOUR, ADA)], restarts=(2 * HOUR + 90,))
     same_address.scrapes = [
@@ -125,6 +130,13 @@ def test_a_node_without_data_is_named(bill):
     assert (found["gaps"], found["missing_seconds_by_node"]) == ([], {"down": approx(7 * HOUR, abs=300)})
 
 
+def test_unknown_owners_are_not_called_nobody(bill):
+    assert bill("blind").json()["unknown_owner_gpu_hours"] == approx(8, abs=0.2)
+    page = bill("blind", form="table").out
+    assert "Nobody is known to have held a GPU." in page and "GPU-hours, on blind:9445." in page
+    assert bill("blind", start=5 * HOUR, form="table").out.endswith("\nNobody held a GPU.\n")
+
+
 def test_a_range_without_any_data_is_no_empty_bill(bill):
     printed = bill("mixed", start=-9 * DAY, end=-8 * DAY, form="csv")
     assert (printed.status, printed.out.count("\n")) == (1, 1)
@@ -160,7 +172,7 @@ def test_the_exporters_own_pod_is_billed_nothing(bill, cluster):
 
 
 def test_a_restart_of_many_gpus(bill):
-    assert column(bill("rollout")) == approx({"ada": 800}, rel=0.0001)
+    assert column(bill("rollout", end=3 * DAY)) == approx({"ada": 800}, rel=0.0001)
 
 
 def test_a_restart_that_also_changes_a_label(bill):
@@ -246,14 +258,14 @@ def test_quotes_in_a_value_stay_text(bill):
 
 @pytest.fixture
 def proxy(prometheus):
-    """Passes the queries on to Prometheus. `proxy.spoil` answers those about the second day."""
+    """Passes the queries on to Prometheus. `proxy.spoil` answers those about the last piece of a week."""
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             form = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with urlopen(Request(prometheus.url + self.path, form or None)) as response:
                 status, body = 200, json.load(response)
-            if f"time={START + 2 * DAY}" in self.path + form.decode():
+            if f"time={START + 7 * DAY}" in self.path + form.decode():
                 status, body = server.spoil(body)
             self.send_response(status)
             self.end_headers()
@@ -282,11 +294,11 @@ def proxy(prometheus):
 )
 def test_a_server_that_fails_halfway_gives_no_bill(proxy, spoil, message):
     proxy.spoil = spoil
-    printed = report(proxy, "--where=cluster=outage", "--format=csv", start=0, end=3 * DAY)
+    printed = report(proxy, "--where=cluster=outage", "--format=csv", start=0, end=7 * DAY)
     assert (printed.status, printed.out) == (2, "")
     assert message in printed.err
 
 
 def test_advice_on_the_style_of_a_query_is_no_failure(proxy):
     proxy.spoil = lambda body: (200, body | {"warnings": ["PromQL info: metric might not be a counter"]})
-    assert report(proxy, "--where=cluster=outage", start=0, end=3 * DAY).status == 0
+    assert report(proxy, "--where=cluster=outage", start=0, end=7 * DAY).status == 0

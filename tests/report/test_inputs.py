@@ -43,6 +43,25 @@ def test_a_time_that_is_wrong_or_ambiguous_is_refused(text):
         parse_time(text, BERLIN, NOW)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("2026-03-29T02:30", "does not exist in Europe/Berlin"),
+        ("2026-10-25T02:30", r"comes twice .* 2026-10-25T02:30:00\+02:00 or 2026-10-25T02:30:00\+01:00"),
+    ],
+)
+def test_a_time_in_the_hour_in_which_the_clocks_change_needs_an_offset(text, message):
+    with pytest.raises(UserError, match=message):
+        parse_time(text, BERLIN, NOW)
+    assert parse_time(f"{text}+02:00", BERLIN, NOW) == parse_time(f"{text}+01:00", BERLIN, NOW) - 3600
+
+
+def test_a_day_starts_once_where_the_clocks_change_at_midnight():
+    havana = time_zone("America/Havana")
+    starts = [parse_time(day, havana, NOW) for day in ("2026-03-08", "2026-11-01")]
+    assert starts == [utc(2026, 3, 8, 5), utc(2026, 11, 1, 4)]
+
+
 def test_a_month_follows_the_clocks_of_its_zone():
     assert parse_month("2026-03", BERLIN, NOW) == (utc(2026, 2, 28, 23), utc(2026, 3, 31, 22))
     assert parse_month("last", BERLIN, NOW) == (utc(2025, 11, 30, 23), utc(2025, 12, 31, 23))

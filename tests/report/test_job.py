@@ -2,14 +2,25 @@
 
 import csv
 import io
+import re
+from datetime import timezone
 
 import pytest
 from pytest import approx
 
-from tests.grafana.history import prometheus_with
+from nvgpu_exporter.clients.http import Address, Client
+from nvgpu_exporter.clients.prometheus import Prometheus as PrometheusClient
+from nvgpu_exporter.report.job import read_story
+from nvgpu_exporter.report.job_formats import story_page
+from nvgpu_exporter.report.job_timeline import JobName
+from nvgpu_exporter.report.periods import Period
+from nvgpu_exporter.report.prices import Prices
+from nvgpu_exporter.report.queries import Selection
+from nvgpu_exporter.text.table import Screen, plain_text
+from tests.grafana.history import START, prometheus_with
 from tests.report.cluster import DAY
 from tests.report.command import report
-from tests.report.jobs import END, job_samples
+from tests.report.jobs import END, GIB, job_samples
 from tests.support.exporter import Exporter, run
 from tests.support.prometheus import Prometheus
 
@@ -88,6 +99,7 @@ def test_a_fault_of_the_node_hits_its_jobs(story):
         (12, ["A program faulted on a shared GPU, so it may be a neighbour's."]),
         (14, ["In its last minutes it looked busy at idle power"]),
         (15, []),
+        (19, ["The code is the likely cause", "The hardware was degraded, which may have slowed the job."]),
         ("ml/llm-1", ["It never opened its GPU."]),
     ],
 )
@@ -105,6 +117,45 @@ def test_a_wide_job_fits_one_screen_and_shows_its_slowest_gpu(story):
     assert len(lines) <= 24
     assert [line.split()[:2] for line in lines if " 1400 " in line] == [["many", "13"]]
     assert len(story(8)["gpus"]) == 16
+
+
+def test_long_names_and_many_faults_fit_a_terminal_of_80_by_24(prometheus):
+    found = read_story(
+        PrometheusClient(Client(), Address.parse(prometheus.url, 0)),
+        Selection(),
+        JobName.parse("22", ""),
+        Period(START, START + END),
+        Prices(),
+    )
+    lines = plain_text(story_page(found, timezone.utc, Screen(80))).splitlines()
+    print("\n".join(lines))
+    assert len(lines) < 24 and max(map(len, lines)) <= 80
+    rows = [line for line in lines if line.startswith("…")]
+    assert len(rows) >= 2 and all(re.fullmatch(r"…\S+-x7k\d +\d .* ▆{24}", row) for row in rows)
+    assert "GPU 2 and 1 more: Xid 48" in " ".join(" ".join(lines).split())
+
+
+@pytest.mark.parametrize("job", [16, 17])
+def test_peak_memory_adds_programs_only_while_they_run_together(story, job):
+    assert [gpu["peak_memory_bytes"] for gpu in story(job)["gpus"]] == [60 * GIB]
+
+
+def test_a_pbs_job_is_found_by_its_number(story):
+    assert story(18)["gpu_hours"] == story("18.headnode")["gpu_hours"] == approx(1)
+
+
+def test_two_clusters_with_one_job_number_are_not_added_up(story):
+    printed = story(20, form="table")
+    assert (printed.status, printed.out) == (2, "") and "--where cluster=east or --where cluster=west" in printed.err
+    assert story(20, "--where=cluster=west")["gpu_hours"] == approx(2)
+
+
+def test_it_says_when_the_processes_could_not_be_listed(story):
+    assert "\nUnknown  its processes, for 1." in story(21, form="table").out
+
+
+def test_any_pod_means_no_work_outside_a_pod(story):
+    assert story("*/*")["busy_ratios"] == story("*/llm-*")["busy_ratios"]
 
 
 def test_a_job_older_than_the_data_says_so_and_invents_nothing(story):
