@@ -2,7 +2,7 @@
 
 from .dashboard import NODES_AND_GPUS, dashboard, label_variable, text_variable
 from .panels import SHARE, Column, colour, graph, row, stat, table, value_texts
-from .promql import labelled, metric, on_nodes, or_none, per_gpu, with_node
+from .promql import deduplicated, labelled, metric, on_nodes, or_none, per_gpu, with_node
 from .shared_panels import FILLED, INDEX, NODE, NODE_PROBLEMS, UUID, bar, source
 from .totals import COST_NOTE, HOURS, HUNDREDTHS, IDLE_NOTE, PRICES, Totals, in_all, no_data
 
@@ -46,7 +46,7 @@ def _max_by_gpu(series: str) -> str:
 
 
 def _of_job(name: str) -> str:
-    return f"sum by (job, instance, uuid) ({metric(name, *_OWNERS)})"
+    return f"sum by (job, instance, uuid) ({deduplicated(metric(name, *_OWNERS))})"
 
 
 def _lines(series: str) -> dict[str, str]:
@@ -59,7 +59,8 @@ def _lines(series: str) -> dict[str, str]:
 
 _ALL, _GPUS = Totals(in_all, *_OWNERS), Totals(_sum_by_gpu, *_OWNERS)
 _MEMORY, _UTILIZATION = _of_job("workload_memory_used_bytes"), _of_job("workload_utilization_ratio")
-_PEAK_SHARE = _max_by_gpu(_over_range("max", f"{_MEMORY} / {_SAME_GPU} {metric('memory_total_bytes')}"))
+_MEMORY_SIZE = f"max by (job, instance, uuid) ({metric('memory_total_bytes')})"
+_PEAK_SHARE = _max_by_gpu(_over_range("max", f"{_MEMORY} / {_SAME_GPU} {_MEMORY_SIZE}"))
 _POWER, _CLOCK = _while_held(metric("power_watts")), _while_held(metric("clock_hertz", 'clock="sm"'))
 _MEAN_CLOCK = _max_by_gpu(_over_range("avg", _CLOCK))
 _RUNNING = f"group({on_nodes(_holding('2m'))})"
@@ -80,7 +81,16 @@ _FAULTS = (
 
 _NEVER_OPENED = f"last_over_time({_GIVEN}[$__range]) unless {_SAME_GPU} last_over_time({_HELD}[$__range])"
 _MIG_CAPABLE = f"last_over_time({metric('mig_mode_enabled')}[$__range]) == 0"
+# As in the alert GpuJobHung, but for one GPU by itself.
+_SPINNING = (
+    f"min_over_time({metric('utilization_ratio')}[10m]) >= 0.95"
+    f" and max_over_time({metric('power_watts')}[10m]) < 0.3 * {metric('power_default_limit_watts')}"
+    f" unless avg_over_time({metric('memory_utilization_ratio')}[10m]) > 0.02"
+)
 _ADVICE = {
+    "Looked busy at idle power for 10 minutes, as in a hung job. Look for a rank that stopped.": _max_by_gpu(
+        f"max_over_time(({_while_held(_SPINNING)})[$__range:5m])"
+    ),
     "Never opened. Ask for fewer GPUs, or start a process on each.": _max_by_gpu(_NEVER_OPENED),
     "Clocked well below its peers, which may have waited for it.": (
         f"({_MEAN_CLOCK} and ({_BUSY_SHARE}) >= 0.5) < 0.9 * scalar(quantile(0.5, {_MEAN_CLOCK}))"

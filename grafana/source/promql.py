@@ -15,6 +15,11 @@ def metric(name: str, *matchers: str) -> str:
     return f"nvidia_gpu_{name}{{" + ", ".join(('uuid=~"$gpu"', *matchers)) + "}"
 
 
+def deduplicated(series: str) -> str:
+    """One series in place of those of several Prometheus replicas, for a sum."""
+    return f"max without (replica, prometheus_replica) ({series})"
+
+
 def _recent(selector: str, window: str) -> str:
     return f"last_over_time({selector}[{window}])" if window else selector
 

@@ -4,6 +4,7 @@ from .dashboard import address
 from .panels import SHARE, Column, Json, colour, graph, stat, table, thresholds, value_texts
 from .promql import (
     XIDS_WATCHED,
+    deduplicated,
     labelled,
     metric,
     on_nodes,
@@ -94,7 +95,8 @@ def problems(description: str, place: list[Column], *more: str) -> Json:
 
 def latest_xids(place: list[Column]) -> Json:
     def per_code(how: str, series: str) -> str:
-        return f"{how} by (node, uuid, xid) ({with_node(f'last_over_time({series}[$__range])', '$__range')})"
+        last = deduplicated(f"last_over_time({series}[$__range])")
+        return f"{how} by (node, uuid, xid) ({with_node(last, '$__range')})"
 
     latest = "1000 * " + per_code("max", metric("xid_last_timestamp_seconds"))
     counts = per_code("sum", metric("xid_errors_total"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from .dashboard import text_variable
 from .panels import Json, stat
-from .promql import NODE_INFO, labelled, metric, on_nodes
+from .promql import NODE_INFO, deduplicated, labelled, metric, on_nodes
 from .shared_panels import alarm
 
 HOURS = "suffix:h"
@@ -47,7 +47,7 @@ def _growth(counters: Iterable[str], largest_new: int) -> str:
         new = f"min_over_time({samples}) <= {largest_new} unless last_over_time({counter}[1h] offset $__range)"
         return f"(max_over_time({samples}) and ({new}) unless resets({samples}) > 0 or increase({samples}))"
 
-    return on_nodes(added(map(growth, counters)), "$__range")
+    return deduplicated(on_nodes(added(map(growth, counters)), "$__range"))
 
 
 class Totals:

@@ -2,7 +2,7 @@
 
 from .dashboard import NODES_AND_GPUS, choice_variable, dashboard
 from .panels import Column, colour, graph, row, stat, table
-from .promql import metric, on_nodes, or_none, per_gpu, with_index, zero_if
+from .promql import deduplicated, metric, on_nodes, or_none, per_gpu, with_index, zero_if
 from .shared_panels import INDEX, NODE, OWNER, UUID, alarm, bar, owners_now, source
 from .totals import COST_NOTE, HELD, HOURS, HUNDREDTHS, IDLE, IDLE_NOTE, PRICES, Totals, added, in_all, no_data
 
@@ -25,8 +25,8 @@ def _by_workload(series: str) -> str:
 def _rate_by_owner(counters: tuple[str, ...]) -> dict[str, str]:
     rates = added(f"rate({metric(name)}[$__rate_interval])" for name in counters)
     gains = added(f"increase({metric(name)}[$__range] @ end())" for name in counters)
-    largest = f"topk({_LINES}, {_by_owner(on_nodes(gains, '$__range', ' @ end()'))})"
-    return {"{{owner}}": f"{_by_owner(on_nodes(rates))} and on (owner) {largest}"}
+    largest = f"topk({_LINES}, {_by_owner(deduplicated(on_nodes(gains, '$__range', ' @ end()')))})"
+    return {"{{owner}}": f"{_by_owner(deduplicated(on_nodes(rates)))} and on (owner) {largest}"}
 
 
 _ALLOCATIONS = f"{metric('allocation_info')} and on (job, instance, uuid) {metric('up')} == 1"
@@ -41,6 +41,7 @@ _UNUSED = (
 )
 _UNUSED_ROWS = per_gpu(with_index(_UNUSED), "index", "gpu_instance", "namespace", "pod", "container", "slurm_job")
 _SCHEDULERS = 'nvidia_gpu_allocation_info or nvidia_gpu_source_up{source=~"kubelet|slurm"} == 1'
+_NO_OWNER = "No owner was seen in the time range"
 _NEEDS_SCHEDULER = "Needs the kubelet's pod-resources socket, or --slurm.mapping-dir."
 
 _ALL, _OWNERS, _WORKLOADS = Totals(in_all), Totals(_by_owner), Totals(_by_workload)
@@ -102,14 +103,14 @@ WORKLOADS = dashboard(
                 Column("Cost", _OWNERS.cost, "locale", HUNDREDTHS),
             ],
             sort="GPU-hours",
-            empty="No process ran in the time range",
+            empty=_NO_OWNER,
         ),
         graph(
             "GPUs held",
             f"By the {_LINES} owners that held the most in the time range. A shared GPU is split among its owners.",
             "short",
             _rate_by_owner(HELD),
-            empty="No process ran in the time range",
+            empty=_NO_OWNER,
             stacked=True,
         ),
         graph(

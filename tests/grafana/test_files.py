@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from grafana.source import FILES
+from grafana.source.shared_panels import OWNER
+from nvgpu_exporter.model import Owner
 from tests.grafana.viewer import NAMES, load, panels
 from tests.support.programs import require
 
@@ -67,6 +69,10 @@ def type_errors(node_modules, tmp_path_factory):
 def test_the_committed_files_are_what_the_source_gives():
     for path, text in FILES.items():
         assert path.read_text() == text, "run: python3 -m grafana.source"
+
+
+def test_each_owner_label_has_a_column():
+    assert sorted(column.source for column in OWNER) == sorted(Owner._fields)
 
 
 @pytest.mark.parametrize("name", NAMES)

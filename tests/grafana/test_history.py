@@ -37,6 +37,10 @@ def story():
     demo = demo_samples(*NAMES)
     yield from node_history(demo, "restarted", "old-pod", range(0, HOUR // 2, STEP), temperature_celsius=50)
     yield from node_history(demo, "restarted", "new-pod", range(HOUR // 2, HOUR, STEP), temperature_celsius=60)
+    for replica in "ab":
+        for name, labels, points in node_history(demo, "replicated", "replicated", range(1500, 2100, STEP)):
+            yield name, labels | {"prometheus_replica": replica}, points
+    yield from node_history(demo, "single", "single", range(1500, 2100, STEP))
     # One address that passes from one node to another.
     yield from node_history(demo, "before", "reused", range(1500, 1800, STEP))
     yield from node_history(demo, "after", "reused", range(1800, 2100, STEP))
@@ -103,6 +107,18 @@ def test_a_restarted_exporter_counts_no_gpu_twice(prometheus, table):
     assert sorted(row["GPU"] for row in table(fleet, "GPUs, worst first")) == list("01234567")
     assert set(fleet.lines("Power")["limit"]) == {8 * 700}
     assert len(fleet.lines("The 10 hottest GPUs")) == 8
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_node_that_two_replicas_scrape_shows_the_same_values(prometheus, name):
+    def values(node, title):
+        results = views[node].results(title)
+        points = (point for result in results for each in result for point in each.get("values") or [each["value"]])
+        return sorted(float(value) for _, value in points)
+
+    views = {node: view(prometheus, name, end=2000, node=node) for node in ("replicated", "single")}
+    for title in views["single"].panels:
+        assert values("replicated", title) == approx(values("single", title), nan_ok=True), title
 
 
 def test_a_gpu_keeps_one_line_across_a_restart(prometheus):

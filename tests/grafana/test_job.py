@@ -69,7 +69,13 @@ def test_faults(job, table, number, faults):
 
 @pytest.mark.parametrize(
     ("number", "advice"),
-    [(1, {"2": "Never opened", "1": "Clocked well"}), (6, {"0": "Its memory"}), (3, {None: "none"})],
+    [
+        (1, {"2": "Never opened", "1": "Clocked well"}),
+        (6, {"0": "Its memory"}),
+        (14, {"0": "Looked busy", "1": "Looked busy"}),
+        (15, {None: "none"}),
+        (3, {None: "none"}),
+    ],
 )
 def test_advice(job, table, number, advice):
     rows = table(job(number), "Advice")

@@ -129,7 +129,7 @@ def test_two_ranges_add_up_to_the_range_of_both(prometheus):
         assert summed(parts) == approx(summed([row]), rel=1e-9)
 
 
-@pytest.mark.parametrize("node", ["restarts", "short", "plain", "relabelled", "hoarder"])
+@pytest.mark.parametrize("node", ["restarts", "short", "plain", "two-replicas", "relabelled", "hoarder"])
 def test_the_dashboard_agrees(prometheus, by_job, node):
     dashboard = View(prometheus, "workloads", START + MONTH, range_seconds=MONTH, node=node)
     billed = summed([row for row in by_job.json()["rows"] if row["node"] == node])
