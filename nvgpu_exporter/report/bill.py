@@ -50,6 +50,8 @@ class Bill:
     hours_without_energy: float
     unknown_owner_hours: Mapping[str, float]
     """The GPU-hours in which an exporter could not list a GPU's processes, by its `instance`. The most first."""
+    without_team: Sequence[str]
+    """The namespaces and users that the file of teams leaves out."""
 
     @property
     def total(self) -> GpuUsage:
@@ -78,6 +80,8 @@ class Bill:
                 f"The owners are unknown for {hours:,.1f} GPU-hours, on {listed(list(self.unknown_owner_hours))}. "
                 "Use that no scheduler reported is then missing, or has no name. The exporter's log says why."
             )
+        if self.without_team:
+            yield f"These are in no team: {listed(self.without_team)}."
         if (hours := total.unmeasured_gpu_hours) > _NOTABLE_SHARE * total.gpu_hours:
             yield f"{hours:,.1f} GPU-hours are neither busy nor wasted: the driver gave no utilization for them."
         if (hours := self.hours_without_energy) > _NOTABLE_SHARE * total.gpu_hours:
@@ -104,10 +108,13 @@ def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, pr
 
     team_of = cache(by_team.team) if by_team else None
     parts: dict[Group, list[GpuUsage]] = defaultdict(list)
+    without_team = set()
     for group, usage in found.by_group.items():
         values = dict(zip(asked, group, strict=True))
         if team_of:
             values["team"] = team_of(values["namespace"], values["user"])
+            if not values["team"]:
+                without_team.add(next((f"{key} {values[key]}" for key in TEAM_KEYS if values[key]), "unnamed owners"))
         parts[tuple(values[label] for label in shown)].append(request.prices.charged(usage, values["name"]))
     rows = [(group, GpuUsage.total(usages)) for group, usages in parts.items()]
     rows.sort(key=lambda row: (-(row[1].wasted_gpu_hours or 0), -row[1].gpu_hours, row[0]))
@@ -124,7 +131,7 @@ def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, pr
     without_energy = sum(usage.gpu_hours for usage in found.by_group.values() if usage.kwh is None)
     absent = {node: seconds for node, seconds in longest if seconds > RESOLUTION_SECONDS}
     unknown = dict(sorted(found.unknown_owner_hours.items(), key=lambda item: (-item[1], item[0])))
-    return Bill(request, rows, gaps, absent, without_energy, unknown)
+    return Bill(request, rows, gaps, absent, without_energy, unknown, sorted(without_team))
 
 
 def _check_label(label: str, values: Sequence[str]) -> None:

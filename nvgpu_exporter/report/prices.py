@@ -11,7 +11,9 @@ from ..runtime.errors import UserError
 from .counters import GpuUsage
 from .sheets import read_sheet
 
-_PRICE = re.compile(r"(?:[A-Z]{0,3}[$€£¥₹]?) ?([0-9]{0,9}(?:[.,][0-9]{1,20})?)\s?(?:[$€£¥₹]|[A-Z]{3})?")
+_PRICE = re.compile(
+    r"(?:[A-Z]{0,3}[$€£¥₹]?) ?([0-9]{0,9}(?:[.,][0-9]{1,20})?)([Ee][+-]?0?[0-9])?\s?(?:[$€£¥₹]|[A-Z]{3})?"
+)
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 ModelWords = tuple[str, ...]
 
@@ -72,4 +74,4 @@ def _number(text: str, place: str) -> float:
         raise UserError(f"{place}: {text!r:.40} is not a price; write it like 2.50")
     if _THOUSANDS_OR_DECIMALS.fullmatch(parts[1]):
         raise UserError(f"{place}: {text!r} can mean two prices; write it without the comma, or with a point")
-    return float(parts[1].replace(",", "."))
+    return float(parts[1].replace(",", ".") + (parts[2] or ""))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ..text.files import read_text
 
 _MAX_BYTES = 8 * 2**20
 _SEPARATORS = "\t;,|"
+_UNIT = re.compile(r" ?\(.{0,40}\)$")  # as in `Price (USD/h)`
 
 
 class SheetRow(NamedTuple):
@@ -35,8 +37,14 @@ def read_sheet(path: Path, keys: dict[str, str], value: str) -> list[SheetRow]:
         except csv.Error as error:
             raise UserError(f"{path}, line {reader.line_num}: {error}") from None
         for at, (_, header) in enumerate(lines):
-            names = [titles.get(title.lower().lstrip("# "), "") for title in header]
+            written = [_UNIT.sub("", title.lower().lstrip("# ")) for title in header]
+            # Beside a column `model`, a column `gpu` is something else.
+            names = [
+                name if (name := titles.get(title, "")) == title or name not in written else "" for title in written
+            ]
             if value in names and set(names) & set(keys.values()):
+                if twice := [name for name in names if name and names.count(name) > 1]:
+                    raise UserError(f"{path}, line {lines[at][0]}: two columns can be the {twice[0]}; rename one")
                 rows = (line for line in lines[at + 1 :] if _is_data(line[1], header))
                 return [_row(f"{path}, line {number}", names, cells) for number, cells in rows]
     choices = " or ".join(f"'{name},{value}'" for name in dict.fromkeys(keys.values()))

@@ -48,6 +48,8 @@ def read_teams(path: Path) -> Teams:
         teams = patterns if set("*?") & set("".join(keys)) else exact
         if teams.setdefault(keys, cells["team"]) != cells["team"]:
             raise UserError(f"{place}: {' '.join(keys).strip()!r:.60} is in team {teams[keys]!r:.60} above")
+    if not (exact or patterns):
+        raise UserError(f"{path} has no teams")
     if len(patterns) > _MAX_PATTERNS:
         raise UserError(f"{path} has more than the limit of {_MAX_PATTERNS} rows with * or ?")
     return Teams(exact, patterns)

@@ -204,8 +204,9 @@ def test_grouping_by_node_model_and_target_labels(bill):
 def test_prices_by_model_and_teams(bill, tmp_path):
     (tmp_path / "teams.csv").write_text("namespace,user,team\n*ing,,Models\n,ada,Research\n,root,Admins\n")
     prices = ["--price=H100=4", "--price=A10=1", "--price.kwh=0.5"]
-    costs = column(bill("mixed", f"--teams={tmp_path}/teams.csv", *prices), "cost")
-    assert costs == approx({"Models": 14 * 4 + 7.28 / 2, "Research": 8.1, "": 1.2})
+    printed = bill("mixed", f"--teams={tmp_path}/teams.csv", *prices)
+    assert column(printed, "cost") == approx({"Models": 14 * 4 + 7.28 / 2, "Research": 8.1, "": 1.2})
+    assert printed.json()["notes"] == ["These are in no team: user bob."]
 
 
 def test_the_table(bill):

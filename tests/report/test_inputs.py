@@ -89,6 +89,7 @@ def price(prices, model):
         ('"Model","Price","Note"\r\n"H100","$3.50","new, fast"\r\n,,\r\n"*","1",""', "utf-8-sig"),
         ("Prices for 2026;\r\n\r\nPrice;GPU\r\n3,50 €;h100\r\n1;*\r\n", "cp1252"),
         ("model\tprice\r\n# old: 4\r\nH100 \t 3.5\r\n*\t1\r\n", "utf-16"),
+        ("Model,GPU,Price (USD/h)\nH100,8,3.50E+00\n*,4,1\n", "utf-8"),
     ],
 )
 def test_a_price_list_as_it_is_saved(tmp_path, text, encoding):
@@ -110,6 +111,7 @@ def test_the_closest_name_sets_the_price_and_a_flag_wins(tmp_path):
     [
         ("H100,3.5\n", "has no header line; start it with 'model,price'"),
         ("model,price\n", "has no prices"),
+        ("model,price (2025),price (2026)\nH100,4,3\n", "line 1: two columns can be the price"),
         ("model,price\nH100,3,50\n", "line 2: it has more cells than the header"),
         ("model;price\nH100;1,250\n", "line 2: '1,250' can mean two prices"),
         ("model,price\n\nH100,-1\n", "line 3: '-1' is not a price"),
@@ -132,7 +134,11 @@ def test_teams_go_by_namespace_before_user_and_by_name_before_pattern(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("user,team\nada,\n", "line 2: a row needs a team"), ("user,team\nada,A\nada,B\n", "'ada' is in team 'A' above")],
+    [
+        ("user,team\n", "has no teams"),
+        ("user,team\nada,\n", "line 2: a row needs a team"),
+        ("user,team\nada,A\nada,B\n", "'ada' is in team 'A' above"),
+    ],
 )
 def test_a_bad_list_of_teams_names_its_line(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
