@@ -1,8 +1,12 @@
+"""The manual agrees with the program, and its links work."""
+
+import importlib
 import re
 import runpy
 
 import pytest
 
+from nvgpu_exporter.settings.base import flags
 from tests.support.programs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -30,3 +34,29 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_links_every_page():
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in PAGES[0].read_text()] == []
+
+
+def flags_of(command):
+    settings = getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
+    return {spelling for _, _, flag in flags(settings) for spelling in (flag.name, *flag.aliases)}
+
+
+def test_each_example_uses_only_flags_that_its_command_has():
+    commands = "snapshot|check|top|report|events|clear"
+    example = re.compile(
+        rf"(?:^\s*(?:\$ |sudo )?|`)(?:nvgpu-exporter|\./run) (?:({commands})\b|(?=--))([^`#\n]*)", re.M
+    )
+    used = [
+        (page.name, command or "serve", flag)
+        for page in PAGES
+        for command, arguments in example.findall(page.read_text().replace("\\\n", " "))
+        for flag in re.findall(r"(?<= )--[\w.-]+", f" {arguments}")
+    ]
+    assert ("waste.md", "report", "--teams") in used
+    assert [(page, command, flag) for page, command, flag in used if flag not in flags_of(command)] == []
+
+
+def test_each_metric_that_a_page_names_is_in_the_reference():
+    known = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reference" / "metrics.md").read_text()))
+    named = {name for page in PAGES for name in re.findall(r"\bnvidia_gpu_(\w+)", page.read_text())}
+    assert named - known == {"exporter", "prometheus_exporter"}  # two other projects
