@@ -119,7 +119,9 @@ class WorkerLifecycle:
             self.commands.append(Reply(read))
             if read.driver is outcome.TIMEOUT and (serving := find(state)):
                 self._log_down(read.driver, state.workers[serving].asked_at)
-            elif skipped := outcome.describe_skipped(read):
+            elif (skipped := outcome.describe_skipped(read)) and not (
+                state.last_answer and state.last_answer.tracebacks
+            ):
                 self.commands.append(Log(logging.WARNING, skipped, key="skipped"))
 
     # The serving worker
@@ -163,6 +165,9 @@ class WorkerLifecycle:
             state.read = state.read._replace(answer=answer, answered_by=number)
         state.unexplained_deaths = 0
         self._note_troubles(answer, count)
+        probing = state.workers.get(self._prober or 0)
+        if probing and probing.request and self.now > probing.asked_at + state.budget_seconds:
+            self._note_stuck_probe()  # the call may block its whole library, so that it can no longer report
 
     def _note_troubles(self, answer: Answer, count: int) -> None:
         state = self.state
@@ -268,7 +273,7 @@ class WorkerLifecycle:
         if worker.role is Role.READY or (worker.request and worker.request.deadline is None):
             return self.now > worker.asked_at + OPEN_TIMEOUT_SECONDS
         seconds = _backoff(trouble.failed_probes, _STUCK_SECONDS, 600.0)
-        if worker.request:
+        if worker.request and probe.stuck_since is None:
             return self.now > worker.asked_at + self.state.budget_seconds + seconds
         has_read = probe.next_step_at > worker.started_at
         return has_read and self.now > worker.started_at + seconds and bool(set(self._due_for_probe()) - {probe.target})
@@ -302,13 +307,12 @@ class WorkerLifecycle:
             self._fail(answer.driver)  # so the GPUs are not at fault
         elif answer.driver.state is DriverState.DOWN:
             self._probe_failed()
+        elif probe.target in unanswered:
+            state.probe = probe._replace(next_step_at=self.now + 1.0, stuck_since=self.now - unanswered[probe.target])
+            if not was_opening:  # a GPU's first call may be slow
+                self._note_stuck_probe()
         elif was_opening:
             pass
-        elif probe.target in unanswered:
-            state.probe = probe._replace(next_step_at=self.now + 1.0)
-            if trouble.excluded and state.last_answer and state.last_answer.working:
-                stuck_seconds = max(trouble.stuck_seconds, unanswered[probe.target])
-                state.troubles[probe.target] = trouble._replace(status=Status.STUCK, stuck_seconds=stuck_seconds)
         elif trouble.excluded and any(gpu.status is not Status.UNREAD for gpu in answer.gpus):
             state.troubles[probe.target] = trouble._replace(excluded=False, passed_probe=True)
         elif probe.target in answer.working or (probe.target == WHOLE_WORKER and answer.working):
@@ -316,6 +320,15 @@ class WorkerLifecycle:
             state.probe = probe._replace(next_step_at=self.now)
         else:
             self._probe_failed()
+
+    def _note_stuck_probe(self) -> None:
+        """Its call counts against an excluded GPU for as long as the serving worker can read the others."""
+        state, probe = self.state, self.state.probe
+        if probe and probe.stuck_since is not None and state.last_answer and state.last_answer.working:
+            trouble = state.troubles.get(probe.target)
+            if trouble and trouble.excluded:
+                stuck_seconds = max(trouble.stuck_seconds, self.now - probe.stuck_since)
+                state.troubles[probe.target] = trouble._replace(status=Status.STUCK, stuck_seconds=stuck_seconds)
 
     def _probe_failed(self, status: Status | None = None) -> None:
         state = self.state

@@ -61,6 +61,8 @@ class RecoveryProbe(NamedTuple):
     """The key of the trouble that it tries."""
     excluded: frozenset[int]
     next_step_at: float
+    stuck_since: float | None = None
+    """When its call on that GPU began, if its last answer said that the call had not returned."""
 
 
 class PendingRead(NamedTuple):

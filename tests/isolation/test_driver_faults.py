@@ -10,7 +10,7 @@ import pynvml as nvml
 import pytest
 
 from tests.support.processes import children, is_running, thread_count
-from tests.support.simulator import DEMO, UUIDS, all_up, calls, nobody_blamed, up
+from tests.support.simulator import DEMO, UUIDS, all_up, blames_only, calls, nobody_blamed, up
 from tests.support.waiting import wait_for
 
 TWO = [0, 1]
@@ -216,6 +216,7 @@ def test_a_release_ends_by_itself_even_if_nobody_scrapes(start_exporter):
     exporter = start_exporter(*DEMO, "--release-duration=1s", script={"order": TWO})
     exporter.scrape_until(all_up(2))
     [worker] = children(exporter.process.pid)
+    exporter.always = blames_only(0)
     exporter.play(order=[1])
     exporter.process.send_signal(signal.SIGUSR1)
     wait_for(lambda: set(children(exporter.process.pid)) - {worker})

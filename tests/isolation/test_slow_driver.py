@@ -40,7 +40,7 @@ def is_complete(metrics):
     return metrics.by("priority", "readings_skipped") == {"vital": 0, "core": 0, "extra": 0}
 
 
-@pytest.mark.parametrize(("milliseconds", "has_vitals"), [(20, True), (50, False)])
+@pytest.mark.parametrize(("milliseconds", "has_vitals"), [(20, True), (65, False)])
 def test_calls_that_queue_behind_one_lock_cost_readings_and_no_gpu(
     start_exporter, library, tmp_path, milliseconds, has_vitals
 ):
@@ -96,10 +96,11 @@ def test_a_stall_is_the_nodes_problem_and_fails_it_only_after_its_own_timeout(st
     exporter.scrape_until(lambda m: all_up(len(order))(m) and m.value("node_health_status") == 0, nobody_failed)
 
 
-def test_a_hang_that_blocks_the_whole_library_is_the_nodes_problem_until_its_gpu_is_known(start_exporter):
-    exporter = start_exporter(*DEMO, "--read-timeout=2s", "--health.stuck-timeout=2s", script={"order": THREE})
+@pytest.mark.parametrize("call", ["*PowerUsage", "*GetUUID"], ids=["in a read", "also while opening"])
+def test_a_hang_that_blocks_the_whole_library_is_the_nodes_problem_until_its_gpu_is_known(start_exporter, call):
+    exporter = start_exporter(*DEMO, "--read-timeout=2s", "--health.stuck-timeout=5s", script={"order": THREE})
     exporter.scrape_until(all_up(3))
-    exporter.play({"gpu": 1, "call": "*PowerUsage", "hang": True, "blocks_driver": True}, order=THREE)
+    exporter.play({"gpu": 1, "call": call, "hang": True, "blocks_driver": True}, order=THREE)
     exporter.always = blames_only(1)
     exporter.scrape_until(lambda metrics: metrics.value("node_problem", reason="driver_stalled"))
     metrics = exporter.scrape_until(lambda metrics: metrics.value("health_problem", reason="hung"))
@@ -172,7 +173,10 @@ def test_an_exception_of_ours_is_counted_and_logged_and_is_no_gpus_fault(start_e
     metrics = exporter.scrape_until(all_up(), nobody_blamed)
     assert metrics.find("power_watts") == []
     assert len(metrics.find("clock_hertz", clock="sm")) == 8
-    assert (metrics.value("worker_errors_total"), metrics.value("worker_restarts_total")) == (1, 0)
+    errors = metrics.value("worker_errors_total")
+    metrics = exporter.scrape()
+    assert (metrics.value("worker_errors_total"), metrics.value("worker_restarts_total")) == (errors + 1, 0)
+    assert "the driver is slow" not in exporter.log
     assert "Traceback" in exporter.log and "TypeError: our bug" in exporter.log
 
 
