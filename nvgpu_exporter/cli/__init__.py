@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 COMMANDS = {
     "snapshot": "print one reading and exit",
-    "check": "print each GPU's health; exit 0 ok, 1 degraded, 2 failed, 3 unknown",
+    "check": "print each GPU's health, and exit with 0 if all are ok",
     "events": "print the history of problems and Xids, and whom they hit",
     "clear": "withdraw the problems that are remembered of a GPU",
-    "top": "show what is allocated beside what is used, for a machine or a cluster",
-    "report": "add up GPU-hours, waste and cost from Prometheus, or explain one job",
+    "top": "show what is allocated and what is used, on a node or a cluster",
+    "report": "add up GPU-hours, waste and cost, or explain one job",
 }
 """Each is a module here, such as `top` with `TopSettings` and `main(arguments) -> int`, imported when it runs."""
 

@@ -123,7 +123,6 @@ def _check_driver(settings: CheckSettings, deadline: float) -> NodeHealth:
         "health_stuck_timeout": min(stuck_seconds, settings.health_stuck_timeout),
         "health_fabric_timeout": 0.0,
         "health_slowdown_timeout": min(SLOWDOWN_SECONDS, settings.health_slowdown_timeout),
-        "kernel_log": False,
         "collector_disable": (*settings.collector_disable, "gpm", "peaks", "mig"),
     }
     with Monitor.from_settings(settings.model_copy(update=one_look)) as monitor:

@@ -45,16 +45,16 @@ _USAGE = Usage(
         ]
     ),
     examples={
-        "": "Serve this machine's GPUs; open http://localhost:9445 for the status page",
-        "--demo --demo.fault overheat:3": "Try it without a GPU, on a simulated node with one hot GPU",
+        "": "Serve this machine's GPUs, with a status page at http://localhost:9445",
+        "--demo --demo.fault overheat:3": "Try it on a simulated node with one hot GPU; --help-all lists the faults",
         "--compat dcgm --web.listen-address :9400": "Replace dcgm-exporter, and keep its dashboards",
     },
     groups={
         "Serving": "--web.listen-address --web.config.file --compat",
-        "Reading": "--read-timeout --node-name --collector.disable --collector.enable",
+        "Reading": "--read-timeout --node-name",
         "Who uses the GPUs": "--workloads.labels --collector.processes --path.rootfs",
         "History": "--state.dir --read-interval",
-        "Without a GPU": "--demo --demo.fault --replay",
+        "Without a GPU": "--demo --replay",
         "Publishing": "--etcd.endpoints --kafka.brokers --kubernetes.node-condition",
         "Logging": "--log.level --log.format",
     },

@@ -49,7 +49,7 @@ class Driver(NamedTuple):
 
 
 def driver_down(reason: str, cause: str, *cures: str, error_code: int | None = None) -> Driver:
-    return Driver(DriverState.DOWN, None, "", "", reason, cause, "; ".join(cures), error_code, cures)
+    return Driver(DriverState.DOWN, None, "", "", reason, cause, "; or ".join(cures), error_code, cures)
 
 
 class Owner(NamedTuple):

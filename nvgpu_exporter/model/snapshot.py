@@ -216,7 +216,7 @@ class Snapshot:
     gpus: tuple[Gpu, ...] = ()
     """By index. A GPU that is gone keeps its last index, which another may now have."""
     sources: Mapping[str, bool] = field(default_factory=dict)
-    """Whether each side source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`."""
+    """Whether each side source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`, `slurm`, `history`."""
     worker_restarts: int = 0
     worker_errors: int = 0
     """Errors in our own code in the worker, and deaths of the worker that no GPU caused."""

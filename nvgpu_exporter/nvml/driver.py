@@ -17,7 +17,7 @@ _FAILURES = {
         "install the NVIDIA driver",
         "start a container with the NVIDIA container toolkit (--gpus all, or with CDI --device nvidia.com/gpu=all)",
         "give a pod the runtime class nvidia, or the GPU Operator's NRI annotation (the chart's gpuOperator.access)",
-        "to try the exporter without a GPU, pass --demo",
+        "pass --demo, to try the exporter without a GPU",
     ),
     nvml.NVML_ERROR_DRIVER_NOT_LOADED: (
         "the NVIDIA kernel module is not loaded",

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_WIDTH = 100
-_FLAG_WIDTH = 34
+_WIDTH = 80
+_FLAG_WIDTH = 28
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _page(usage: Usage, sections: Sequence[str], last_line: str) -> str:
     ]
     description = "\n".join(textwrap.fill(line, _WIDTH) for line in usage.description.splitlines())
     parts = [f"Usage: {usage.program} [flags]", description, "\n".join(["Examples:", *examples]) if examples else ""]
-    return "\n\n".join(filter(None, [*parts, *sections, last_line]))
+    return "\n\n".join(filter(None, [*parts, *sections, textwrap.fill(last_line, _WIDTH)]))
 
 
 def _section(heading: str, rows: Iterable[tuple[str, str]]) -> str:

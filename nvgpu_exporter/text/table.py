@@ -16,9 +16,8 @@ Line = list[tuple[str, str]]
 """Pieces of text, each with its rich style."""
 
 _GAP = 2
-_LEAST_LAST_WIDTH = 16
-_BAR_WIDTHS = (10, 5, 0)
-_ROOMY_LAST_WIDTH = 36
+_LAST_WIDTH_BY_BAR_WIDTH = {10: 36, 5: 28, 0: 16}
+"""Bars shrink, and then go, to leave the last column at least this wide."""
 _MOST_BLANK_COLUMNS_USED = 2
 
 
@@ -141,9 +140,9 @@ def _fit(columns: Sequence[Column], widths: dict[int, int], barred: set[int], ro
         return 0, [order]
     first, last = order[0], order[-1]
     fixed = sum(widths[index] + _GAP for index in order[:-1])
-    for bar_width in _BAR_WIDTHS:
+    for bar_width, last_width in _LAST_WIDTH_BY_BAR_WIDTH.items():
         left = room - fixed - len(barred) * (bar_width and bar_width + 1)
-        if left >= min(widths[last], _ROOMY_LAST_WIDTH if bar_width == _BAR_WIDTHS[0] else _LEAST_LAST_WIDTH):
+        if left >= min(widths[last], last_width):
             widths[last] = min(widths[last], left)
             return bar_width, [order]
 

@@ -21,10 +21,11 @@ def printed(command, flag, capsys):
     return capsys.readouterr().out
 
 
-def test_help_fits_80_lines_and_its_examples_are_valid(command, capsys):
+def test_help_fits_80_lines_and_columns_and_its_examples_are_valid(command, capsys):
     settings, usage = command
     text = printed(command, "--help", capsys)
     assert len(text.splitlines()) <= 80
+    assert [line for line in text.splitlines() if len(line) > 80 and not line.startswith(f"  {usage.program}")] == []
     assert usage.examples
     for arguments in usage.examples:
         assert f"{usage.program} {arguments}".strip() in text
