@@ -6,7 +6,7 @@ from .facts import OwnerFacts, OwnerSource
 from .host import HostOwners
 from .redaction import redact, redact_owner
 
-expose = redact
+expose = redact  # its released name
 
 __all__ = [
     "AccountingLimits",

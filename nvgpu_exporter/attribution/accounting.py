@@ -26,7 +26,7 @@ class GpuAccounts:
     allocations: Accounts = field(default_factory=dict)
     meter: EnergyMeter = field(default_factory=EnergyMeter)
     main_owners: Mapping[Key, Owner] = field(default_factory=dict)
-    """As in `Division`."""
+    """By tenant, the owner that had the largest share at the last read."""
     allocated: Mapping[Allocation, float] = field(default_factory=dict)
     """When each allocation was last seen."""
     mig_slots: float | None = None
@@ -72,7 +72,7 @@ def account(
 
 
 class Ledger:
-    """`account` with its state inside, for callers that do not keep one."""
+    """The accounts of a node's GPUs as one mutable object. It is a released name; the tracker calls `account`."""
 
     def __init__(self, labels: Collection[str], max_owners: int, max_gap_seconds: float, linger_seconds: float) -> None:
         self.limits = AccountingLimits(labels, max_owners, max_gap_seconds, linger_seconds)
@@ -89,7 +89,7 @@ class Ledger:
 
 
 def _can_divide(gpu: Gpu) -> bool:
-    """Without the list of MIG devices, a slice would pass for the whole GPU."""
+    """Without the list of MIG devices, a slice would be billed as the whole GPU."""
     return gpu.up and "mig_devices" not in (*gpu.failed_readings, *gpu.skipped_readings)
 
 

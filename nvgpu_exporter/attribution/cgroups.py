@@ -40,7 +40,7 @@ _NAMED = tuple(
 )
 _SYSTEMD_ESCAPE = re.compile(r"\\x(2d|5b|5d)")
 # Besides systemd's units: LXC, LXD and Incus; the tree that pam_cgfs gives each user; HTCondor's jobs.
-_HANDED_OVER = re.compile(r".+\.(?:service|scope)|lxc(?:\.payload(?:\..+)?)?|user|htcondor")
+_DELEGATED = re.compile(r".+\.(?:service|scope)|lxc(?:\.payload(?:\..+)?)?|user|htcondor")
 
 
 class Placement(NamedTuple):
@@ -62,7 +62,7 @@ class Placement(NamedTuple):
 
 
 def parse(text: str) -> Placement:
-    """Under cgroup v1 each hierarchy has a line, and most say nothing: the one that says most wins."""
+    """Under cgroup v1 each hierarchy has a line, and most name no owner. The most specific line is used."""
     paths = dict.fromkeys(fields[2] for line in text.split("\n") if len(fields := line.split(":", 2)) == 3)
     return max(map(_place, paths), key=_weight, default=Placement())
 
@@ -94,7 +94,7 @@ def _place(path: str) -> Placement:
             return _user_made(levels[depth + 1 :], int(user["uid"]))
         if _SLURM_ROOT.fullmatch(level):
             in_slurm = True
-        elif _HANDED_OVER.fullmatch(level) and not _RUNTIME_SERVICE.fullmatch(level):
+        elif _DELEGATED.fullmatch(level) and not _RUNTIME_SERVICE.fullmatch(level):
             return _user_made(levels[depth + 1 :])
         elif pod := _POD.fullmatch(level):
             pod_uid = pod["uid"].replace("_", "-")

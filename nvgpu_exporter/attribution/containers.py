@@ -30,7 +30,7 @@ _REMAPPED = re.compile(r"[0-9]+\.[0-9]+")  # where Docker keeps its data under u
 _PODMAN_DRIVERS = ("overlay", "btrfs", "zfs", "vfs")
 
 
-class Names(NamedTuple):
+class ContainerNames(NamedTuple):
     """The labels of an `Owner` that come from the kubelet's and the runtimes' files."""
 
     container: str
@@ -46,17 +46,17 @@ class NameRequest(NamedTuple):
     """Where the container's files are if it is rootless; empty if they are the system's."""
 
 
-def ids_as_names(placement: Placement) -> Names:
+def ids_as_names(placement: Placement) -> ContainerNames:
     """What stands in for names that cannot be found."""
     container = placement.container_id
-    return Names(
+    return ContainerNames(
         placement.container_name or (container[:_SHORT_ID] if len(container) == 64 else container),
         pod=placement.pod_uid,
     )
 
 
-def find_names(rootfs: Path, wanted: Collection[NameRequest]) -> Iterator[tuple[NameRequest, Names]]:
-    files = _Files(rootfs)
+def find_names(rootfs: Path, wanted: Collection[NameRequest]) -> Iterator[tuple[NameRequest, ContainerNames]]:
+    files = _RuntimeFiles(rootfs)
     for one in wanted:
         # If this host's runtime knows the outer container, we are not inside it, and its inner cgroups prove nothing.
         outer = files.runtime_names(one) if one.placement.inner_id else None
@@ -70,20 +70,20 @@ def find_names(rootfs: Path, wanted: Collection[NameRequest]) -> Iterator[tuple[
             )
 
 
-class _Files:
+class _RuntimeFiles:
     """Reads each folder and index at most once."""
 
     def __init__(self, rootfs: Path) -> None:
         self._rootfs = rootfs
         self._documents: dict[Path, Any] = {}
         self._containers = {
-            link[4][:_SHORT_ID]: (link[4], Names(container=link[3], namespace=link[2], pod=link[1]))
+            link[4][:_SHORT_ID]: (link[4], ContainerNames(container=link[3], namespace=link[2], pod=link[1]))
             for name in _list(rootfs / "var/log/containers")
             if (link := _CONTAINER_LOG.fullmatch(name))
         }
         self._pods = {pod[3]: pod for name in _list(rootfs / "var/log/pods") if (pod := _POD_LOGS.fullmatch(name))}
 
-    def kubelet_names(self, placement: Placement) -> Names | None:
+    def kubelet_names(self, placement: Placement) -> ContainerNames | None:
         if placement.user_made:
             return None
         for container_id in (placement.container_id, placement.inner_id):
@@ -94,16 +94,16 @@ class _Files:
             # These folders hold no ids, so they name the container only if the pod has just one.
             containers = [name for name in _list(self._rootfs / "var/log/pods" / pod[0]) if _NAME.fullmatch(name)]
             container = containers[0] if len(containers) == 1 else ids_as_names(placement).container
-            return Names(container, namespace=pod[1], pod=pod[2])
+            return ContainerNames(container, namespace=pod[1], pod=pod[2])
         return None
 
-    def runtime_names(self, wanted: NameRequest) -> Names | None:
+    def runtime_names(self, wanted: NameRequest) -> ContainerNames | None:
         if wanted.placement.pod_uid:
             return None
         # Outside a user's slice, the uid may be just the one that a container of the system's runs as.
         homes = [wanted.home] if wanted.placement.slice_uid else dict.fromkeys(("", wanted.home))
         names = (name for home in homes for name in self._candidates(home, wanted.placement.container_id))
-        return next((Names(name) for name in names if isinstance(name, str) and _NAME.fullmatch(name)), None)
+        return next((ContainerNames(name) for name in names if isinstance(name, str) and _NAME.fullmatch(name)), None)
 
     def _candidates(self, home: str, container_id: str) -> Iterator[object]:
         if home:

@@ -26,7 +26,7 @@ class KnownGpus:
         self._gpus: dict[str, RawGpu] = {}
 
     def update(self, gpus: Sequence[RawGpu]) -> list[RawGpu]:
-        """All that were ever seen. Those of this read come last, and so win a number that has changed hands."""
+        """All that were ever seen. Those of this read come last, so an index that was reassigned names its new GPU."""
         for gpu in gpus:
             is_whole = gpu.status is Status.OK and "mig_devices" not in (*gpu.failed_readings, *gpu.skipped_readings)
             if gpu.uuid and (is_whole or gpu.uuid not in self._gpus):

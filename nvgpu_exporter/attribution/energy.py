@@ -10,27 +10,27 @@ _LATE_SECONDS = 60.0
 """A slow driver gives the counter's value some time before or after the time of the read."""
 
 
-class _Point(NamedTuple):
+class _CounterSample(NamedTuple):
     joules: float
     at_seconds: float
 
 
 class EnergyMeter(NamedTuple):
-    """The sum of the counter's believable increases."""
+    """The sum of the counter's plausible increases."""
 
     total_joules: float = 0.0
-    trusted: _Point | None = None
-    doubted: _Point | None = None
+    trusted: _CounterSample | None = None
+    doubted: _CounterSample | None = None
     """A value that does not follow from the trusted one. The next value shows which of the two is right."""
 
 
 def measure(
     meter: EnergyMeter, counter_joules: float | None, now_seconds: float, max_gap_seconds: float
 ) -> EnergyMeter:
-    """The meter after one more value of the counter. Zero is no value: no GPU runs on nothing."""
+    """The meter after one more value of the counter. A zero is a failed reading, so it is ignored."""
     if not counter_joules:
         return meter
-    now = _Point(counter_joules, now_seconds)
+    now = _CounterSample(counter_joules, now_seconds)
     earlier = [
         each for each in (meter.trusted, meter.doubted) if each and now_seconds - each.at_seconds <= max_gap_seconds
     ]

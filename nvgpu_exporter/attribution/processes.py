@@ -39,8 +39,8 @@ _HIDDEN = (
 _Inode = tuple[int, int]
 
 
-class Identified(NamedTuple):
-    """What `ProcessTable.identify` found."""
+class ProcessIdentities(NamedTuple):
+    """The identities that one read found, by pid, and whether they are complete."""
 
     identities: dict[int, Identity]
     works: bool
@@ -58,7 +58,7 @@ class _KnownProcess(NamedTuple):
     needs_command_line: bool
 
 
-class _Scan:
+class _ProcScan:
     """One pass over the pids, on its own thread. What it has found is good even if it never ends.
 
     The steps that are most likely to block come last, so that they cost the fewest processes their owners.
@@ -147,26 +147,26 @@ class ProcessTable:
         self._known: dict[int, _KnownProcess] = {}
         self._missing: set[int] = set()
         self._asked: Collection[int] = ()
-        self._stuck: list[_Scan] = []
+        self._stuck: list[_ProcScan] = []
         self._view: PidView | None = None
         self._driver_version = ""
 
     def identify(
         self, pids: Collection[int], driver_version: str, read_began_seconds: float, deadline_seconds: float
-    ) -> Identified:
+    ) -> ProcessIdentities:
         if driver_version not in ("", self._driver_version):
             self._driver_version, self._view = driver_version, None
         self._stuck = [scan for scan in self._stuck if scan.call.busy]
         stuck_pids = [scan.pid for scan in self._stuck]
         if not pids and self._sees_host_pids:
             self._known, self._missing = {}, set()
-            return Identified({}, True, True)
+            return ProcessIdentities({}, True, True)
         if None in stuck_pids or len(stuck_pids) >= MAX_STUCK_SCANS:
-            return Identified({}, False, self._sees_host_pids)
+            return ProcessIdentities({}, False, self._sees_host_pids)
 
         # New pids come first: one that is still unread from an earlier scan is more likely to block.
         ordered, self._asked = sorted(pids, key=self._asked.__contains__), pids
-        scan = _Scan(self._root, self._known, read_began_seconds)
+        scan = _ProcScan(self._root, self._known, read_began_seconds)
         scan.call.start(lambda: scan.run(ordered, self._driver_version, stuck_pids))
         finished = scan.call.wait(deadline_seconds)
         self._known, self._view = scan.found.copy(), scan.view or self._view
@@ -175,7 +175,7 @@ class ProcessTable:
             scan.abandoned = True
             self._stuck.append(scan)
             log.warning("%s did not answer in time; owners of some GPU processes are unknown until it does", self._root)
-            return Identified(identities, False, self._sees_host_pids)
+            return ProcessIdentities(identities, False, self._sees_host_pids)
 
         # A pid that is missing once has just exited.
         hidden = scan.hides_pids or not scan.missing.isdisjoint(self._missing)
@@ -185,7 +185,7 @@ class ProcessTable:
         elif self._view and not self._view.sees_host:
             log.warning(_OWN_NAMESPACE if self._view.lists_own_namespace else _NOT_THE_HOSTS, self._root)
         blocked = any(pid in pids for pid in stuck_pids) or len(stuck_pids) >= MAX_STUCK_SCANS - 1
-        return Identified(identities, self._sees_host_pids and not hidden and not blocked, self._sees_host_pids)
+        return ProcessIdentities(identities, self._sees_host_pids and not hidden and not blocked, self._sees_host_pids)
 
     def close(self) -> None:
         for scan in self._stuck:

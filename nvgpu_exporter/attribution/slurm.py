@@ -34,7 +34,7 @@ _AMBIGUOUS = (
 
 
 @dataclass(slots=True)
-class _Evidence:
+class _JobEvidence:
     """What has been seen of the job of one entry."""
 
     running_seconds: float
@@ -54,7 +54,7 @@ class SlurmAllocations:
         self._entries: list[MappingEntry] | None = None
         self._steps: Mapping[str, bool] = {}
         self._steps_seconds = -math.inf
-        self._evidence: dict[MappingEntry, _Evidence] = {}
+        self._evidence: dict[MappingEntry, _JobEvidence] = {}
 
     def lookup(
         self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float, driver_version: str = ""
@@ -111,7 +111,9 @@ class SlurmAllocations:
             part: _replaced_before(entries, jobs_by_part.get(part, ()), running, now)
             for part, entries in neighbours.items()
         }
-        self._evidence = {each: self._evidence.get(each) or _Evidence(min(each.written_seconds, now)) for each in parts}
+        self._evidence = {
+            each: self._evidence.get(each) or _JobEvidence(min(each.written_seconds, now)) for each in parts
+        }
         for entry, evidence in self._evidence.items():
             # A process that is known only by a SLUID may be this job's.
             if entry.job in running or any(job.startswith("s") for job in jobs_by_part.get(parts[entry], ())):

@@ -37,7 +37,7 @@ class MappingEntry(NamedTuple):
 
 
 def read_mapping(folder: Path) -> list[MappingEntry]:
-    """Raises UserError unless every file can be read, since a part would pass for the whole."""
+    """Raises UserError unless every file can be read, since a missing job would look like one that has ended."""
     try:
         with os.scandir(folder) as entries:
             names = sorted(entry.name for entry in islice(entries, MAX_FILES + 1))

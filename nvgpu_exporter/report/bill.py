@@ -12,7 +12,7 @@ from functools import cache
 from ..clients.prometheus import Prometheus
 from ..runtime.errors import UserError
 from .counters import GpuUsage
-from .periods import Period, length_text, period_text
+from .periods import Period, length_text, period_text, time_text
 from .prices import Prices
 from .queries import ACCOUNT_LABELS, Selection
 from .targets import RESOLUTION_SECONDS
@@ -25,7 +25,7 @@ _NOTABLE_SHARE = 0.005
 
 @dataclass(frozen=True)
 class BillRequest:
-    """What the user asked for."""
+    """The period, grouping and prices of a bill."""
 
     period: Period
     zone: tzinfo
@@ -38,9 +38,11 @@ class BillRequest:
 
 @dataclass(frozen=True)
 class Bill:
-    """The answer to a request."""
+    """Each group's use and cost, and what is known to be missing from them."""
 
     request: BillRequest
+    past: Period
+    """The requested period, up to now."""
     rows: Sequence[tuple[Group, GpuUsage]]
     """The worst waster first."""
     gaps: Sequence[Period]
@@ -59,11 +61,13 @@ class Bill:
 
     @property
     def has_data(self) -> bool:
-        return bool(self.rows) or self.gaps != [self.request.period]
+        return bool(self.rows) or self.gaps != [self.past]
 
     def notes(self) -> Iterator[str]:
         """What a reader must know before they rely on the figures."""
-        period, zone = self.request.period, self.request.zone
+        period, zone = self.past, self.request.zone
+        if period != self.request.period:
+            yield f"The range has not ended. This is the use up to {time_text(period.end, zone)}."
         if not self.has_data:
             yield "There is no data for this range. Check that this server scrapes nvgpu-exporter, and its retention."
         elif self.gaps:
@@ -122,16 +126,16 @@ def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, pr
         if label in asked and label not in (*ACCOUNT_LABELS, *PLACE_LABELS) and rows:
             _check_label(label, [group[column] for group in parts])
 
-    gaps = request.period.without(period for periods in found.data_by_node.values() for period in periods)
+    gaps = past.without(period for periods in found.data_by_node.values() for period in periods)
     missing = {
-        node: sum(part.seconds for part in request.period.without([*periods, *gaps]))
+        node: sum(part.seconds for part in past.without([*periods, *gaps]))
         for node, periods in found.data_by_node.items()
     }
     longest = sorted(missing.items(), key=lambda item: (-item[1], item[0]))
     without_energy = sum(usage.gpu_hours for usage in found.by_group.values() if usage.kwh is None)
     absent = {node: seconds for node, seconds in longest if seconds > RESOLUTION_SECONDS}
     unknown = dict(sorted(found.unknown_owner_hours.items(), key=lambda item: (-item[1], item[0])))
-    return Bill(request, rows, gaps, absent, without_energy, unknown, sorted(without_team))
+    return Bill(request, past, rows, gaps, absent, without_energy, unknown, sorted(without_team))
 
 
 def _check_label(label: str, values: Sequence[str]) -> None:

@@ -167,27 +167,27 @@ def test_a_process_with_incomplete_labels_is_its_allocations(allocation, process
     assert Node().minute(process, given=(allocation,)).bill(label) == {getattr(allocation, label): (60, 60, 0, 6000)}
 
 
-@pytest.mark.parametrize("stranger", [run(1.0, user="bob"), run(1.0, user="alice", slurm_job="8")])
-def test_another_users_or_jobs_process_is_not_the_allocations(stranger):
-    assert Node().minute(stranger, given=(JOB,)).bill("slurm_job")["7"] == (60, 0, 60, 0)
+@pytest.mark.parametrize("outsider", [run(1.0, user="bob"), run(1.0, user="alice", slurm_job="8")])
+def test_another_users_or_jobs_process_is_not_the_allocations(outsider):
+    assert Node().minute(outsider, given=(JOB,)).bill("slurm_job")["7"] == (60, 0, 60, 0)
 
 
-BLIND = [{"processes": None}, {"facts": {"sees_host_pids": False}}]
+UNLISTED = [{"processes": None}, {"facts": {"sees_host_pids": False}}]
 
 
-@pytest.mark.parametrize("blind", BLIND)
-def test_where_processes_cannot_be_seen_a_working_pod_is_not_called_idle(blind):
-    node = Node().minute(given=(POD_A,), readings={"utilization_ratio": 0.9}, **blind)
+@pytest.mark.parametrize("unlisted", UNLISTED)
+def test_where_processes_cannot_be_seen_a_working_pod_is_not_called_idle(unlisted):
+    node = Node().minute(given=(POD_A,), readings={"utilization_ratio": 0.9}, **unlisted)
     assert (node.gpu.owners_known, node.bill("pod"), node.allocated("pod")) == (
         False, {"a": (60, 54, 6, 6000)}, {"a": 60},
     )  # fmt: skip
-    shared = Node().minute(given=(POD_A, POD_B), readings={"utilization_ratio": 0.9}, **blind)
+    shared = Node().minute(given=(POD_A, POD_B), readings={"utilization_ratio": 0.9}, **unlisted)
     assert shared.bill("pod") == {"a": (30, 0, 0, 3000), "b": (30, 0, 0, 3000)}
 
 
-@pytest.mark.parametrize("blind", [*BLIND, {"status": Status.LOST}])
-def test_where_processes_cannot_be_seen_a_gpu_is_not_called_free(blind):
-    assert Node().minute(**blind).gpu.is_held() is None
+@pytest.mark.parametrize("unlisted", [*UNLISTED, {"status": Status.LOST}])
+def test_where_processes_cannot_be_seen_a_gpu_is_not_called_free(unlisted):
+    assert Node().minute(**unlisted).gpu.is_held() is None
 
 
 @pytest.mark.parametrize("given", [(), (POD_A,)])
@@ -245,8 +245,8 @@ PROCESSES = st.builds(
     slurm_job=st.sampled_from(["", "", "7"]),
 )
 ALLOCATIONS = st.builds(replace, st.sampled_from([POD_A, POD_B, JOB]), gpu_instance=st.sampled_from([1, 2]))
-MISHAPS = [*BLIND, {"status": Status.STUCK}, {"released": True}, {"facts": {"sources": {"kubelet": False}}}]
-MISHAPS += [{"readings": {"energy_joules_total": joules}} for joules in (0, None)]
+FAILURES = [*UNLISTED, {"status": Status.STUCK}, {"released": True}, {"facts": {"sources": {"kubelet": False}}}]
+FAILURES += [{"readings": {"energy_joules_total": joules}} for joules in (0, None)]
 LABELS = st.sets(st.sampled_from(Owner._fields))
 
 
@@ -261,7 +261,7 @@ def on_whole_gpu(processes, allocations):
             st.integers(0, 100),
             st.lists(PROCESSES, max_size=4),
             st.lists(ALLOCATIONS, max_size=3),
-            st.just({}) | st.sampled_from(MISHAPS),
+            st.just({}) | st.sampled_from(FAILURES),
         ),
         max_size=8,
     ),
@@ -270,12 +270,12 @@ def on_whole_gpu(processes, allocations):
 )
 def test_whatever_happens_totals_only_grow_and_never_exceed_the_gpus(reads, labels, mig):
     node, now, highest = Node(labels, max_owners=3, mig=mig), 0, {}
-    for seconds, processes, allocations, mishap in [*reads, (1, [], [], {})]:
+    for seconds, processes, allocations, failure in [*reads, (1, [], [], {})]:
         now += seconds
         if not mig:
             processes, allocations = on_whole_gpu(processes, allocations)
         state, before = node.state, copy.deepcopy(node.state)
-        node.read(now, *processes, given=tuple(allocations), **mishap)
+        node.read(now, *processes, given=tuple(allocations), **failure)
         assert state == before
         for each in node.gpu.workloads:
             assert each.held_seconds >= highest.get((each.owner, each.gpu_instance), 0)

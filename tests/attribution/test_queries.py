@@ -34,10 +34,10 @@ class Job(NamedTuple):
 
 
 def schedule(kind):
-    dice, jobs, now = random.Random(kind), [], 60.0
-    while (end := now + dice.uniform(*JOB_SECONDS[kind])) < HISTORY_SECONDS - 400:
+    rng, jobs, now = random.Random(kind), [], 60.0
+    while (end := now + rng.uniform(*JOB_SECONDS[kind])) < HISTORY_SECONDS - 400:
         jobs.append(Job(len(jobs), now, end))
-        now = end + dice.uniform(20, 60)
+        now = end + rng.uniform(20, 60)
     return jobs
 
 

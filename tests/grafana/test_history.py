@@ -10,13 +10,13 @@ HOUR = 3600
 STEP = 30
 
 
-def job(instance, start, end, *, born_with=0, idle_share=0.25, watts=400, **owner):
-    """The counters of a job that holds one GPU, and is first scraped `born_with` seconds after it began."""
+def job(instance, start, end, *, first_seconds=0, idle_share=0.25, watts=400, **owner):
+    """The counters of a job that holds one GPU, and is first scraped `first_seconds` seconds after it began."""
     labels = {"job": "gpu", "instance": instance, "uuid": "GPU-billed"} | owner
     rates = {"held_seconds": 1, "idle_seconds": idle_share, "busy_seconds": 1 - idle_share, "energy_joules": watts}
     for total, rate in rates.items():
         if rate is not None:
-            points = [(now, (min(now, end) - start + born_with) * rate) for now in range(start, end + 300, STEP)]
+            points = [(now, (min(now, end) - start + first_seconds) * rate) for now in range(start, end + 300, STEP)]
             yield f"nvidia_gpu_workload_{total}_total", labels, points
 
 
@@ -58,11 +58,11 @@ def story():
     yield from job("bill-2", 2100, 3000, user="ada", namespace="b", pod="lab-0")
     yield from job("bill-2", 1860, 2220, idle_share=1, watts=None, user="bob")
     for number in range(18):
-        yield from job("bill-2", 2400, 2400, born_with=20, user="short", slurm_job=str(number))
+        yield from job("bill-2", 2400, 2400, first_seconds=20, user="short", slurm_job=str(number))
 
     yield constant("node_info", "k8s", node="k8s")
     yield from pod_on("used", namespace="lab", pod="holds-used")
-    yield from pod_on("squatted", user="gdm", command="Xorg")
+    yield from pod_on("desktop", user="gdm", command="Xorg")
     yield from pod_on("hidden")
     yield from pod_on("unnamed", user="root", command="python3", pod="6f1c-uid")
     yield from list(pod_on("unlisted"))[:-1]
@@ -161,7 +161,7 @@ def test_pods_of_one_name_in_two_namespaces_are_two_owners(prometheus, table):
 
 def test_a_pod_is_not_called_unused_while_a_process_might_be_its_own(prometheus, table):
     rows = table(view(prometheus, "workloads", node="k8s"), "Allocated but unused")
-    assert [row["Pod"] for row in rows] == ["holds-squatted"]
+    assert [row["Pod"] for row in rows] == ["holds-desktop"]
 
 
 def test_a_gpu_whose_processes_cannot_be_listed_has_unknown_owners(prometheus, table):

@@ -78,8 +78,8 @@ def job_samples():
     for cluster, hours in (("east", 1), ("west", 2)):
         scrape = Scrape(-HOUR, END, {"cluster": cluster})
         yield from node_samples(cluster, [Job(0, 0, hours * HOUR, slurm(20))], scrape=scrape)
-    yield from node_samples("blind", [Job(0, 0, HOUR, slurm(21), allocated=True)])
-    yield from gauge("blind", "owners_known", 0, 0)
+    yield from node_samples("unlisted", [Job(0, 0, HOUR, slurm(21), allocated=True)])
+    yield from gauge("unlisted", "owners_known", 0, 0)
     for number, name in enumerate(LONG_NAMES):
         yield from node_samples(
             name, [Job(gpu, 0, HOUR, slurm(22), opened=gpu < 3, allocated=True) for gpu in range(4)]

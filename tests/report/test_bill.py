@@ -5,6 +5,7 @@ import io
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.request import Request, urlopen
 
 import pytest
@@ -68,11 +69,11 @@ def samples():
         yield name, labels, [(now, value + 9e8 * ("joules" in name and now > HOUR)) for now, value in points]
     for name, labels, points in node("late-energy", [Job(0, -9 * DAY, 10 * HOUR, ADA)]).samples():
         yield name, labels, [(now, value) for now, value in points if "joules" not in name or now >= 5 * HOUR]
-    blind = node("blind", [])
-    yield from blind.samples()
+    unlisted = node("unlisted", [])
+    yield from unlisted.samples()
     for gpu in (0, 1):
-        yield from blind.gauge("owners_known", blind.gpu_labels(gpu), 0, end=4 * HOUR - 1)
-        yield from blind.gauge("owners_known", blind.gpu_labels(gpu), 1, start=4 * HOUR)
+        yield from unlisted.gauge("owners_known", unlisted.gpu_labels(gpu), 0, end=4 * HOUR - 1)
+        yield from unlisted.gauge("owners_known", unlisted.gpu_labels(gpu), 1, start=4 * HOUR)
     # A new pod at the same address, whose counter ends just below where the old one did.
     same_address = node("new-pod", [Job(0, 0, 4 * HOUR, ADA)], restarts=(2 * HOUR + 90,))
     same_address.scrapes = [
@@ -125,16 +126,23 @@ def test_use_during_an_outage_that_began_before_the_range_is_not_billed(bill):
     assert column(bill("outage", start=24 * HOUR, end=3 * DAY)) == approx({"ada": 20})
 
 
+def test_the_future_is_not_missing_data(bill, monkeypatch):
+    monkeypatch.setattr("nvgpu_exporter.cli.report.time", SimpleNamespace(time=lambda: START + 3 * HOUR))
+    printed = bill("one-node-down", end=30 * DAY)
+    assert column(printed) == approx({"ada": 3, "bob": 2})
+    assert printed.json()["notes"] == ["The range has not ended. This is the use up to 2025-06-15 19:00."]
+
+
 def test_a_node_without_data_is_named(bill):
     found = bill("one-node-down").json()
     assert (found["gaps"], found["missing_seconds_by_node"]) == ([], {"down": approx(7 * HOUR, abs=300)})
 
 
 def test_unknown_owners_are_not_called_nobody(bill):
-    assert bill("blind").json()["unknown_owner_gpu_hours"] == approx(8, abs=0.2)
-    page = bill("blind", form="table").out
-    assert "Nobody is known to have held a GPU." in page and "GPU-hours, on blind:9445." in page
-    assert bill("blind", start=5 * HOUR, form="table").out.endswith("\nNobody held a GPU.\n")
+    assert bill("unlisted").json()["unknown_owner_gpu_hours"] == approx(8, abs=0.2)
+    page = bill("unlisted", form="table").out
+    assert "Nobody is known to have held a GPU." in page and "GPU-hours, on unlisted:9445." in page
+    assert bill("unlisted", start=5 * HOUR, form="table").out.endswith("\nNobody held a GPU.\n")
 
 
 def test_a_range_without_any_data_is_no_empty_bill(bill):
@@ -259,7 +267,7 @@ def test_quotes_in_a_value_stay_text(bill):
 
 @pytest.fixture
 def proxy(prometheus):
-    """Passes the queries on to Prometheus. `proxy.spoil` answers those about the last piece of a week."""
+    """Passes the queries on to Prometheus. `proxy.corrupt` answers those about the last piece of a week."""
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
@@ -267,7 +275,7 @@ def proxy(prometheus):
             with urlopen(Request(prometheus.url + self.path, form or None)) as response:
                 status, body = 200, json.load(response)
             if f"time={START + 7 * DAY}" in self.path + form.decode():
-                status, body = server.spoil(body)
+                status, body = server.corrupt(body)
             self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(body).encode()[: None if body else 0])
@@ -285,7 +293,7 @@ def proxy(prometheus):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("corrupt", "message"),
     [
         (lambda _: (503, {"status": "error", "error": "query timed out"}), "HTTP 503: query timed out"),
         (lambda _: (200, None), "did not answer with JSON"),
@@ -293,13 +301,13 @@ def proxy(prometheus):
         (lambda body: (200, body | {"isPartial": True}), "only part of its data"),
     ],
 )
-def test_a_server_that_fails_halfway_gives_no_bill(proxy, spoil, message):
-    proxy.spoil = spoil
+def test_a_server_that_fails_halfway_gives_no_bill(proxy, corrupt, message):
+    proxy.corrupt = corrupt
     printed = report(proxy, "--where=cluster=outage", "--format=csv", start=0, end=7 * DAY)
     assert (printed.status, printed.out) == (2, "")
     assert message in printed.err
 
 
 def test_advice_on_the_style_of_a_query_is_no_failure(proxy):
-    proxy.spoil = lambda body: (200, body | {"warnings": ["PromQL info: metric might not be a counter"]})
+    proxy.corrupt = lambda body: (200, body | {"warnings": ["PromQL info: metric might not be a counter"]})
     assert report(proxy, "--where=cluster=outage", start=0, end=7 * DAY).status == 0

@@ -16,12 +16,12 @@ EVERY = 120
 
 
 def jobs(seed, seconds, pauses, owner, **kind):
-    dice, now = random.Random(seed), -2 * DAY
+    rng, now = random.Random(seed), -2 * DAY
     while now < MONTH:
-        end = now + dice.randint(*seconds)
+        end = now + rng.randint(*seconds)
         if end > BEFORE:
-            yield Job(0, now, end, owner(dice, now), dice.uniform(0.1, 0.9), dice.uniform(150, 650), **kind)
-        now = end + dice.randint(*pauses)
+            yield Job(0, now, end, owner(rng, now), rng.uniform(0.1, 0.9), rng.uniform(150, 650), **kind)
+        now = end + rng.randint(*pauses)
 
 
 def slurm(user):
