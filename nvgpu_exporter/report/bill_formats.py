@@ -30,29 +30,37 @@ def percent(ratio: float | None) -> str:
 
 
 def bill_table(bill: Bill, screen: Screen) -> list[Line]:
-    request, decimals = bill.request, 1 if bill.total.gpu_hours >= 10 else 3
+    request = bill.request
+    title = f"GPU use from {period_text(request.period, request.zone)} ({request.zone})"
+    lines = paragraph(Cell(title, "bold"), screen)
+    if bill.rows:
+        rows = _table(bill, screen, joins_labels=False)
+        # A table that is too wide goes on below, and repeats only its first column there. So that gets all the names.
+        lines += [[], *(_table(bill, screen, joins_labels=True) if [] in rows else rows)]
+    elif bill.has_data:
+        nobody = "Nobody is known to have held a GPU." if bill.unknown_owner_hours else "Nobody held a GPU."
+        lines += paragraph(Cell(nobody), screen)
+    notes = [line for note in bill.notes() for line in paragraph(Cell(note, "yellow"), screen)]
+    return [*lines, [], *notes] if notes else lines
 
-    def row(names: Sequence[str], usage: GpuUsage, style: str = "") -> Row:
+
+def _table(bill: Bill, screen: Screen, joins_labels: bool) -> list[Line]:
+    labels, total = bill.request.labels, bill.total
+    decimals = 1 if total.gpu_hours >= 10 else 3
+
+    def joined(names: list[str]) -> list[str]:
+        return [" ".join(names).strip()] if joins_labels else names
+
+    def row(names: list[str], usage: GpuUsage, style: str = "") -> Row:
         share = usage.share(usage.wasted_gpu_hours)
         before = (figure(hours, decimals) for hours in (usage.gpu_hours, usage.busy_gpu_hours, usage.wasted_gpu_hours))
         after = (figure(usage.kwh, decimals), "" if usage.cost is None else figure(usage.cost, 2))
-        cells = [Cell(text, style) for text in (*names, *before, percent(share), *after)]
+        cells = [Cell(text, style) for text in (*joined(names), *before, percent(share), *after)]
         return Row(cells)
 
-    lines = paragraph(
-        Cell(f"GPU use from {period_text(request.period, request.zone)} ({request.zone})", "bold"), screen
-    )
-    if bill.rows:
-        columns = [*(Column(label.upper()) for label in request.labels), *(Column(t, right=True) for t in _FIGURES)]
-        rows = [row([name or "-" for name in group], usage) for group, usage in bill.rows]
-        rows.append(row(["TOTAL", *[""] * (len(request.labels) - 1)], bill.total, "bold"))
-        lines += [[], *table(columns, rows, screen)]
-    elif bill.has_data:
-        lines += paragraph(
-            Cell("Nobody is known to have held a GPU." if bill.unknown_owner_hours else "Nobody held a GPU."), screen
-        )
-    notes = [line for note in bill.notes() for line in paragraph(Cell(note, "yellow"), screen)]
-    return [*lines, [], *notes] if notes else lines
+    columns = [*map(Column, joined([label.upper() for label in labels])), *(Column(t, right=True) for t in _FIGURES)]
+    rows = [row([name or "-" for name in group], usage) for group, usage in bill.rows]
+    return table(columns, [*rows, row(["TOTAL", *[""] * (len(labels) - 1)], total, "bold")], screen)
 
 
 def usage_csv(labels: Sequence[str], rows: Iterable[tuple[Sequence[str], GpuUsage]]) -> str:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import threading
+from datetime import timezone
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.request import Request, urlopen
@@ -12,7 +13,13 @@ import pytest
 from pytest import approx
 
 from grafana.source.totals import NEW_JOULES, NEW_SECONDS
-from nvgpu_exporter.report.counters import ENERGY, HELD
+from nvgpu_exporter.report.bill import Bill, BillRequest
+from nvgpu_exporter.report.bill_formats import bill_table
+from nvgpu_exporter.report.counters import ENERGY, HELD, GpuUsage
+from nvgpu_exporter.report.periods import Period
+from nvgpu_exporter.report.prices import Prices
+from nvgpu_exporter.report.queries import Selection
+from nvgpu_exporter.text.table import Screen, plain_text
 from tests.grafana.history import START, prometheus_with
 from tests.grafana.viewer import View
 from tests.report.cluster import DAY, H100, HOUR, Job, Node, Scrape
@@ -227,6 +234,16 @@ def test_the_table(bill):
         "training        10.0  10.0     0.0        0%  7.0  1,000.00\n"
         "TOTAL           17.0  11.2     5.8       34%  7.9  1,700.00\n"
     )
+
+
+def test_a_table_that_is_wider_than_the_terminal_names_each_row_in_both_parts():
+    period, pods = Period(START, START + HOUR), ["embeddings-5f7b8c9d6-m4t7z", "embeddings-5f7b8c9d6-x2k8q"]
+    request = BillRequest(period, timezone.utc, ("namespace", "pod"), Selection(), Prices(), None)
+    rows = [(("serving", name), GpuUsage(7000, 4000, 3000, 2800, 14000)) for name in pods]
+    lines = plain_text(bill_table(Bill(request, period, rows, [], {}, 0, {}, []), Screen(80))).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert [line.split()[1] for line in lines if line.startswith("serving")] == pods * 2
+    assert lines[-2].endswith(" 14,000.00")
 
 
 @pytest.mark.parametrize("delimiter", [",", ";"])
