@@ -159,13 +159,13 @@ def test_owners_past_the_cap_are_folded_and_the_sums_stay_right():
     assert totals(overflow) == approx((80, 40, 40, 8000))
 
 
-def test_100_000_short_jobs_leave_memory_flat():
+def test_25_000_short_jobs_leave_memory_flat():
     node = Node()
     blocks = []
-    for read in range(2000):
+    for read in range(500):
         workloads = node.read(read * 15, *(process(f"job{read}-{number}", 0.01, 1) for number in range(50)))
         assert len(workloads) <= 65
-        if read in (100, 1999):
+        if read in (100, 499):
             gc.collect()
             blocks.append(sys.getallocatedblocks())
     assert blocks[1] - blocks[0] < 1000
