@@ -46,8 +46,10 @@ _SPINNING = {"GRAPHICS_UTIL": 100.0, "SM_UTIL": 12.0, "SM_OCCUPANCY": 2.0} | dic
 _FULL_CLOCKS = {"graphics": 1980, "sm": 1980, "memory": 2619, "video": 1545}
 
 FAULTS = {
-    "lost": Fault("the GPU falls off the bus", {"error": _GPU_IS_LOST}),
-    "hang": Fault("every call on the GPU blocks", {"hang": True}),
+    "lost": Fault(
+        "the GPU falls off the bus. With no delay, it never gives its UUID or owners", {"error": _GPU_IS_LOST}
+    ),
+    "hang": Fault("every call on the GPU blocks. With no delay, it never gives its UUID or owners", {"hang": True}),
     "crash": Fault("reading the GPU crashes the library", {"call": "nvmlDeviceGetTemperature*", "crash": True}),
     "overheat": Fault(
         "the GPU passes its slowdown temperature",

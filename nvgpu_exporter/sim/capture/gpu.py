@@ -11,7 +11,7 @@ from .processes import read_processes
 from .tree import find_all, text_of
 
 UNKNOWN_ERROR = 999
-GPU_ERRORS = {"GPU is lost": 15, "GPU requires reset": 16}
+GPU_ERRORS = {"GPU is lost": 15, "GPU requires reset": 16, "GPU requires restart": 16}
 """NVML's return codes that speak of the whole GPU, by what nvidia-smi prints for them."""
 
 _ECC_KINDS = {
@@ -117,5 +117,5 @@ def _mig_devices(section: Element) -> list[SimMigDevice]:
 
 
 def _error(section: Element) -> int | None:
-    shown = {text_of(field) for field in section.iter() if field.tag not in ("process_name", "name")}
+    shown = {text_of(field).strip("[]") for field in section.iter() if field.tag not in ("process_name", "name")}
     return next((code for text, code in GPU_ERRORS.items() if text in shown), None)

@@ -55,11 +55,18 @@ _RECOVERY_ACTION = v.one_of(
     none=0, reset=1, gpu_reset=1, reboot=2, node_reboot=2, drain_p2p=3, drain_and_reset=4, recover_imex_domain=5,
     bus_reset=6, system_reboot=7,
 )  # fmt: skip
+_UNKNOWN_RECOVERY_ACTION = 255
 _OTHER_REASON_NAMES = {
     "gpu_idle": ("idle",),
     "applications_clocks_setting": ("user_defined_clocks",),
     "display_clock_setting": ("display_clocks_setting",),
 }
+
+
+def _recovery_action(text: str) -> int | None:
+    """A word of a later driver still asks for something, so it must not read as if there were no such field."""
+    code = _RECOVERY_ACTION(text)
+    return _UNKNOWN_RECOVERY_ACTION if code is None and v.is_value(text) else code
 
 
 def _mode(section: str, suffix: str, parse: v.Parser[int] = v.flag) -> list[At]:
@@ -232,7 +239,7 @@ GPU: Mapping[str, Layout] = {
     "retirement_pending": At(
         "retired_pages/pending_retirement|pending_blacklist|pending_page_blacklist|pending", v.flag
     ),
-    "recovery_action": At("gpu_recovery_action", _RECOVERY_ACTION),
+    "recovery_action": At("gpu_recovery_action", _recovery_action),
     **{name: At(f"gpu_reset_status/{name}", v.flag) for name in ("reset_required", "drain_and_reset_recommended")},
     "sram_threshold_exceeded": At("ecc_errors/aggregate/sram_threshold_exceeded", v.flag),
     "memory_unrepairable": At("ecc_errors/unrepairable_memory", v.flag),

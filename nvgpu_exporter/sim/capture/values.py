@@ -26,9 +26,9 @@ ERROR_CODES = {
 """Those that say that a call failed, with NVML's return codes."""
 _NO_VALUE = frozenset({
     *ERROR_CODES, "", "n_a", "unknown", "invalid_argument", "not_supported", "not_found", "insufficient_size",
-    "driver_not_loaded", "function_not_found", "gpu_is_lost", "gpu_requires_reset", "driver_library_version_mismatch",
-    "no_data", "argument_version_mismatch", "requested_functionality_has_been_deprecated",
-    "no_supported_gpus_were_found",
+    "driver_not_loaded", "function_not_found", "gpu_is_lost", "gpu_requires_reset", "gpu_requires_restart",
+    "driver_library_version_mismatch", "no_data", "argument_version_mismatch",
+    "requested_functionality_has_been_deprecated", "no_supported_gpus_were_found",
 })  # fmt: skip
 
 
