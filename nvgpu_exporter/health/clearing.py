@@ -43,6 +43,12 @@ def after_boot(state: HealthState) -> HealthState:
     return HealthState(gpus, uuid_by_slot=state.uuid_by_slot)
 
 
+def after_release(state: HealthState) -> HealthState:
+    """A reset takes a GPU off the NVLink fabric, so it gets time to join again."""
+    gpus = {uuid: replace(past, fabric_was_ready=False, nvlink_was_up=False) for uuid, past in state.gpus.items()}
+    return replace(state, gpus=gpus)
+
+
 def after_removal(state: HealthState, uuid: str, slot: str) -> HealthState:
     """Forgets a GPU. If it had left before this boot, what the kernel logged for its slot was about its successor."""
     rest = forget_gpu(state, uuid)

@@ -41,7 +41,7 @@ def evaluate(
     pasts, judged = dict(state.gpus), []
     for gpu in gpus:
         past = _with_readings(pasts.get(gpu.uuid, GpuHealth()), gpu, now_seconds)
-        xids = standing_xids(state, gpu.uuid).keys()
+        xids = state.xids.get(gpu.uuid, {})
         found, since_seconds = _apply_rules(RuleInput(gpu, past, config.limits, gpus, xids, now_seconds))
         problems = _carried_over([*found, *event_problems(state, config, gpu.uuid, unix_seconds)], past.problems)
         pasts[gpu.uuid] = replace(past, problems=problems, since_seconds=since_seconds)
@@ -74,6 +74,7 @@ def _with_readings(past: GpuHealth, gpu: Gpu, now_seconds: float) -> GpuHealth:
         widest_pcie_link=max(past.widest_pcie_link, readings.get("pcie_link_width", 0)),
         most_nvlinks_up=max(past.most_nvlinks_up, readings.get("nvlink_links_up", 0)),
         fabric_was_ready=past.fabric_was_ready or bool(readings.get("fabric_ready")),
+        nvlink_was_up=past.nvlink_was_up or bool(readings.get("nvlink_links_up")),
         listed_in_this_boot=past.listed_in_this_boot or gpu.status not in (Status.GONE, Status.UNREAD),
         reads_up=past.reads_up + 1 if gpu.up else 0,
         counter_samples=with_counter_samples(past.counter_samples, readings, now_seconds),

@@ -121,7 +121,7 @@ def xid_counts(state: HealthState, device: str) -> tuple[XidCount, ...]:
 
 def standing_xids(state: HealthState, device: str) -> Mapping[int, XidTally]:
     """The codes that have come since they were last cleared."""
-    return {code: tally for code, tally in sorted(state.xids.get(device, {}).items()) if tally.count > tally.cleared}
+    return {code: tally for code, tally in sorted(state.xids.get(device, {}).items()) if tally.stands}
 
 
 def xid_problem(config: HealthConfig, code: int, tally: XidTally) -> Problem | None:

@@ -23,6 +23,8 @@ class GpuHealth:
     widest_pcie_link: float = 0
     most_nvlinks_up: float = 0
     fabric_was_ready: bool = False
+    nvlink_was_up: bool = False
+    """Like the field before it: since the last boot or release."""
     listed_in_this_boot: bool = True
     # These two hold monotonic times, which mean nothing to another process.
     since_seconds: Mapping[str, float] = field(default_factory=dict)
@@ -54,6 +56,11 @@ class XidTally:
     @property
     def count(self) -> int:
         return self.before_burst + max(self.burst.values(), default=0)
+
+    @property
+    def stands(self) -> bool:
+        """Whether one has come since the problem was last cleared."""
+        return self.count > self.cleared
 
 
 @dataclass(frozen=True, slots=True)

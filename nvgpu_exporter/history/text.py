@@ -43,7 +43,8 @@ def history_text(history: NodeHistory, zone: tzinfo, *, with_facts: bool) -> str
         lines += [f"{name + ':':25}{value}" for name, value in _facts(gpu, history.node, zone)] + [""]
     if history.events:
         lines.append(f"{'TIME':27}{'GPU':5}{'EVENT':10}DETAIL")
-    for event in history.events:
+    # An Xid that is found at a start can be older than events that were recorded before it.
+    for event in sorted(history.events, key=lambda event: event.timestamp_seconds):
         gpu_name = "-" if event.index is None else str(event.index)
         kind = event.health.name.lower() if event.kind is EventKind.PROBLEM and event.health else event.kind.value
         lines.append(f"{_time(event.timestamp_seconds, zone):27}{gpu_name:5}{kind:10}{_detail(event, history)}")

@@ -26,6 +26,7 @@ from .state import Now, TrackerConfig, TrackerState
 log = logging.getLogger(__name__)
 
 _REPLAYED_STEPS = 256
+_RECENT_XID_SECONDS = 86400.0
 
 Step = Callable[[TrackerState, Now], TrackerState]
 
@@ -82,8 +83,10 @@ class Tracker:
         """For a run that does not read the log. The next must not count what this one hears from NVML alone."""
         self._apply(lambda state, _: replace(state, kernel_log=None))
 
-    def start_first_history(self) -> None:
-        self._apply(lambda state, now: note_first_start(state, self._config, now))
+    def start_first_history(self, *, is_kept: bool = True) -> None:
+        """Only in a history that is kept can a release or `clear` withdraw an Xid. Elsewhere none counts as recent."""
+        recent_seconds = _RECENT_XID_SECONDS if is_kept else 0.0
+        self._apply(lambda state, now: note_first_start(state, self._config, now, recent_seconds))
 
     def release(self) -> None:
         self._apply(lambda state, now: note_release(state, self._config, now))

@@ -83,15 +83,26 @@ def _judge_without_a_read(state: TrackerState, config: TrackerConfig, now: Now) 
 def note_release(state: TrackerState, config: TrackerConfig, now: Now) -> TrackerState:
     """The GPUs may be reset now. An Xid that comes afterwards stands, since the reset may have failed."""
     event = Event(0, now.unix_seconds, EventKind.RELEASE, "The exporter released the driver.")
-    state = add_event(replace(state, repairs=state.repairs + 1), event, now)
+    state = add_event(
+        replace(state, repairs=state.repairs + 1, health=clearing.after_release(state.health)), event, now
+    )
     return end_problems(
         state, config, lambda _, problem: clearing.ends_at_release(problem), "Cleared by a release.", now
     )
 
 
-def note_first_start(state: TrackerState, config: TrackerConfig, now: Now) -> TrackerState:
-    """Call it after reading what the kernel logged before there was a history. A reset may have cured that since."""
-    return end_problems(state, config, lambda _, problem: clearing.ends_at_release(problem), "It is too old.", now)
+def note_first_start(state: TrackerState, config: TrackerConfig, now: Now, recent_seconds: float) -> TrackerState:
+    """Call it after reading what the kernel logged before there was a history.
+
+    Nothing says whether a GPU was reset since. So an Xid that asks for a reset stands only if it is recent.
+    """
+
+    def ends(device: str, problem: Problem) -> bool:
+        xid = latest_xid(state, device, problem.reason, device)
+        is_recent = xid is not None and abs(now.unix_seconds - xid.timestamp_seconds) < recent_seconds
+        return clearing.ends_at_release(problem) and not is_recent
+
+    return end_problems(state, config, ends, "The GPU may have been reset since.", now)
 
 
 def note_boot(

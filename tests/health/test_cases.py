@@ -70,6 +70,7 @@ CASES = [
     Case("most sensors fail while the memory reads", FAILED, ("0 sensors_failing reset_gpu",), errs("Temperature*", "PowerUsage", "UtilizationRates", "PerformanceState")),
     Case("the same in a report", FAILED, ("0 sensors_failing reset_gpu",), report="Fan Speed : Unknown Error\nFB Memory Usage\n  Total : 16384 MiB\nUtilization\n  Gpu : Unknown Error\nTemperature\n  GPU Current Temp : Unknown Error"),
     Case("not ready, on a driver with no recovery action", FAILED, ("0 sensors_failing reset_gpu",), (has(None, recovery_action=None), *errs("ClockInfo", code=NOT_READY), *errs("PowerUsage", "??coderUtilization")), driver="535.104.05"),
+    Case("a field that asks for a reset, in brackets", FAILED, ("0 reset_required reset_gpu",), report="Temperature\n  GPU Current Temp : [GPU requires reset]"),
     Case("the temperature fails", DEGRADED, ("0 vital_reading_failing check_logs",), errs("Temperature", "TemperatureV")),
     Case("the ECC count fails in a report", DEGRADED, ("0 vital_reading_failing check_logs",), report="FB Memory Usage\n  Total : 16384 MiB\nECC Errors\n  Volatile\n    DRAM Uncorrectable : Unknown Error"),
     Case("a hot GPU's temperature starts to fail", FAILED, ("0 critically_hot check_cooling", "0 vital_reading_failing check_logs"), (has(temperature=99),), then=errs("*Temperature*")),
@@ -88,6 +89,8 @@ CASES = [
     Case("unrepairable memory", FAILED, ("0 memory_unrepairable replace_gpu",), report="ECC Errors\n  Unrepairable Memory : Yes"),
     Case("reset required, before driver 570", FAILED, ("0 recovery_reset reset_gpu",), driver="535.104.05", report="GPU Reset Status\n  Reset Required : Yes\n  Drain and Reset Recommended : No"),
     Case("drain and reset, before driver 570", DEGRADED, ("0 recovery_drain reset_gpu",), driver="550.54.15", report="GPU Reset Status\n  Reset Required : No\n  Drain and Reset Recommended : Yes"),
+    Case("a recovery action of a later driver", DEGRADED, ("0 recovery_unknown check_logs",), report="GPU Recovery Action : Reseat"),
+    Case("no recovery action", OK, report="GPU Recovery Action : N/A\nFB Memory Usage\n  Total : 4096 MiB"),
     Case("fabric of limited capacity", DEGRADED, ("0 fabric_unhealthy check_link",), report=FABRIC + "    Summary : Limited Capacity"),
     Case("fabric with a mask and no summary", DEGRADED, ("0 fabric_unhealthy check_link",), report=FABRIC + "    Bandwidth : Degraded"),
     Case("healthy fabric", OK, report=FABRIC + "    Summary : Healthy\n    Bandwidth : Full\n    Route Unhealthy : False\n    Incorrect Configuration : None"),
@@ -95,6 +98,7 @@ CASES = [
     Case("unrestricted vGPU", OK, report=LICENCE + "Unlicensed (Unrestricted)"),
     Case("a fatal PCIe error", DEGRADED, ("0 pcie_errors check_link",), (has(pcie_errors={"correctable": 0, "non_fatal": 0, "fatal": 1}),)),
     Case("dead NVLinks on a baseboard with no fabric state", DEGRADED, ("0 nvlink_down check_link",), (has(None, fabric=None), has(nvlink_states=[0] * 18))),
+    Case("dead NVLinks on most of a baseboard", DEGRADED, tuple(f"{gpu} nvlink_down check_link" for gpu in range(5)), (has(None, fabric=None), *(has(gpu, nvlink_states=[0] * 18) for gpu in range(5)))),
     Case("a PCIe GPU without a bridge", OK, (), (has(None, fabric=None, name="NVIDIA H100 PCIe"), has(nvlink_states=[0] * 18))),
 
     # Rates

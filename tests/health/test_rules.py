@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from nvgpu_exporter.catalogue import BY_KEY
+from nvgpu_exporter.catalogue import BY_KEY, Priority
 from nvgpu_exporter.health import ACTIONS, Examiner, Limits
 from nvgpu_exporter.health.rules import RULES
 from nvgpu_exporter.health.xids import XID_CLASSES
@@ -81,6 +81,9 @@ SICK = [
     ([events("hw_slowdown") | ABSOLUTE | {"temperature_celsius": 90}], DEGRADED, {"too_hot": "check_cooling"}),
     ([{"pcie_link_width": 16}, BUSY | {"pcie_link_width": 8}], DEGRADED, {"pcie_link_narrow": "check_link"}),
     ([{"pcie_link_width": 16}, {"pcie_link_width": 8, "power_watts": 300, "power_limit_watts": 400}], DEGRADED, {"pcie_link_narrow": "check_link"}),
+    ([{"pcie_link_width": 16}, BUSY | {"pcie_link_width": 8}, {"utilization_ratio": 0, "pcie_link_width": 8}], DEGRADED, {"pcie_link_narrow": "check_link"}),
+    ([{"nvlink_links_up": 12}, {"nvlink_links_up": 0}], DEGRADED, {"nvlink_down": "check_link"}),
+    ([{"temperature_margin_celsius": 0, "temperature_celsius": 45, "memory_temperature_celsius": 92}], DEGRADED, {"too_hot": "check_cooling"}),
     ([{"nvlink_links_up": 12}, {"nvlink_links_up": 11}], DEGRADED, {"nvlink_down": "check_link"}),
     ([{"fabric_ready": 0, "fabric_state": 3}], DEGRADED, {"fabric_not_ready": "check_link"}),
     ([{"fabric_ready": 0, "fabric_state": 2}] * 3, DEGRADED, {"fabric_not_ready": "check_link"}),
@@ -113,6 +116,14 @@ WELL = {
     "idle, with its link slowed down": [
         BUSY | {"pcie_link_width": 16, "pcie_link_generation": 4},
         events("gpu_idle") | {"utilization_ratio": 0.02, "pcie_link_width": 2, "pcie_link_generation": 1},
+    ],
+    "a desktop that keeps a power-saving GPU busy": [
+        {"pcie_link_width": 16},
+        BUSY | {"pcie_link_width": 8, "performance_state": 8},
+    ],
+    "a link that is wide again": [BUSY | {"pcie_link_width": width} for width in (16, 8, 16)],
+    "a margin of 0 on a cool GPU with warm memory": [
+        {"temperature_margin_celsius": 0, "temperature_celsius": 45, "memory_temperature_celsius": 86}
     ],
     "idle with MIG on": [{"pcie_link_width": 16}, {"pcie_link_width": 8, "power_watts": 60, "power_limit_watts": 400}],
     "at its software power cap": [BUSY | events("sw_power_cap") | {"power_watts": 702, "power_limit_watts": 700}],
@@ -182,6 +193,16 @@ def test_a_well_gpu_raises_no_alarm(story):
 
 def test_a_rule_needs_only_readings_that_exist():
     assert {key for rule in RULES for key in rule.needs} <= BY_KEY.keys()
+
+
+def test_what_can_fail_a_gpu_is_read_before_it_is_called_ok():
+    """The exceptions cost a call or a field each, and follow uncorrectable ECC errors, which are vital."""
+    needed = {key for rule in RULES if rule.health is FAILED for key in rule.needs}
+    assert {key.partition(".")[0] for key in needed if BY_KEY[key].priority is not Priority.VITAL} == {
+        "sram_threshold_exceeded",
+        "memory_unrepairable",
+        "retired_pages_total",
+    }
 
 
 def test_every_rule_is_tried_above_and_every_action_has_a_next_step():

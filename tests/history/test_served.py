@@ -87,15 +87,16 @@ def test_a_reboot_clears_and_its_early_xids_are_found(machine):
             assert [(xid.code, xid.count) for xid in monitor.snapshot().gpus[2].xids] == [(119, 1)]
 
 
-def test_at_the_first_start_an_old_xid_stands_only_if_no_reset_can_have_cured_it(machine):
-    machine.log_xid(0, 48)
-    machine.log_xid(1, 79)
+def test_the_first_start_with_a_folder_takes_up_the_recent_xids(machine, command):
+    machine.log_xid(0, 48, age_seconds=20)
+    machine.log_xid(1, 79, age_seconds=10)
     with machine.monitor(state_dir=None) as monitor:
         assert sick(monitor) == {}
     with machine.monitor() as monitor:
-        assert sick(monitor) == {1: ["xid_79"]}
+        assert sick(monitor) == {0: ["xid_48"], 1: ["xid_79"]}
         assert monitor.snapshot().gpus[1].verdict.problems[0].victims == ()
-        assert [event.reason for event in monitor.history().select("0").events] == ["", "xid_48"]
+    times = [line[:25] for line in command("events", "--state.dir", machine.state)[1].splitlines() if line[0].isdigit()]
+    assert (len(times), times) == (6, sorted(times))
 
 
 def test_clear_with_no_exporter_running_counts_for_every_reader_and_once(machine, command):

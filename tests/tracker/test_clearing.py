@@ -5,7 +5,8 @@ import pytest
 from nvgpu_exporter.health.pci import PciDevice
 from nvgpu_exporter.model import DriverState, Health, Status
 from nvgpu_exporter.model.raw import LoggedFault
-from tests.tracker.node import Node, started
+from nvgpu_exporter.tracker.changes import note_first_start
+from tests.tracker.node import DAY, Node, started
 
 RESET, REBOOT, REPLACE, POWER = 48, 79, 142, 54
 
@@ -221,3 +222,45 @@ def test_a_driver_that_has_stalled_for_too_long_fails_the_node_until_it_answers(
         assert node.read(DriverState.DOWN).verdict.health is Health.FAILED
     node.stalled_seconds = None
     assert node.read().verdict.health is Health.OK
+
+
+@pytest.mark.parametrize("step", [Node.release, Node.reboot])
+def test_after_a_reset_or_reboot_the_nvlinks_and_the_fabric_get_time_to_come_up(step):
+    node = Node()
+    node.faults = {name: {"fabric_ready": 1} for name in "abc"}
+    node.read()
+    step(node)
+    node.faults = {name: {"nvlink_links_up": 0, "fabric_ready": 0, "fabric_state": 2} for name in "abc"}
+    assert node.problems() == {}
+    node.faults["a"] = node.faults["c"] = {"fabric_ready": 1}
+    assert node.problems() == {}
+    node.wait(120)
+    assert node.problems() == {"b": ["nvlink_down", "fabric_not_ready"]}
+
+
+def test_a_release_with_no_reset_does_not_make_an_uncontained_memory_error_a_contained_one():
+    node = started()
+    node.faults["a"] = {"ecc_errors_total.uncorrected.volatile": 2}
+    node.xid("a", 94)
+    node.xid("a", 95)
+    node.read()
+    node.release()
+    assert node.problems() == {"a": ["ecc_uncorrectable"]}
+    node.faults["a"] = {"ecc_errors_total.uncorrected.volatile": 0}
+    assert node.problems() == {}
+    node.faults["a"] = {"ecc_errors_total.uncorrected.volatile": 1}
+    node.xid("a", 94)
+    assert node.problems() == {"a": ["ecc_contained"]}
+
+
+@pytest.mark.parametrize(("recent_seconds", "stands"), [(DAY, "ac"), (0, "c")])
+def test_of_the_xids_from_before_the_first_start_an_old_one_is_dropped_if_a_reset_can_have_cured_it(
+    recent_seconds, stands
+):
+    node = Node()
+    node.xid("b", RESET, is_live=False)
+    node.xid("c", REBOOT, is_live=False)
+    node.wait(2 * DAY)
+    node.xid("a", RESET, is_live=False)
+    node.state = note_first_start(node.state, node.config, node.now, recent_seconds)
+    assert set(node.problems()) == set(stands)

@@ -36,6 +36,7 @@ _CLOCK_EVENTS = "`nvmlDeviceGetCurrentClocksEventReasons`"
 _THRESHOLDS = "the GPU's own thresholds, absolute or T.Limit"
 _VOLATILE_ECC = "`nvmlDeviceGetTotalEccErrors`, volatile"
 _RESET = "the GPU is reset, or the driver reloaded"
+_REPLACED = "the GPU is replaced, or `clear`"
 _STORM = f"more than {rates.STORM_PER_SECOND} a second, over {rates.STORM_WINDOW_SECONDS:g} s"
 
 # fmt: off
@@ -76,18 +77,18 @@ RULES: tuple[Rule, ...] = (
 
     _flag("row_remap_failed", _FAILED, "replace_gpu", "row_remap_failed",
           "A bad memory row could not be replaced by a spare.",
-          "a row remap has failed", "`nvmlDeviceGetRemappedRows`", "the GPU is replaced"),
+          "a row remap has failed", "`nvmlDeviceGetRemappedRows`", _REPLACED),
     _flag("sram_threshold_exceeded", _FAILED, "replace_gpu", "sram_threshold_exceeded",
           "Uncorrectable SRAM errors have passed NVIDIA's threshold for replacement.",
           "uncorrectable SRAM errors have passed NVIDIA's threshold",
-          "`nvmlDeviceGetSramEccErrorStatus`, which needs root", "the GPU is replaced"),
+          "`nvmlDeviceGetSramEccErrorStatus`, which needs root", _REPLACED),
     _flag("memory_unrepairable", _FAILED, "replace_gpu", "memory_unrepairable",
           "The GPU has bad memory that it cannot repair.",
           "the GPU has bad memory that it cannot repair", "`nvmlDeviceGetUnrepairableMemoryFlag_v1`",
-          "the GPU is replaced"),
+          _REPLACED),
     Rule("retired_pages_limit", _FAILED, "replace_gpu", memory.too_many_retired_pages,
          f"{memory.MOST_RETIRED_PAGES} or more pages are retired (DCGM's limit)", "fields `RETIRED_SBE`, `RETIRED_DBE`",
-         "the GPU is replaced", memory.RETIRED_PAGES),
+         _REPLACED, memory.RETIRED_PAGES),
     Rule("ecc_uncorrectable", _FAILED, "reset_gpu", memory.uncorrectable_errors(contained=False),
          "an uncorrectable ECC error since the driver loaded", _VOLATILE_ECC, _RESET, (memory.UNCORRECTED,)),
     Rule("ecc_contained", _DEGRADED, "reset_gpu", memory.uncorrectable_errors(contained=True),
@@ -133,9 +134,9 @@ RULES: tuple[Rule, ...] = (
          lambda given: given.limits.slowdown_seconds),
 
     Rule("pcie_link_narrow", _DEGRADED, "check_link", links.narrow_link,
-         f"the GPU is at least {BUSY_RATIO:.0%} busy (with MIG: draws that share of its power limit), and its link is "
-         "narrower than it has been or than `--health.pcie-width`", "`nvmlDeviceGetCurrPcieLinkWidth`",
-         "the link widens, the GPU idles, or `clear`", ("pcie_link_width",)),
+         f"the GPU is at least {BUSY_RATIO:.0%} busy (with MIG: draws that share of its power limit) in P0 to P4, and "
+         "its link is narrower than it has been or than `--health.pcie-width`", "`nvmlDeviceGetCurrPcieLinkWidth`",
+         "the link widens, or `clear`", ("pcie_link_width",)),
     Rule("pcie_replay_storm", _DEGRADED, "check_link",
          rates.rising(rates.PCIE_REPLAYS, "PCIe replays", rates.replay_limit_per_second),
          f"PCIe replays in a minute exceed {rates.REPLAYS_PER_GIGATRANSFER:g} times the link's GT/s times its lanes "
@@ -145,9 +146,10 @@ RULES: tuple[Rule, ...] = (
          "fields `PCIE_COUNT_*`", "the rate falls; after a fatal error, the counter is reset",
          ("pcie_errors_total.fatal", *rates.PCIE_UNCORRECTED, *rates.PCIE_CORRECTED)),
     Rule("nvlink_down", _DEGRADED, "check_link", links.nvlink_down,
-         "fewer NVLinks are up than have been, or than on a GPU of the same model on the same fabric or baseboard",
+         "fewer NVLinks are up than have been, or than on a GPU of the same model on the same fabric or baseboard. "
+         "After a boot or a release, links get `--health.fabric-timeout` to come up",
          "the state of each link", "the links return, or `clear`",
-         ("nvlink_links_up", "mig_mode_enabled")),
+         ("nvlink_links_up", "mig_mode_enabled"), links.nvlink_wait_seconds),
     Rule("nvlink_error_storm", _DEGRADED, "check_link",
          rates.rising(rates.NVLINK_ERRORS, "NVLink errors", rates.storm_limit_per_second),
          f"NVLink CRC, replay or receive errors rise by {_STORM}", "the error fields of each link", "the rate falls",

@@ -8,8 +8,11 @@ from .rule import UNKNOWN, Finder, Finding, RuleInput, is_busy
 
 SLOW_CLOCK_RATIO = 0.7
 _LOWEST_REAL_THRESHOLD_CELSIUS = 40  # anything below is a T.Limit margin in an absolute threshold's place
-_NEAR_LIMIT_CELSIUS = 10
-_USUAL_LIMIT_CELSIUS = 85
+_NEAR_LIMITS = (
+    # The reading, its threshold, that threshold where the GPU gives none, and how many degrees below it are near.
+    ("temperature_celsius", "gpu_max", 85, 10),
+    ("memory_temperature_celsius", "memory_max", 95, 5),
+)
 _THRESHOLD_WORDS = {"shutdown": "shutdown point", "slowdown": "slowdown point", "gpu_max": "operating limit"}
 _HARDWARE_SLOWDOWNS = ("hw_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown")
 
@@ -32,8 +35,8 @@ def _is_plainly_cool(readings: Mapping[str, float]) -> bool:
     if any(readings.get(f"clock_event_active.{kind}_thermal_slowdown") for kind in ("sw", "hw")):
         return False
     return all(
-        readings.get(key, 0) < (_threshold(readings, name) or _USUAL_LIMIT_CELSIUS) - _NEAR_LIMIT_CELSIUS
-        for key, name in (("temperature_celsius", "gpu_max"), ("memory_temperature_celsius", "memory_max"))
+        readings.get(key, 0) < (_threshold(readings, name) or usual_celsius) - near_celsius
+        for key, name, usual_celsius, near_celsius in _NEAR_LIMITS
     )
 
 

@@ -9,7 +9,8 @@ from ...model import Gpu
 from . import rates
 from .rule import UNKNOWN, Finding, RuleInput, is_busy
 
-_BASEBOARD_MODEL = re.compile(r"SXM|HBM3|B[123]00|\bH(20|200|800)$")
+_BASEBOARD_MODEL = re.compile(r"SXM|HBM3|B[123]00|\bH(20|200|800)(-3e)?$")
+_FIRST_POWER_SAVING_STATE = 5
 _FABRIC_COMPLETE = 3
 _FABRIC_HEALTHY = 1
 _FABRIC_SUMMARIES = {2: "unhealthy", 3: "of limited capacity"}
@@ -21,11 +22,13 @@ _PCIE_ERROR_RATES = (
 
 
 def narrow_link(given: RuleInput) -> Finding:
-    width, widest = given.gpu.readings.get("pcie_link_width"), given.past.widest_pcie_link
+    """A GPU may narrow its link to save power, so an idle one shows neither this problem nor its end."""
+    readings = given.gpu.readings
+    width, widest = readings.get("pcie_link_width"), given.past.widest_pcie_link
     if width is None or width >= max(widest, given.limits.pcie_width):
         return None
-    if not (busy := is_busy(given.gpu)):
-        return UNKNOWN if busy is None else None
+    if not is_busy(given.gpu) or readings.get("performance_state", 0) >= _FIRST_POWER_SAVING_STATE:
+        return UNKNOWN
     expected = f"it has been x{widest:g}" if width < widest else f"it should be x{given.limits.pcie_width}"
     return f"The PCIe link is x{width:g} under load; {expected}."
 
@@ -46,15 +49,17 @@ def nvlink_down(given: RuleInput) -> Finding:
         return UNKNOWN
     if up < given.past.most_nvlinks_up:
         return f"{up:g} NVLinks are up; {given.past.most_nvlinks_up:g} have been."
-    peers = [other for other in given.all_gpus if other.name == gpu.name and other.uuid != gpu.uuid]
     # Bridges join some GPUs and not others, but a switch fabric or a baseboard wires every GPU alike.
-    if gpu.readings.get("fabric_ready"):
-        usual = max((_links_up(peer) for peer in peers if peer.readings.get("fabric_ready")), default=0)
-    elif peers and _BASEBOARD_MODEL.search(gpu.name):
-        usual = sorted(map(_links_up, peers))[len(peers) // 2]
-    else:
+    if not (gpu.readings.get("fabric_ready") or _BASEBOARD_MODEL.search(gpu.name)):
         return None
-    return f"{up:g} NVLinks are up; another GPU of the same model has {usual:g}." if up < usual else None
+    most = max(_links_up(other) for other in given.all_gpus if other.name == gpu.name)
+    return f"{up:g} NVLinks are up; another GPU of the same model has {most:g}." if up < most else None
+
+
+def nvlink_wait_seconds(given: RuleInput) -> float:
+    """After a boot or a reset, the links are down until the fabric manager has trained them."""
+    is_training = given.gpu.readings.get("fabric_ready") == 0 or not any(map(_links_up, given.all_gpus))
+    return given.limits.fabric_seconds if is_training and not given.past.nvlink_was_up else 0.0
 
 
 def _links_up(gpu: Gpu) -> float:

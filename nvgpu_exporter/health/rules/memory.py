@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from ..events import BURST_GAP_SECONDS
+from ..state import XidTally
 from .rule import Finder, Finding, RuleInput
 
 UNCORRECTED = "ecc_errors_total.uncorrected.volatile"
@@ -19,8 +23,7 @@ def uncorrectable_errors(*, contained: bool) -> Finder:
 
     def find(given: RuleInput) -> Finding:
         count = given.gpu.readings.get(UNCORRECTED)
-        was_contained = _CONTAINED_XID in given.xids and not any(code in given.xids for code in _UNCONTAINED_XIDS)
-        if not count or was_contained != contained:
+        if not count or _was_contained(given.xids) != contained:
             return None
         errors = f"Uncorrectable ECC errors since the driver loaded: {count:.0f}."
         return (
@@ -30,6 +33,14 @@ def uncorrectable_errors(*, contained: bool) -> Finder:
         )
 
     return find
+
+
+def _was_contained(xids: Mapping[int, XidTally]) -> bool:
+    """A release clears an uncontained error's Xid even if no reset follows, so their order counts too."""
+    contained = xids.get(_CONTAINED_XID, XidTally())
+    since_seconds = contained.last_timestamp_seconds - BURST_GAP_SECONDS
+    uncontained = (xids[code] for code in _UNCONTAINED_XIDS if code in xids)
+    return contained.stands and not any(xid.stands or xid.last_timestamp_seconds > since_seconds for xid in uncontained)
 
 
 def too_many_retired_pages(given: RuleInput) -> Finding:

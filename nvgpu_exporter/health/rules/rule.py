@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from typing import Final, NamedTuple
 
 from ...model import Gpu, Health
 from ..config import Limits
-from ..state import GpuHealth
+from ..state import GpuHealth, XidTally
 
 BUSY_RATIO = 0.5
 
@@ -20,8 +20,8 @@ class RuleInput(NamedTuple):
     past: GpuHealth
     limits: Limits
     all_gpus: Sequence[Gpu]
-    xids: Collection[int]
-    """The GPU's Xid codes that have not been cleared."""
+    xids: Mapping[int, XidTally]
+    """The GPU's Xids in this boot, by code."""
     now_seconds: float
 
 
