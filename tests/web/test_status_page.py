@@ -259,9 +259,32 @@ def test_the_first_screen_says_what_is_broken_and_leads_there(serve, visit, widt
     expect(page.locator(".gpu.failed")).to_be_in_viewport(ratio=0.99)
     assert "DRAIN OR WARN Slurm job 42 (ada)" in words(page.locator(".gpu.failed"))
     assert page.locator(".gpu").nth(2).locator(".problem").get_attribute("class") == "problem unknown"
-    newest, older, *_ = map(words, page.locator(".event").all())
-    assert newest.endswith("GPU 7 It fell off. It hit Slurm job 42 (ada).")
-    assert older.endswith("Node The node booted.")
+
+
+def test_events_are_newest_first_and_a_fault_has_one_row(serve, visit):
+    boot, problem = EVENTS
+    others = (m.Owner("root", "python", "main", "ml", "llm-0"), m.Owner("root", container="db"), m.Owner("bob"))
+    xid = replace(problem, kind=m.EventKind.XID, timestamp_seconds=8.0)
+    found_late = replace(xid, timestamp_seconds=4.0, detail="Xid 13.", victims=others)
+    served = serve(snapshot=replace(NODE, gpus=(empty(0),), events=(boot, xid, problem, found_late)))
+    page = visit(served.url)
+    assert [words(row).partition("M ")[2] for row in page.locator(".event").all()] == [
+        "Former GPU 7 It fell off. It hit Slurm job 42 (ada).",
+        "Former GPU 7 Xid 13. It hit pod ml/llm-0, container db, user bob.",
+        "Node The node booted.",
+    ]
+    served.source.current = replace(served.source.current, gpus=(), driver=m.Driver(m.DriverState.RELEASED))
+    hurry_until(page, "#notices", "released")
+    assert page.locator(".event strong").all_inner_texts() == ["GPU 7", "GPU 7", "Node"]
+
+
+def test_a_flag_in_the_advice_is_never_split(serve, visit):
+    reset = m.Problem("xid_119", "reset_gpu", m.Health.FAILED, "GSP timed out.")
+    page = visit(serve(snapshot=replace(NODE, gpus=(empty(0, verdict=verdict(reset)),))).url)
+    assert words(page.locator(".sick b")) == ACTIONS["reset_gpu"]
+    for width in range(320, 400, 10):
+        page.set_viewport_size({"width": width, "height": 667})
+        assert page.locator(".sick").get_by_text("--gpu-reset").evaluate("flag => flag.getClientRects().length") == 1
 
 
 def test_only_the_strongest_repair_is_advised(serve, visit):

@@ -13,6 +13,9 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 const unique = (values) => [...new Set(values.filter(Boolean))];
 const sentence = (text) => text && text[0].toUpperCase() + text.slice(1).replace(/\.?$/, ".");
 
+/** Text in which a flag such as `--demo` is never split over two lines. */
+const withFlags = (text) => text.split(/(?<= |\()(--[\w.-]*\w)/).map((part, at) => (at % 2 ? html("span", "flag", part) : part));
+
 /** A figure and the unit that fits it. */
 function sizeParts(bytes) {
   if (bytes < 1023.5 * MIB) return [whole(bytes / MIB), "MiB"];

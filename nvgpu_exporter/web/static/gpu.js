@@ -105,7 +105,7 @@ function nextSteps(problems) {
 
 function advice(gpu) {
   return nextSteps(problemsOf(gpu)).map(({ tone, why, what }) =>
-    html("div", `problem ${tone}`, html("strong", "", why), html("p", "", what)),
+    html("div", `problem ${tone}`, html("strong", "", why), html("p", "", withFlags(what))),
   );
 }
 
@@ -165,7 +165,7 @@ function gpuPanel(snapshot, gpu, history) {
     ),
     advice(gpu),
     (health === "unknown" || (!gpu.up && problemsOf(gpu).length === 0)) && html("p", "quiet", noVerdictReason(gpu)),
-    gpu.up ? [gauges(gpu, history), usage(snapshot, gpu)] : strandedOwners(gpu),
+    gpu.up ? [gauges(gpu, history), usage(snapshot, gpu)] : lastOwners(gpu),
     xidList(snapshot, gpu),
     html("footer", "uuid", html("div", "", gpu.info.pci_bus_id), html("div", "", gpu.uuid)),
   ));

@@ -2,6 +2,7 @@
 "use strict";
 
 const EVENTS_SHOWN = 8;
+const SAME_EVENT_SECONDS = 60;
 const SOURCES = {
   demo: ["Demo data.", "These GPUs are simulated; nothing here comes from real hardware."],
   replay: ["Replayed data.", "These readings come from a saved nvidia-smi report, not from this machine."],
@@ -11,8 +12,8 @@ function driverNotice({ driver, gpus, timestamp_seconds: now }) {
   if (driver.reason === "starting") return notice("note", "The driver is starting.", "That can take a minute.");
   if (driver.state === "down") {
     const steps = driver.cures.length > 1
-      ? [html("p", "", "Do one of these:"), html("ul", "cures", driver.cures.map((cure) => html("li", "", sentence(cure))))]
-      : html("p", "", sentence(driver.cure));
+      ? [html("p", "", "Do one of these:"), html("ul", "cures", driver.cures.map((cure) => html("li", "", withFlags(sentence(cure)))))]
+      : html("p", "", withFlags(sentence(driver.cure)));
     return notice("failed", "The driver is down.", driver.cause && `The cause is that ${driver.cause}.`, steps);
   }
   if (driver.state === "released") {
@@ -26,7 +27,7 @@ function driverNotice({ driver, gpus, timestamp_seconds: now }) {
 
 function nodeNotices(snapshot) {
   const titles = { failed: "The node has failed.", degraded: "The node is degraded.", unknown: "Notice." };
-  return nextSteps(problemsOf(snapshot)).map(({ tone, why, what }) => notice(tone, titles[tone], why, html("p", "", what)));
+  return nextSteps(problemsOf(snapshot)).map(({ tone, why, what }) => notice(tone, titles[tone], why, html("p", "", withFlags(what))));
 }
 
 /** A box for each GPU that is not ok. GPUs that have the same problems share one. */
@@ -44,7 +45,7 @@ function sickNotices({ driver, gpus }) {
     html("div", `notice sick ${health}`,
       html("div", "links", members.map((gpu) => linkTo(panelId(gpu), gpuTitle(gpu))), html("strong", "", VERDICTS[health])),
       html("div", "",
-        lines.map(({ why, what }) => html("p", "", why, " ", what && html("b", "", what))),
+        lines.map(({ why, what }) => html("p", "", why, " ", what && html("b", "", withFlags(what)))),
         html("p", "", victimsSentence(members.flatMap(problemsOf).flatMap(({ health, victims }) => (health === "ok" ? [] : victims)))),
       ),
     ),
@@ -108,19 +109,36 @@ function totalTile(gpus, name) {
   return tile(divisor > 1 ? "Mean utilization" : label, "", shown);
 }
 
-function eventRow({ gpus }, { timestamp_seconds: time, kind, detail, uuid, index, health, victims }) {
+/** While the driver is released or down, a GPU that is not listed may well be there still. */
+function eventSubject({ driver, gpus }, { uuid, index }) {
   const gpu = gpus.find((each) => each.uuid === uuid);
-  const subject = gpu ? gpuTitle(gpu) : uuid ? (known(index) ? `Former GPU ${index}` : uuid) : "Node";
+  if (gpu) return gpuTitle(gpu);
+  if (!uuid || !known(index)) return uuid || "Node";
+  return `${driver.state === "up" ? "Former GPU" : "GPU"} ${index}`;
+}
+
+function eventRow(snapshot, event) {
+  const { timestamp_seconds: time, kind, detail, health, victims } = event;
   const tone = kind === "resolved" ? "ok" : health && health !== "ok" ? health : "unknown";
   return html("li", "event",
     html("span", "quiet", clockTime(time)),
-    html("strong", tone, subject),
+    html("strong", tone, eventSubject(snapshot, event)),
     html("span", "", detail, " ", kind !== "resolved" && victimsSentence(victims)),
   );
 }
 
+/** An Xid that harms a GPU is recorded twice: as the Xid, and as the problem that it begins. One row is enough. */
+function distinctEvents(events) {
+  const isSame = (xid, other) =>
+    other.kind === "problem" && other.uuid === xid.uuid && other.detail === xid.detail &&
+    Math.abs(other.timestamp_seconds - xid.timestamp_seconds) < SAME_EVENT_SECONDS;
+  return events.filter((event) => event.kind !== "xid" || !events.some((other) => isSame(event, other)));
+}
+
 function recentEvents(snapshot) {
-  const rows = snapshot.events.map((event) => eventRow(snapshot, event)).reverse();
+  // An Xid that is found late, as in the kernel log at the start, is recorded after newer events.
+  const events = distinctEvents(snapshot.events).sort((a, b) => a.timestamp_seconds - b.timestamp_seconds);
+  const rows = events.map((event) => eventRow(snapshot, event)).reverse();
   const list = rows.length > 0 ? foldedList("older-events", rows, EVENTS_SHOWN) : html("p", "quiet", "None so far.");
   return [html("h2", "", "Recent events"), list];
 }

@@ -87,20 +87,23 @@ function ownerList(snapshot, gpu, instance) {
   return rows.length > 0 && foldedList(`owners-${gpu.uuid}-${instance}`, rows, OWNERS_SHOWN);
 }
 
+/** Each name says what kind of owner it is, as in the log and in `check`. */
 function victimNames(victims) {
   return unique(victims.map((owner) => {
-    const [title] = ownerNames(owner);
-    return owner.slurm_job && owner.user ? `${title} (${owner.user})` : title;
+    if (owner.slurm_job) return `Slurm job ${owner.slurm_job}${owner.user ? ` (${owner.user})` : ""}`;
+    if (owner.pod) return `pod ${ownerNames(owner)[0]}`;
+    const label = ["namespace", "container", "user", "command"].find((each) => owner[each]);
+    return label && `${label} ${owner[label]}`;
   }));
 }
 
 const victimsSentence = (victims) => victimNames(victims).length > 0 && `It hit ${victimNames(victims).join(", ")}.`;
 
-/** A GPU that cannot be read lists no processes. Those who were on it, or were given it, stand in. */
-function strandedOwners(gpu) {
+/** A GPU that cannot be read lists no processes. This lists those who were on it, or were given it. */
+function lastOwners(gpu) {
   const names = victimNames([...problemsOf(gpu).flatMap(({ victims }) => victims), ...gpu.allocations]);
   const rows = names.map((name) => html("li", "row", name));
-  const list = foldedList(`stranded-${gpu.uuid}`, rows, OWNERS_SHOWN);
+  const list = foldedList(`last-owners-${gpu.uuid}`, rows, OWNERS_SHOWN);
   if (healthOf(gpu) === "unknown") return rows.length > 0 && section("Given to", list);
   return section("Drain or warn", rows.length > 0 ? list : html("p", "quiet", "Nobody is known to have been on it."));
 }

@@ -17,7 +17,7 @@ function accept(snapshot) {
   const { node, source, driver, gpus, timestamp_seconds: seconds } = snapshot;
   history = history.filter((past) => past.seconds < seconds && past.seconds >= seconds - HISTORY_SECONDS.most);
   history.push({ seconds, readings: new Map(gpus.map((gpu) => [gpu.uuid, gpu.readings])) });
-  const versions = [driver.version && `Driver ${driver.version}`, driver.cuda_version && `CUDA ${driver.cuda_version}`];
+  const versions = [driver.version && `Driver ${driver.version}`, driver.cuda_version && `CUDA\u00a0${driver.cuda_version}`];
   show("identity", html("h1", "", node), html("p", "", joined("nvgpu-exporter", ...versions)));
   show("notices",
     SOURCES[source] && notice("note", ...SOURCES[source]), driverNotice(snapshot), nodeNotices(snapshot), sickNotices(snapshot),
