@@ -78,6 +78,15 @@ def test_problems_come_first_when_watching_and_fit_80_columns(by):
     assert printed(well, by, width=80, problems_first=True) == printed(well, by, width=80)
 
 
+def test_the_table_of_gpus_gives_one_repair_and_a_terminal_has_room_for_it():
+    notes = ["! lost: reboot_node", "! xid_119: reboot_node", "! it hit job 42 (ada)"]
+    assert [row[2] for row in rows(printed(troubled())) if row[:2] == ["a", "2"]] == ["-", *notes]
+    lines = printed(troubled(), width=80).splitlines()
+    at = lines.index(f"  {notes[0]}")
+    assert lines[at - 1].split()[:2] == ["2", "failed"]
+    assert lines[at : at + 3] == [f"  {note}" for note in notes]
+
+
 def test_a_problem_of_the_node_shows_in_each_view():
     fleet = join([machine(gpu(0), verdict=verdict(SWITCH))], None)
     assert ["a", "-", "failed", "! node: nvswitch_fatal: replace_gpu"] in rows(printed(fleet))

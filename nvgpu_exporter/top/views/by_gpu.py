@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
 
 from ...model import describe_victims
-from ...text.table import Cell, Column, Line, Row, Screen, table
+from ...text.table import Cell, Column, Line, Row, Screen, indented, paragraph, table
 from ..fleet import Fleet, FleetGpu, Holder, Node
 from . import cells
 from .cells import BLANK, UNKNOWN
+from .problems import next_steps
 
 _COLUMNS = {
     "node": Column("NODE"),
@@ -27,6 +30,15 @@ _COLUMNS = {
 _Cells = dict[str, Cell]
 
 
+class _Draft(NamedTuple):
+    """A `Row` before the columns are chosen."""
+
+    cells: _Cells
+    brief: bool = False
+    notes: tuple[Cell, ...] = ()
+    """Lines that go below it, over the whole width of a terminal."""
+
+
 def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list[Line]:
     hidden = set() if show_free else {"free"}
     if not any(node.allocation or any(map(_is_allocated, node.gpus)) for node in fleet.nodes):
@@ -39,10 +51,11 @@ def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list
     rows = []
     for node in fleet.nodes:
         heading = _heading(node) if screen.width else None
-        lines = list(_node_rows(node, details, show_free, on_terminal=bool(screen.width)))
-        for found, brief in lines or [({}, False)]:
+        drafts = list(_node_rows(node, details, show_free, on_terminal=bool(screen.width)))
+        for found, brief, notes in drafts or [_Draft({})]:
             found["node"] = Cell(node.name)
-            rows.append(Row([found.get(key, BLANK) for key in keys], brief, heading))
+            below = [line for note in notes for line in indented(partial(paragraph, note), screen)]
+            rows.append(Row([found.get(key, BLANK) for key in keys], brief, heading, below))
             heading = None
     return table([_COLUMNS[key] for key in keys], rows, screen)
 
@@ -64,38 +77,47 @@ def _heading(node: Node) -> Cell:
     return Cell(f"{node.name}  {', '.join(facts)}".rstrip(), f"bold {style}")
 
 
-def _node_rows(node: Node, details: bool, show_free: bool, on_terminal: bool) -> Iterator[tuple[_Cells, bool]]:
-    """Each with whether it may be cut short."""
+def _node_rows(node: Node, details: bool, show_free: bool, on_terminal: bool) -> Iterator[_Draft]:
     if not on_terminal:
         if node.fault:
-            yield {"gpu": UNKNOWN, "health": Cell(node.fault), "owners": Cell(node.cause)}, False
+            yield _Draft({"gpu": UNKNOWN, "health": Cell(node.fault), "owners": Cell(node.cause)})
         if not node.gpus and (counted := _counted_resources(node)):
-            yield {"gpu": UNKNOWN, "owners": Cell(", ".join(counted))}, False
-    for reason, action in node.problems:
-        problem = Cell(f"! node: {reason}: {action}", cells.HEALTH_STYLES[node.health])
-        yield {"gpu": UNKNOWN, "health": cells.health(node.health), "owners": problem}, False
+            yield _Draft({"gpu": UNKNOWN, "owners": Cell(", ".join(counted))})
+    for text in _problem_texts(node):
+        problem = Cell(f"! node: {text}", cells.HEALTH_STYLES[node.health])
+        yield _Draft({"gpu": UNKNOWN, "health": cells.health(node.health), "owners": problem})
     for gpu in node.gpus:
-        if not gpu.matches:
-            continue
-        row = _gpu_row(gpu, details)
-        if show_free and gpu.free_slices and not details:
-            row["owners"] = cells.free_slices(gpu)
-        yield row, not (show_free and gpu.free_slices)
-        place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
-        for reason, action in gpu.problems:
-            yield place | {"owners": Cell(f"! {reason}: {action}", cells.HEALTH_STYLES[gpu.health])}, False
-        if gpu.is_sick and (victims := describe_victims(gpu.victims)):
-            yield place | {"owners": Cell(f"! it hit {victims}", cells.HEALTH_STYLES[gpu.health])}, False
-        for part in gpu.free_slices.values() if details and show_free else ():
-            yield place | {"free": Cell(cells.gib(part.memory_free_bytes)), "owners": cells.free_slice(part)}, False
-        if details:
-            yield from ((place | _holder_row(gpu, holder), False) for holder in gpu.holders.values())
+        if gpu.matches:
+            yield from _gpu_rows(gpu, details, show_free, on_terminal)
     for pod in node.allocation.pods if node.allocation else ():
         if not pod.places:
             note = "pending" if pod.pending else cells.counts(pod)
             row = {"gpu": Cell("?"), "owners": Cell(f"{pod.namespace}/{pod.name} ({note})")}
             row["allocated"] = Cell(cells.gib(pod.pending_bytes or None))
-            yield row | {"util": cells.percent(pod.utilization_ratio, bar=False)}, False
+            yield _Draft(row | {"util": cells.percent(pod.utilization_ratio, bar=False)})
+
+
+def _gpu_rows(gpu: FleetGpu, details: bool, show_free: bool, on_terminal: bool) -> Iterator[_Draft]:
+    row = _gpu_row(gpu, details)
+    shows_slices = show_free and bool(gpu.free_slices)
+    if shows_slices and not details:
+        row["owners"] = cells.free_slices(gpu)
+    texts = _problem_texts(gpu)
+    if gpu.is_sick and (victims := describe_victims(gpu.victims)):
+        texts.append(f"it hit {victims}")
+    notes = tuple(Cell(f"! {text}", cells.HEALTH_STYLES[gpu.health]) for text in texts)
+    place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
+    yield _Draft(row, not shows_slices, notes if on_terminal else ())
+    if not on_terminal:
+        yield from (_Draft(place | {"owners": note}) for note in notes)
+    for part in gpu.free_slices.values() if details and show_free else ():
+        yield _Draft(place | {"free": Cell(cells.gib(part.memory_free_bytes)), "owners": cells.free_slice(part)})
+    if details:
+        yield from (_Draft(place | _holder_row(gpu, holder)) for holder in gpu.holders.values())
+
+
+def _problem_texts(subject: Node | FleetGpu) -> list[str]:
+    return [f"{reason}: {action}" for action, reasons in next_steps(subject.problems).items() for reason in reasons]
 
 
 def _allocated(size_bytes: float | None, allocated: bool) -> Cell:

@@ -18,6 +18,8 @@ _FIRST = ("failed", "degraded")
 
 
 class _Entry(NamedTuple):
+    """A node or a GPU that is not ok."""
+
     node: str
     gpu: Cell
     health: Cell
@@ -35,7 +37,7 @@ def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
         note = Cell("; ".join(filter(None, (entry.note, entry.uuid if details else ""))))
         # On a terminal, a long note would squeeze the columns. In a pipe, each line has to stand alone.
         below = indented(partial(paragraph, note), screen) if screen.width and note.text else []
-        steps = _steps(entry.problems) or {"": []}
+        steps = next_steps(entry.problems) or {"": []}
         actions |= steps.keys()
         for action, reasons in steps.items():
             row = [Cell(entry.node), entry.gpu, entry.health, Cell(action or "-"), Cell(",".join(reasons) or "-")]
@@ -60,7 +62,7 @@ def _entries(node: Node) -> Iterator[_Entry]:
             yield _Entry(node.name, cells.figure(gpu.index, ""), cells.health(gpu.health), gpu.problems, note, gpu.uuid)
 
 
-def _steps(problems: list[tuple[str, str]]) -> dict[str, list[str]]:
+def next_steps(problems: list[tuple[str, str]]) -> dict[str, list[str]]:
     """The reasons for each action, strongest action first. A stronger repair stands in for a weaker one."""
     strength = {action: number for number, action in enumerate(ACTIONS)}
     ordered = sorted(problems, key=lambda problem: -strength.get(problem[1], 0))
