@@ -14,14 +14,14 @@ from .kubernetes_events import EventWriter
 from .rounds import Read
 
 _OPENING_SECONDS = 20.0
-"""How long a driver that is still opening leaves the last run's condition alone. A controller times a failure from
-the condition's last change, so a restart of ours should not change it."""
+"""While the driver opens, the previous run's condition is kept for this long. A controller times a failure from
+the condition's last change, so a restart of the exporter should not change it."""
 _EVENT_SECONDS = 3.0
 """A round's time for events, so that a slow server does not delay the next change of the condition."""
 
 
 class KubernetesSender:
-    """The `Send` of the Kubernetes publisher. A round that has no news makes no request."""
+    """Writes one round's condition and events. A round in which nothing has changed makes no request."""
 
     def __init__(self, api: KubernetesApi, node: str) -> None:
         self._condition, self._events = ConditionWriter(api, node), EventWriter(api, node)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ..clients.kubernetes import KubernetesApi
+from ..health.actions import next_step
 from ..model import DriverState, Health, Snapshot, Verdict
 
 CONDITION_TYPE = "GpuFailed"
@@ -46,8 +47,9 @@ def condition_of(snapshot: Snapshot) -> Condition:
 
 
 def _failures(verdict: Verdict | None) -> str:
-    problems = (problem for problem in verdict.problems if problem.health is Health.FAILED) if verdict else ()
-    return ", ".join(sorted({f"{problem.reason} (action: {problem.action})" for problem in problems}))
+    problems = verdict.problems if verdict else ()
+    failed = (problem for problem in problems if problem.health is Health.FAILED)
+    return ", ".join(sorted({f"{problem.reason} (action: {next_step(problem, problems)})" for problem in failed}))
 
 
 def _why_no_verdict(snapshot: Snapshot) -> str:
@@ -57,8 +59,8 @@ def _why_no_verdict(snapshot: Snapshot) -> str:
         return f"The driver is down: {snapshot.driver.reason}."
     if not snapshot.gpus:
         return "The driver lists no GPU."
-    unjudged = [str(gpu.index) for gpu in snapshot.gpus if gpu.verdict is None]
-    return f"No verdict for GPU {', '.join(unjudged)}." if unjudged else ""
+    indexes = [str(gpu.index) for gpu in snapshot.gpus if gpu.verdict is None]
+    return f"No verdict for GPU {', '.join(indexes)}." if indexes else ""
 
 
 class ConditionWriter:

@@ -25,6 +25,7 @@ from tests.support.waiting import wait_for
 
 OK = Verdict(Health.OK)
 LOST = Verdict(Health.FAILED, (Problem("lost", "reboot_node", Health.FAILED, "It has left the bus."),))
+GSP_TIMEOUT = Problem("xid_119", "reset_gpu", Health.FAILED, "The GSP timed out.")
 READY = {"type": "Ready", "status": "True"}
 NUMBERS = count()
 
@@ -130,6 +131,11 @@ def test_with_no_scraper_a_lost_gpu_reaches_the_node_and_a_frozen_server_delays_
         (state(OK, Verdict(Health.DEGRADED)), "False", "No GPU has failed."),
         (state(OK, None), "Unknown", "No verdict for GPU 1."),
         (state(None, LOST), "True", "GPU 1 (GPU-1): lost (action: reboot_node)."),
+        (
+            state(Verdict(Health.FAILED, (*LOST.problems, GSP_TIMEOUT))),
+            "True",
+            "GPU 0 (GPU-0): lost (action: reboot_node), xid_119 (action: reboot_node).",
+        ),
         (state(OK, verdict=LOST), "True", "Node: lost (action: reboot_node)."),
         (state(), "Unknown", "The driver lists no GPU."),
         (state(driver=Driver(DriverState.DOWN, reason="timeout")), "Unknown", "The driver is down: timeout."),
@@ -162,7 +168,7 @@ def test_a_restart_keeps_the_time_of_a_failure_and_only_the_heartbeat_is_renewed
 
 
 @pytest.mark.parametrize(("verdict", "left"), [(OK, ("Unknown", "ExporterStopped")), (LOST, ("True", "GpuHasFailed"))])
-def test_an_exporter_that_stops_withdraws_its_word_but_not_a_failure(node, new_sender, verdict, left):
+def test_an_exporter_that_stops_withdraws_a_good_status_but_not_a_failure(node, new_sender, verdict, left):
     send = new_sender()
     send(state(verdict))
     send.stop()
@@ -186,6 +192,14 @@ def test_describe_tells_a_user_why_the_pod_died_and_a_restart_repeats_nothing(no
         assert "Warning  GpuFailed" in text
     assert describe("pod", "spared").strip() == "<none>"
     assert sorted(event["involvedObject"]["name"] for event in node.events()) == ["deleted", "hit", node.name]
+
+
+def test_a_pod_is_told_when_its_gpu_is_degraded_and_only_the_node_when_that_ends(node, new_sender):
+    node.add_pod("ml", "slowed")
+    kinds = (EventKind.PROBLEM, EventKind.RESOLVED)
+    new_sender()(state(OK, events=[xid(94, ("ml", "slowed"), health=Health.DEGRADED, kind=kind) for kind in kinds]))
+    written = sorted((event["involvedObject"]["kind"], event["reason"]) for event in node.events())
+    assert written == [("Node", "GpuDegraded"), ("Node", "GpuProblemResolved"), ("Pod", "GpuDegraded")]
 
 
 def test_a_new_pod_of_the_same_name_is_not_told_of_an_earlier_fault(node, new_sender):
