@@ -120,7 +120,8 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpunodedegraded
           dashboard_url: *fleet_dashboard
 
-      # Catches a GPU that vanished across a restart. A new pod is a new instance, so the node's name is tried too.
+      # For a GPU that vanished across a restart and has no GpuLost, as when the exporter keeps no history.
+      # A new pod is a new instance, so the node's name is tried too.
       # An address that has passed to another node counts by that name alone, and one that nodes share not at all.
       - alert: GpuCountDropped
         expr: |
@@ -141,7 +142,7 @@ groups:
               )
             )
           )
-          unless ignoring (uuid, minor_number, name, reason, action) nvidia_gpu_health_problem{reason=~"lost|gone"}
+          unless ignoring (uuid, minor_number, name, reason, action) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing|xid_79"}
           unless nvidia_gpu_node_health_status == 2
         for: 5m
         labels:
@@ -169,7 +170,7 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpuhidden
           dashboard_url: *fleet_dashboard
 
-      # A slow driver costs readings, the extra ones first. It is worth a word once owners or temperatures are missing.
+      # A slow driver costs readings, the extra ones first. This fires once owners or temperatures are missing.
       - alert: GpuDriverSlow
         expr: |
           max without (priority) (max_over_time(nvidia_gpu_readings_skipped{priority=~"vital|core"}[2m])) > 0
@@ -222,8 +223,8 @@ groups:
           dashboard_url: *fleet_dashboard
 
   # A failed GPU fires exactly one of these. Its problems are in the text and not in the labels,
-  # so a further symptom does not make a new alert. A victim's pod or container that equals the alert's own label is
-  # the exporter's, which Prometheus has filled in.
+  # so a further symptom does not make a new alert. Of several repairs, the text gives only the strongest.
+  # A victim's pod or container that equals the alert's own label is the exporter's, which Prometheus has filled in.
   - name: nvgpu-exporter.failed
     rules:
       - alert: GpuLost
@@ -253,9 +254,15 @@ groups:
             {{- with .Labels.slurm_job }}{{ $who = print "job " . }}{{ end }}
             {{- if and $who (ne $who $last) }}{{ if $last }},{{ else }} It hit{{ end }} {{ $who }}{{ $last = $who }}{{ end }}
             {{- end }}{{ if $last }}.{{ end }}
-            {{- range printf "max by (reason, action) (nvidia_gpu_health_problem{instance=%q,uuid=%q})"
+            {{- $problems := printf "max by (reason, action) (nvidia_gpu_health_problem{instance=%q,uuid=%q})"
             $labels.instance $labels.uuid | query | sortByLabel "reason" }}
-            Problem: {{ .Labels.reason }}, action: {{ .Labels.action }}.{{ end }}
+            {{- $repair := "" }}
+            {{- range $problems }}{{ if eq .Labels.action "reset_gpu" }}{{ $repair = "reset_gpu" }}{{ end }}{{ end }}
+            {{- range $problems }}{{ if eq .Labels.action "reboot_node" }}{{ $repair = "reboot_node" }}{{ end }}{{ end }}
+            {{- range $problems }}{{ if eq .Labels.action "replace_gpu" }}{{ $repair = "replace_gpu" }}{{ end }}{{ end }}
+            {{- range $problems }}
+            Problem: {{ .Labels.reason }}, action: {{ reReplaceAll "reset_gpu|reboot_node" $repair .Labels.action }}.
+            {{- else }}{{ with $labels.action }} Action: {{ . }}.{{ end }}{{ end }}
           runbook: docs/alerts.md#gpulost
           runbook_url: http://localhost:9090/user/alerts.md#gpulost
           dashboard_url: &gpu_dashboard >-
@@ -332,7 +339,7 @@ groups:
             GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
             {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
             on {{ $labels.instance }} is at its own temperature limit.
-          description: &action '{{ $labels.name }}, {{ $labels.uuid }}. Action: {{ $labels.action }}.'
+          description: *problems
           runbook: docs/alerts.md#gputoohot
           runbook_url: http://localhost:9090/user/alerts.md#gputoohot
           dashboard_url: *gpu_dashboard
@@ -353,12 +360,13 @@ groups:
             The hardware cuts the clocks of
             GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
             {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }} on {{ $labels.instance }}.
-          description: *action
+          description: *problems
           runbook: docs/alerts.md#gpuhardwareslowdown
           runbook_url: http://localhost:9090/user/alerts.md#gpuhardwareslowdown
           dashboard_url: *gpu_dashboard
 
-      # A link often comes up narrow after a reboot. The exporter has forgotten the old width then; Prometheus has not.
+      # A link often comes up narrow after a reboot. An exporter with no history has forgotten the old width then,
+      # so the rule also asks Prometheus.
       - alert: GpuPcieLinkNarrow
         expr: |
           nvidia_gpu_health_status < 2

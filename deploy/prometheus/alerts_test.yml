@@ -143,6 +143,15 @@ tests:
       - {expr: *firing, eval_time: 20m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuCountDropped"}', value: 1}]}
 
+  - name: a GPU is missing after a reboot, and the exporter remembers it
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x10 stale _x9 7x20'}
+      - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="a"}', values: '0x10 stale _x9 2x20'}
+      - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",reason="missing",action="check_link"}', values: '_x21 1x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuLost"}', value: 1}]}
+
   - name: a GPU is missing after a reboot, under a new instance name
     interval: 1m
     input_series:
@@ -238,11 +247,12 @@ tests:
               runbook_url: http://localhost:9090/user/alerts.md#gpulost
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a&var-node=n
 
-  - name: a lost GPU with no info series, under target labels that clash with those of its victims
+  - name: a lost GPU with two repairs and no info series, under target labels that clash with those of its victims
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_health_status{instance="node",uuid="a",name="H100",namespace="mon",pod="exporter",container="main"}', values: '2x5'}
       - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="lost",action="reboot_node"}', values: '1x5'}
+      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="xid_119",action="reset_gpu"}', values: '1x5'}
       - {series: 'nvidia_gpu_problem_victim{instance="node",uuid="a",namespace="mon",pod="exporter",container="main",user="ada"}', values: '1x5'}
       - {series: 'nvidia_gpu_problem_victim{instance="node",uuid="a",namespace="mon",pod="exporter",container="main",exported_namespace="ml",exported_pod="llm-0"}', values: '1x5'}
     alert_rule_test:
@@ -252,7 +262,7 @@ tests:
           - exp_labels: {severity: critical, instance: node, uuid: a, name: H100, namespace: mon, pod: exporter, container: main}
             exp_annotations:
               summary: 'GPU a on node is lost.'
-              description: 'H100, a. It hit ada, pod ml/llm-0. Problem: lost, action: reboot_node.'
+              description: 'H100, a. It hit ada, pod ml/llm-0. Problem: lost, action: reboot_node. Problem: xid_119, action: reboot_node.'
               runbook: docs/alerts.md#gpulost
               runbook_url: http://localhost:9090/user/alerts.md#gpulost
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
@@ -411,6 +421,7 @@ tests:
     input_series:
       - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="a",minor_number="3",name="H100"}', values: '1x30'}
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="power_brake",action="check_power"}', values: '1x30'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="power_brake",slurm_job="42"}', values: '1x30'}
     promql_expr_test:
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuHardwareSlowdown"}', value: 1}]}
     alert_rule_test:
@@ -420,7 +431,7 @@ tests:
           - exp_labels: {severity: warning, action: check_power, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
             exp_annotations:
               summary: 'The hardware cuts the clocks of GPU a on node.'
-              description: 'H100, a. Action: check_power.'
+              description: 'H100, a. It hit job 42. Problem: power_brake, action: check_power.'
               runbook: docs/alerts.md#gpuhardwareslowdown
               runbook_url: http://localhost:9090/user/alerts.md#gpuhardwareslowdown
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
