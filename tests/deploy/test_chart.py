@@ -94,8 +94,9 @@ def test_it_installs_upgrades_and_uninstalls(cluster):
     def monitors():
         return cluster.request("GET", "/apis/monitoring.coreos.com/v1/servicemonitors").json()["items"]
 
-    assert "nvidia.com/gpu.present=true" in helm("install", "a", CHART, "--values=-")
-    helm("upgrade", "a", CHART, "--values=-", values=EVERYTHING)
+    notes = helm("install", "a", CHART, "--values=-")
+    assert "nvidia.com/gpu.present=true" in notes and "set history.enabled" in notes
+    assert "set history.enabled" not in helm("upgrade", "a", CHART, "--values=-", values=EVERYTHING)
     assert [monitor["metadata"]["name"] for monitor in monitors()] == ["a-nvgpu-exporter"]
     helm("uninstall", "a")
     assert monitors() == []

@@ -77,7 +77,7 @@ hostPort: false
 exitAfterDriverDown: 2m
 # Also serve the names of other exporters: dcgm, nvidia_smi. To replace dcgm-exporter, use values-dcgm.yaml.
 compat: []
-# Flags and variables of docs/settings.md.
+# Flags and variables of docs/reference/settings.md.
 extraArgs: []
 extraEnv: []
 
