@@ -83,7 +83,7 @@ def owned_by_ada(metrics):
     return metrics.value("workload_memory_used_bytes", user="ada", command="cat") == 16 * 2**20
 
 
-def powers(container, pid="1"):
+def privileges(container, pid="1"):
     """The uid, the capabilities in use, and those in the bounding set."""
     status = container.status(pid)
     return int(status["Uid"][0]), int(status["CapEff"][0], 16), int(status["CapBnd"][0], 16)
@@ -97,7 +97,7 @@ def test_the_image_asks_the_toolkit_for_every_gpu_and_for_no_privilege(engine):
 def test_it_serves_confined_with_its_extras_and_stops_on_sigterm_as_pid_1(run):
     container = run(CONFINED, "--demo")
     container.scrape_until(gpus_up(8))
-    assert powers(container) == (65534, 0, 0)
+    assert privileges(container) == (65534, 0, 0)
     assert container.status()["NSpid"][-1] == "1"
     assert "Read-only" in container.execute("touch", "/tmp/file").stderr
     assert container.execute("python3", "-c", "import confluent_kafka, grpc, kubernetes, msgpack").stderr == ""
@@ -139,7 +139,7 @@ def test_without_the_toolkit_the_pod_says_so_and_ends(run, node):
 def test_the_default_pod_names_owners_without_root(run_pod):
     container = run_pod(Release({}))
     metrics = container.scrape_until(owned_by_ada)
-    assert powers(container) == (65534, 0, 0)
+    assert privileges(container) == (65534, 0, 0)
     assert metrics.value("node_info", node=NAME) == 1
     assert set(metrics.by("source", "source_up").values()) == {1}
     assert " WARN" not in container.log
@@ -163,6 +163,12 @@ def follow_the_runbooks(container, exporter="localhost", folder=""):
     assert cleared.returncode == 0, cleared.stderr
 
 
+def remembers_a_release(container, address="127.0.0.1:9445"):
+    container.scrape_until(lambda metrics: metrics.value("source_up", source="history") == 1, address)
+    events = container.in_network(get, f"http://{address}/api/v1/events").json()["events"]
+    return "release" in [event["kind"] for event in events]
+
+
 def test_the_runbooks_reach_this_pods_exporter_alone_although_it_has_the_hosts_pids(run_pod):
     release = Release({})
     bystander, container = run_pod(release), run_pod(release)
@@ -175,20 +181,20 @@ def test_allocations_take_root_but_no_capability(run_pod, kubelet):
     container = run_pod(Release(on("allocations")))
     metrics = container.scrape_until(lambda metrics: metrics.find("allocation_info") and owned_by_ada(metrics))
     assert metrics.by("pod", "allocation_info", uuid=FIRST_GPU) == {"train": 1}
-    assert powers(container) == (0, 0, 0)
+    assert privileges(container) == (0, 0, 0)
 
 
 def test_a_pod_without_workloads_reports_no_broken_source(run_pod):
     container = run_pod(Release({"workloads": {"enabled": False}, **on("hardenedToolkit")}))
     metrics = container.scrape_until(gpus_up(2))
     assert set(metrics.by("source", "source_up").values()) == {1}
-    uid, _, bounding = powers(container)  # unlike Kubernetes, Podman also makes an added capability ambient
+    uid, _, bounding = privileges(container)  # unlike Kubernetes, Podman also makes an added capability ambient
     assert (uid, bounding) == (65534, SYS_ADMIN)
 
 
 def test_mig_gets_the_capability_that_its_variable_needs(run_pod):
     container = run_pod(Release(on("mig")))
-    assert powers(container) == (0, SYS_ADMIN, SYS_ADMIN)
+    assert privileges(container) == (0, SYS_ADMIN, SYS_ADMIN)
     assert b"NVIDIA_MIG_MONITOR_DEVICES=all\0" in Path(f"/proc/{container.pid}/environ").read_bytes()
 
 
@@ -200,7 +206,7 @@ def test_an_xid_in_the_kernel_log_is_counted(run_pod, node, path, uid):
     with Path(f"{node.root}{path}").open("a") as log:
         log.write(XID_79)
     container.scrape_until(lambda metrics: metrics.value("xid_errors_total", uuid=FIRST_GPU, xid=79) == 1)
-    assert powers(container)[0] == uid
+    assert privileges(container)[0] == uid
 
 
 def credentials(endpoint, secrets, folder):
@@ -267,9 +273,12 @@ def test_composes_exporter_names_the_host_and_its_users(run, node, overrides, ui
     service = compose_project(*overrides)["services"]["nvgpu-exporter"]
     container = run([*node.service_options(service), *node.driver_options()], *service["command"])
     assert container.scrape_until(owned_by_ada).value("node_info", node=socket.gethostname()) == 1
-    assert powers(container) == (uid, 0, 0)
+    assert privileges(container) == (uid, 0, 0)
     if not overrides:
         follow_the_runbooks(container)
+        container.process.terminate()
+        container.process.wait(60)
+        assert remembers_a_release(run([*node.service_options(service), *node.driver_options()], *service["command"]))
 
 
 def test_composes_demo_needs_no_driver(run, node):
@@ -302,7 +311,7 @@ def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, 
     scrape_until(gpus_up(2))
     assert wait_for(lambda: host.execute("cat", "/run/smi-uid").stdout) == "0\n"
     pid = systemctl("show", "--value", "--property=MainPID")
-    uid, *capabilities = powers(host, pid)
+    uid, *capabilities = privileges(host, pid)
     assert uid != 0
     assert capabilities == [SYSLOG, SYSLOG]
     as_the_service = ["nsenter", f"--target={pid}", "--mount", f"--setuid={uid}", f"--setgid={uid}"]
@@ -313,5 +322,7 @@ def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, 
     scrape_until(lambda metrics: metrics.value("driver_released") == 1)
     systemctl("kill", "--kill-who=main", "--signal=USR2")
     scrape_until(gpus_up(2))
+    systemctl("restart")
+    assert remembers_a_release(host, "127.0.0.1:9446")
     systemctl("stop")
     assert systemctl("show", "--value", "--property=Result") == "success"

@@ -25,9 +25,11 @@ def test_it_exits_0_when_well_1_for_a_failed_gpu_and_3_without_a_verdict(start_e
         return done.returncode == status and done
 
     wait_for(lambda: ends_with(0))
-    exporter.play({"gpu": 2, "error": 15})
-    assert 'minor_number="2"' in wait_for(lambda: ends_with(1)).stdout
     exporter.process.send_signal(signal.SIGUSR1)  # releases the driver
     assert wait_for(lambda: ends_with(3)).stdout == "a GPU has no verdict\n"
+    exporter.process.send_signal(signal.SIGUSR2)
+    wait_for(lambda: ends_with(0))
+    exporter.play({"gpu": 2, "error": 15})
+    assert 'minor_number="2"' in wait_for(lambda: ends_with(1)).stdout
     exporter.stop()
     assert ends_with(3).stdout == "the exporter does not answer\n"

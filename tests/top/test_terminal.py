@@ -19,7 +19,14 @@ _STYLE = re.compile(r"\x1b\[[0-9;]*m")
 _HOME, _ENTER, _LEAVE, _SHOW_CURSOR = "\x1b[H", "\x1b[?1049h", "\x1b[?1049l", "\x1b[?25h"
 
 
+def _become_a_foreground_job():
+    os.setpgrp()  # in an orphaned process group, the kernel drops the signal of Ctrl-Z
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # it is ignored if the tests themselves run in the background
+
+
 class Terminal:
+    """`top` in a pseudo-terminal."""
+
     def __init__(self, flags, env, lines):
         self.keyboard, self.device = os.openpty()
         self.resize(lines, 80)
@@ -28,8 +35,7 @@ class Terminal:
         env = {name: value for name, value in env.items() if value is not None}
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self.device)
         command = [*COMMAND, "top", "--remote.timeout=60s", *flags]
-        # A group of its own, as under a shell: in an orphaned one, the kernel drops the signal of Ctrl-Z.
-        self.process = subprocess.Popen(command, env=env, preexec_fn=os.setpgrp, **streams)
+        self.process = subprocess.Popen(command, env=env, preexec_fn=_become_a_foreground_job, **streams)
         self._written = b""
 
     def resize(self, lines, columns):
