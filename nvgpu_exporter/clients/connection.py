@@ -120,6 +120,8 @@ class _DeadlineSocket:
 
 
 class _DeadlineReader(io.RawIOBase):
+    """Reads a socket. Each read gets only the time that is left."""
+
     def __init__(self, sock: socket.socket, seconds_left: Callable[[], float]) -> None:
         self._sock, self._seconds_left = sock, seconds_left
         self._file = sock.makefile("rb", buffering=0)  # keeps the socket open until the answer has been read

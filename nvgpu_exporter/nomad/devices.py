@@ -15,7 +15,7 @@ MIB = 2**20
 
 _PER_INSTANCE_PREFIXES = ("memory_", "bar1_memory_")
 _MEMORY_SIZES = ("memory_total_bytes", "bar1_memory_total_bytes")
-# A problem's own sentence has figures that change, and Nomad would show them long after they were true.
+# A problem's detail is not used: its figures change, and Nomad would go on showing old ones.
 _MEANINGS = {rule.reason: rule.when.replace("`", "") for rule in RULES} | {
     f"xid_{code}": xid.meaning for code, xid in XIDS.items()
 }

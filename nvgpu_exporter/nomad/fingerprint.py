@@ -14,6 +14,8 @@ _LANE_MB_PER_SECOND = {3: 1024, 4: 2048, 5: 3072, 6: 4096}
 
 
 class _Attribute(NamedTuple):
+    """A device attribute that a job's constraints can use."""
+
     value: Callable[[NomadDevice], int | str | None]
     unit: str = ""
     """Nomad shuts down a plugin that sends a unit outside its own list."""

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class _Option(NamedTuple):
+    """An option's type in Nomad's configuration language, and its default."""
+
     hcl_type: str
     default: Any
 

@@ -12,6 +12,8 @@ _PER_UNIT = {"MiB": MIB, "%": 0.01}
 
 
 class _StatRow(NamedTuple):
+    """One of a device's figures, and the reading that it comes from."""
+
     unit: str
     description: str
     key: str

@@ -25,6 +25,8 @@ _HINTS = {
 
 
 class _Stored(NamedTuple):
+    """What etcd has for this host."""
+
     gpu_keys: frozenset[str]
     timestamp_revision: str
 

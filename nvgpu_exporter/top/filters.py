@@ -41,7 +41,7 @@ class Filters:
         by_holder = bool(self.namespaces or self.users or self.idle or self.jobs or self.pods)
         for gpu in node.gpus:
             gpu.holders = {key: holder for key, holder in gpu.holders.items() if self._picks_holder(holder)}
-            # A lost GPU lists no holders, and its victims want to see it most of all.
+            # A lost GPU lists no holders, so it also matches by its victims.
             has_owner = not by_holder or bool(gpu.holders) or any(self._picks([owner], None) for owner in gpu.victims)
             gpu.matches = has_owner and self._has_room(gpu) and (gpu.is_sick or not self.sick)
         if allocation:
@@ -84,7 +84,7 @@ class Filters:
         return (gpu.room_bytes or 0) >= self.free_bytes if self.free_bytes else bool(gpu.free or gpu.free_slices)
 
     def _counts_room(self, name: str, allocation: NodeAllocation, warnings: list[str]) -> bool:
-        """For a node of which only Kubernetes' counts are known. A turn on a shared GPU promises no memory."""
+        """For a node known only by Kubernetes' counts. A share of a time-sliced GPU promises no memory."""
         spare = [each for each in allocation.resources.values() if each.allocated < each.total]
         spare = [each for each in spare if each.kind != "shared" or not each.allocated]
         if allocation.unschedulable or not spare:

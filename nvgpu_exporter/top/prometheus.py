@@ -93,7 +93,7 @@ def _describe_nodes(targets: ScrapeTargets, series: Vector) -> None:
         if name == "exporter_build_info":
             for node in nodes:
                 node.source = exported_label(labels, "source")
-        elif name != "node_info" and (value or len(nodes) == 1):  # good news of an unknown node is worth no row
+        elif name != "node_info" and (value or len(nodes) == 1):  # a 0 that fits several nodes needs no row
             notable.append((labels, value))
     for target, name, labels, value in targets.attribute(notable):
         node = target.node

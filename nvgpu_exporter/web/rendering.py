@@ -22,12 +22,16 @@ MAX_FORMATS = 8
 
 
 class _Format(NamedTuple):
+    """The form in which a client wants the body."""
+
     accept: str
     compress: bool
 
 
 @dataclass
 class _Job:
+    """One rendering, shared by the requests that wait for it."""
+
     response: Future[Response] = field(init=False)
     snapshot: Snapshot | None = None
     """What it renders. None while it waits for the thread."""

@@ -18,7 +18,7 @@ from nvgpu_exporter.settings.remote import RemoteSettings
 from tests.support.programs import free_port
 
 SNAPSHOT = Snapshot("node-7", "nvml", 1.0, 0.1, Driver(DriverState.UP, 1), (Gpu("GPU-a", 0),))
-PATIENT = Client(60)
+CLIENT = Client(60)
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_compressed_snapshot_is_read_behind_a_prefix(serve, path):
         status = 200 if request.path == "/gpu/api/v1/snapshot" else 404
         send(request, gzip.compress(json.dumps(to_json(SNAPSHOT)).encode()), status, "Content-Encoding: gzip\r\n")
 
-    assert PATIENT.snapshot(Address.parse(serve(answer) + path)) == SNAPSHOT
+    assert CLIENT.snapshot(Address.parse(serve(answer) + path)) == SNAPSHOT
 
 
 def test_credentials_come_from_the_url_a_file_or_a_variable(serve, tmp_path, monkeypatch):
@@ -127,14 +127,14 @@ def test_bad_credentials_are_explained(flag, message):
 )
 def test_a_useless_answer_is_one_line(serve, status, headers, body, message):
     with pytest.raises(RemoteError, match=message):
-        PATIENT.snapshot(Address.parse(serve(lambda request: send(request, body, status, headers))))
+        CLIENT.snapshot(Address.parse(serve(lambda request: send(request, body, status, headers))))
 
 
 def test_an_answer_that_unpacks_past_the_limit_is_refused(serve):
     packed = gzip.compress(bytes(MAX_BYTES + 1), 1)
     host = serve(lambda request: send(request, packed, headers="Content-Encoding: gzip\r\n"))
     with pytest.raises(RemoteError, match="larger than the limit of 64 MiB"):
-        PATIENT.snapshot(Address.parse(host))
+        CLIENT.snapshot(Address.parse(host))
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\nX:", b"HTTP/1.0 200 OK\r\n\r\n"], ids=["headers", "body"])
@@ -169,15 +169,15 @@ def test_a_body_is_sent_with_any_method(serve):
 
     address = Address.parse(serve(answer).replace("127.0.0.1", "localhost") + "/prefix")
     long = "x" * 5_000_000
-    form = PATIENT.post_form(address, "/query", {"q": f"a {long}"})
+    form = CLIENT.post_form(address, "/query", {"q": f"a {long}"})
     assert form == ["/prefix/query", "application/x-www-form-urlencoded", f"q=a+{long}"]
-    patched = PATIENT.request(address, "PATCH", "/node", b"{}", {"Content-Type": "a/b"})
+    patched = CLIENT.request(address, "PATCH", "/node", b"{}", {"Content-Type": "a/b"})
     assert patched == (409, b'["/node", "a/b", "{}"]')
 
 
 def test_nobody_listens():
     with pytest.raises(RemoteError, match="Connection refused"):
-        PATIENT.snapshot(Address.parse(f"127.0.0.1:{free_port()}"))
+        CLIENT.snapshot(Address.parse(f"127.0.0.1:{free_port()}"))
 
 
 @pytest.mark.parametrize("url", ["http://u:12/cret@a", "u:12?cret@a", "http://u:#cret@a"])

@@ -20,6 +20,8 @@ _CLONE_NEWNET = 0x40000000
 
 
 class Engine:
+    """Podman and Buildah, with a store in `folder`."""
+
     def __init__(self, folder):
         if os.geteuid() != 0 or not _BASE.exists():
             missing("root, or the stand-in base image,")
@@ -43,7 +45,7 @@ class Engine:
 
 
 class Container(Server):
-    """`options` go to `podman run`, and `arguments` to the entry point. Podman passes SIGTERM on."""
+    """A running container. `options` go to `podman run`, and `arguments` to the entry point."""
 
     def __init__(self, engine, options, arguments):
         super().__init__()

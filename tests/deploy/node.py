@@ -8,7 +8,7 @@ NAME = "gpu-node-7"
 
 
 class Node:
-    """`root` stands for the node's /: no host path but those below it is ever mounted."""
+    """A node's files. `root` stands for its /, and only host paths below that are ever mounted."""
 
     def __init__(self, root, library):
         self.root, self._library = root, library

@@ -99,7 +99,7 @@ def _hide_the_machine(folder):
 
 
 class Containerd(Server):
-    """It has only the images in `archives`, which must include localhost/pause. Its runtime `nvidia` is runc."""
+    """containerd with only the images in `archives`, which must include localhost/pause. `nvidia` runs runc."""
 
     def __init__(self, archives):
         super().__init__()
@@ -126,6 +126,8 @@ class Containerd(Server):
 
 
 class Kubelet(Server):
+    """The real kubelet of NODE."""
+
     def __init__(self, cluster):
         super().__init__()
         self._cluster = cluster

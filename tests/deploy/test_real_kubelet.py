@@ -42,7 +42,7 @@ def test_the_pod_names_owners_reports_a_fault_and_steps_aside():
         shutil.rmtree(folder)
 
 
-def story(cluster, folder):
+def run_scenario(cluster, folder):
     def kubectl(*arguments):
         return cluster.output("kubectl", *arguments)
 
@@ -117,7 +117,7 @@ if __name__ == "__main__":
     shared = Path(sys.argv[1])
     with real_node(shared, sorted(shared.glob("*.tar")), [FIRST_GPU]) as real_cluster:
         try:
-            story(real_cluster, shared)
+            run_scenario(real_cluster, shared)
         finally:
             print(real_cluster.output("kubectl", "get", "events", "--all-namespaces"))
             print(*(log.read_text() for log in Path("/var/log/containers").glob("*nvgpu*")))

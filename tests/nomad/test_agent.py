@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 H100 = "NVIDIA H100 80GB HBM3"
 SLICES = [device["uuid"] for device in GPUS[6]["mig_devices"]]
 OFFERED = {*UUIDS[:6], *SLICES}
-PATIENT = "--read-timeout=20s"
+LONG_TIMEOUT = "--read-timeout=20s"
 DRIVER_NOT_LOADED, GPU_IS_LOST = 9, 15
 
 JOB = """
@@ -59,7 +59,7 @@ def all_well(nomad):
 
 @pytest.fixture(scope="module")
 def agent():
-    with Nomad(*DEMO, PATIENT, options=f'ignored_gpu_ids = ["{UUIDS[7]}"]\nfingerprint_period = "1h"') as nomad:
+    with Nomad(*DEMO, LONG_TIMEOUT, options=f'ignored_gpu_ids = ["{UUIDS[7]}"]\nfingerprint_period = "1h"') as nomad:
         yield nomad
 
 

@@ -25,6 +25,8 @@ NO_PERMISSION, NOT_SUPPORTED, GPU_IS_LOST, UNKNOWN = 4, 3, 15, 999
 
 
 class Node:
+    """A simulated node, and its devices as the plugin lists them."""
+
     def __init__(self, monitor, script):
         self._monitor, self._script, self._devices = monitor, script, ()
 

@@ -27,6 +27,8 @@ SLICES = [device["uuid"] for device in GPUS[6]["mig_devices"]]
 
 
 class PluginProcess(Scripted):
+    """The plugin as a child process, with the test in the place of Nomad."""
+
     def __init__(self, *flags, env=None):
         super().__init__(())
         self.journal = self.folder / "journal"

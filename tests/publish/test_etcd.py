@@ -101,8 +101,8 @@ def test_past_the_clusters_limit_each_gpu_stays_whole_and_the_timestamp_is_last(
 
 
 def test_process_lists_too_large_for_one_request_are_split(etcd, prefix):
-    crowd = tuple(Process(pid, ("compute",), GIB) for pid in range(10_000))
-    writer(prefix, etcd.address)(snapshot(*(gpu(index, processes=crowd) for index in range(6))))
+    processes = tuple(Process(pid, ("compute",), GIB) for pid in range(10_000))
+    writer(prefix, etcd.address)(snapshot(*(gpu(index, processes=processes) for index in range(6))))
     values = etcd_values(etcd, prefix)
     assert [len(json.loads(values[f"{index}/proc"])) for index in range(6)] == [10_000] * 6
 

@@ -85,8 +85,8 @@ def test_the_list_keeps_its_length_and_order_through_faults_and_a_release(kafka,
     exporter = start_exporter(*flags, env=variables, script={"changes": [{"error": 9}]})
     wait_for(lambda: "has not listed the GPUs yet" in exporter.log)
 
-    def wait_until_read(positions):
-        wait_for(lambda: [at for at, gpu in enumerate(newest_status(kafka, name)) if "memory_free" in gpu] == positions)
+    def wait_until_read(slots):
+        wait_for(lambda: [at for at, gpu in enumerate(newest_status(kafka, name)) if "memory_free" in gpu] == slots)
 
     exporter.play()
     wait_until_read([0, 1, 2, 3, 4, 5, 6, 7])
@@ -174,8 +174,8 @@ def test_the_exporter_logs_in_over_tls_and_never_logs_its_password(kafka, author
 
 def test_a_frozen_server_holds_up_neither_scrapes_nor_the_other_publisher_nor_the_exit(both, start_exporter, name):
     # A round would outlast the test, so anything that waited for one would fail it.
-    patient = ("--etcd.timeout=1h", "--kafka.timeout=1h")
-    exporter = start_exporter("--demo", f"--node-name={name}", f"--kafka.topic={name}", *both.flags(), *patient)
+    long_timeouts = ("--etcd.timeout=1h", "--kafka.timeout=1h")
+    exporter = start_exporter("--demo", f"--node-name={name}", f"--kafka.topic={name}", *both.flags(), *long_timeouts)
     wait_for_rounds(exporter, "kafka")
     with frozen(both.etcd):
         wait_for_rounds(exporter, "kafka", count=3)

@@ -11,6 +11,8 @@ from tests.support.waiting import wait_for
 
 
 class Source:
+    """A source of snapshots that answers when the test lets it."""
+
     def __init__(self):
         self.asked, self.may_answer = threading.Event(), threading.Event()
 

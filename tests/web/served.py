@@ -22,7 +22,7 @@ NODE = Snapshot(
 
 
 class Source:
-    """Answers at once, or, between `hang` and `resume`, lets every request join one read."""
+    """A source of snapshots. It answers at once, but between `hang` and `resume` all requests wait for one read."""
 
     def __init__(self, snapshot):
         self.current = snapshot
@@ -51,6 +51,8 @@ class Source:
 
 
 class Served:
+    """The real web server and routes, over a snapshot that the test sets."""
+
     def __init__(self, snapshot=NODE, config_file=None, limits=None, padding_bytes=0):
         self.source = Source(snapshot)
         self.renderings = []

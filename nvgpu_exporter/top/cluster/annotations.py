@@ -1,4 +1,4 @@
-"""The annotations of gpushare and HAMi. Whoever may edit a pod can put anything there, so each raises ValueError."""
+"""The annotations of gpushare and HAMi. They can hold any text, so each parser may raise ValueError."""
 
 from __future__ import annotations
 

@@ -115,7 +115,7 @@ class Cluster:
         url = f"{host}/api/v1/{kind}?{query}"
         request = partial(self._pool.pool_manager.request, "GET", url, headers=headers, retries=False)
         try:
-            # The socket's timeout only ends the thread: it bounds neither a name lookup nor a server that drips.
+            # The socket's timeout only ends the thread: it bounds neither a name lookup nor a very slow answer.
             response = start_or_run(partial(request, timeout=2 * self._timeout_seconds)).result(self._timeout_seconds)
         except Late:
             late = f"Kubernetes at {host} did not answer within {self._timeout_seconds:g} s; see --remote.timeout"

@@ -20,6 +20,8 @@ _MIG_SIZE = re.compile(r"mig-.*?\.([0-9]{1,4})gb")
 
 
 class _Count(NamedTuple):
+    """How much of a resource a Node has, and how much of that it offers to pods."""
+
     capacity: int
     allocatable: int
 

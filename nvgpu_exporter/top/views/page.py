@@ -90,7 +90,7 @@ def _allocation_totals(fleet: Fleet) -> Iterator[str]:
     offered: Counter[str] = Counter()
     for allocation in allocations:
         for name, each in allocation.resources.items():
-            # A turn on a shared GPU and a whole GPU can have one resource name, and do not add up.
+            # A time-sliced share and a whole GPU can have one resource name, and do not add up.
             label = name if each.kind == "whole" or name != WHOLE_GPU else f"{name} ({each.kind})"
             allocated[label] += each.allocated
             offered[label] += each.total

@@ -50,7 +50,7 @@ class AuthMiddleware:
         authorization = request.headers.get("authorization", "")
         if users and not await self._passwords.accept(authorization, users, connection.peer):
             return _NO_LOGIN
-        # Last, so that strangers cannot use up the allowance of those who may ask.
+        # Last, so that refused requests do not count towards the rate limit.
         if config.rate_limit and not self._within(config.rate_limit):
             return _TOO_MANY
         return None

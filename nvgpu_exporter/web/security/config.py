@@ -48,6 +48,8 @@ def _refuse(reason: str) -> NoReturn:
 
 
 class _Section(BaseModel, extra="forbid", frozen=True):
+    """A mapping of the web config. Unknown keys are errors."""
+
     @model_validator(mode="before")
     @classmethod
     def _without_empty_keys(cls, keys: Any) -> Any:

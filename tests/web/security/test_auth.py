@@ -61,11 +61,11 @@ def test_a_slow_check_holds_up_neither_known_logins_nor_probes(secured, monkeypa
     served = secured(users=USERS)
     assert served.get("/metrics", ADA).status == 200
     hashing = Hashing(monkeypatch)
-    stranger = ask(served, "nobody", "guess")
+    unknown_user = ask(served, "nobody", "guess")
     assert hashing.begun.get(timeout=60) == "guess"
     assert (served.get("/metrics", ADA).status, served.get("/livez").status) == (200, 200)
     hashing.permits.release()
-    assert until_closed(stranger).startswith(b"HTTP/1.1 401")
+    assert until_closed(unknown_user).startswith(b"HTTP/1.1 401")
 
 
 @pytest.mark.parametrize(("password", "status"), [("secret", b"200"), ("wrong", b"401")])
@@ -114,7 +114,7 @@ def test_configured_headers_are_on_every_answer(secured):
     assert [served.get("/metrics", headers).headers["x-frame-options"] for headers in (ADA, {})] == ["deny"] * 2
 
 
-def test_the_rate_limit_counts_neither_strangers_nor_probes(secured):
+def test_the_rate_limit_counts_neither_unknown_users_nor_probes(secured):
     served = secured(users=USERS, rate_limit={"interval": "1h", "burst": 3})
     assert [served.get("/metrics").status for _ in range(5)] == [401] * 5
     assert [served.get("/metrics", ADA).status for _ in range(5)] == [200, 200, 200, 429, 429]
