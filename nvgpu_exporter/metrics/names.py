@@ -7,6 +7,8 @@ from ..model import ALLOCATION_LABELS, Owner
 
 
 class Name(NamedTuple):
+    """The labels and help text of a metric that is not in the catalogue."""
+
     labels: tuple[str, ...]
     help: str
 

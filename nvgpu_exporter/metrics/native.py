@@ -19,13 +19,13 @@ _INHERITED = (
 )
 
 
-class _Out(Families):
+class _NativeFamilies(Families):
     def put(self, name: str, labels: Labels, value: float | None = 1) -> None:
         self.add(*_DESCRIBED[name], labels, value)
 
 
 def native_scheme(snapshot: Snapshot) -> Families:
-    out = _Out()
+    out = _NativeFamilies()
     _node(out, snapshot)
     for gpu in snapshot.gpus:
         labels = {"minor_number": number_label(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
@@ -36,7 +36,7 @@ def native_scheme(snapshot: Snapshot) -> Families:
     return out
 
 
-def _node(out: _Out, snapshot: Snapshot) -> None:
+def _node(out: _NativeFamilies, snapshot: Snapshot) -> None:
     driver = snapshot.driver
     out.put("exporter_build_info", {"version": __version__, "source": snapshot.source})
     out.put("node_info", {"node": snapshot.node})
@@ -66,7 +66,7 @@ def _series_of(key: str) -> tuple[str, str, str, Labels] | None:
     return (PREFIX + row.metric, row.kind, row.help, labels) if row.exported else None
 
 
-def _readings(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _readings(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     out.put("up", labels, gpu.up)
     out.put("read_errors_total", labels, gpu.read_errors)
     for name, key, factor in _INHERITED:
@@ -78,7 +78,7 @@ def _readings(out: _Out, gpu: Gpu, labels: Labels) -> None:
             out.add(name, kind, text, labels | more if more else labels, value)
 
 
-def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _mig(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     for device in gpu.mig_devices:
         ids = {"gpu_instance": str(device.gpu_instance), "compute_instance": number_label(device.compute_instance)}
         out.put("mig_info", labels | ids | {"profile": device.profile, "mig_uuid": device.uuid})
@@ -89,14 +89,16 @@ def _mig(out: _Out, gpu: Gpu, labels: Labels) -> None:
                 out.put(f"mig_{MIG_READINGS[key].metric}", own | series[3], value)
 
 
-def _verdict(out: _Out, verdict: Verdict | None, status_name: str, problem_name: str, labels: Labels) -> None:
+def _verdict(
+    out: _NativeFamilies, verdict: Verdict | None, status_name: str, problem_name: str, labels: Labels
+) -> None:
     if verdict:
         out.put(status_name, labels, verdict.health.value)
         for reason, action in dict.fromkeys((problem.reason, problem.action) for problem in verdict.problems):
             out.put(problem_name, labels | {"reason": reason, "action": action})
 
 
-def _health(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _health(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     _verdict(out, gpu.verdict, "health_status", "health_problem", labels)
     for problem in gpu.verdict.problems if gpu.verdict else ():
         for victim in problem.victims:
@@ -116,7 +118,7 @@ def _owned(labels: Labels, gpu_instance: int | None, owner: Owner) -> Labels:
     return {**labels, "gpu_instance": number_label(gpu_instance), **owner._asdict()}
 
 
-def _workloads(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _workloads(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     for workload in gpu.workloads:
         own = _owned(labels, workload.gpu_instance, workload.owner)
         out.put("workload_memory_used_bytes", own, workload.memory_used_bytes)
@@ -140,7 +142,7 @@ def _allocated(labels: Labels, gpu_instance: int | None, owner: Owner) -> Labels
     return {**labels, "gpu_instance": number_label(gpu_instance), **names}
 
 
-def _allocations(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _allocations(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     for allocation in gpu.allocations:
         out.put("allocation_info", _allocated(labels, allocation.gpu_instance, allocation.owner))
     for total in gpu.allocation_totals:
@@ -150,7 +152,7 @@ def _allocations(out: _Out, gpu: Gpu, labels: Labels) -> None:
         out.put("allocation_unused_energy_joules_total", own, total.unused_energy_joules)
 
 
-def _processes(out: _Out, gpu: Gpu, labels: Labels) -> None:
+def _processes(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     for process in gpu.processes or ():
         own = _owned(labels, process.gpu_instance, process.owner) | {"pid": str(process.pid)}
         out.put("process_info", own | {"type": "+".join(process.kinds)})

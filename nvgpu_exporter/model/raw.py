@@ -26,12 +26,16 @@ class Status(str, Enum):
 
 
 class DriverState(str, Enum):
+    """Whether the driver answers. RELEASED means that the exporter has closed it on request."""
+
     UP = "up"
     DOWN = "down"
     RELEASED = "released"
 
 
 class Driver(NamedTuple):
+    """The driver's state: its version while it is up, and the cause while it is down."""
+
     state: DriverState
     device_count: int | None = None
     version: str = ""
@@ -64,6 +68,8 @@ class Owner(NamedTuple):
 
 
 class Process(NamedTuple):
+    """A process that has a GPU open."""
+
     pid: int
     kinds: tuple[str, ...]
     """The driver's lists that name it: `compute`, `graphics`, `mps`."""
@@ -106,6 +112,8 @@ class Activity(NamedTuple):
 
 
 class RawGpu(NamedTuple):
+    """What a worker read from one GPU in one read."""
+
     index: int  # type: ignore[assignment]  # hides tuple.index, which nobody needs here
     status: Status
     uuid: str = ""
@@ -132,6 +140,8 @@ class RawGpu(NamedTuple):
 
 
 class RawRead(NamedTuple):
+    """The supervisor's reply to a read: the driver's state, and each GPU that it lists."""
+
     driver: Driver
     gpus: tuple[RawGpu, ...] = ()
     releases: int = 0

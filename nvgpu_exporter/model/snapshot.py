@@ -25,6 +25,8 @@ def sum_if_known(values: Sequence[float | None]) -> float | None:
 
 
 class Health(IntEnum):
+    """How well a GPU or a node is. The number is the value of `health_status`."""
+
     OK = 0
     DEGRADED = 1
     FAILED = 2
@@ -32,6 +34,8 @@ class Health(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """One thing that is wrong with a GPU or a node, and what to do about it."""
+
     reason: str
     action: str
     health: Health
@@ -43,6 +47,8 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """The health of a GPU or a node, with the problems that explain it."""
+
     health: Health
     problems: tuple[Problem, ...] = ()
     """Worst first."""
@@ -91,6 +97,8 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class XidCount:
+    """How often a GPU has had one Xid, and when it last did."""
+
     code: int
     count: int
     last_timestamp_seconds: float
@@ -148,7 +156,7 @@ class AllocationTotal:
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
-    """A GPU that is not `up` has its last known identity and `info`, and no readings, MIG devices or processes."""
+    """One GPU. If it is not `up`, it has its last known identity, and no readings, MIG devices or processes."""
 
     uuid: str
     index: int
@@ -206,6 +214,8 @@ class Gpu:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The node at one moment: its driver, its GPUs, their health and their owners."""
+
     node: str
     source: str
     """`nvml`, `demo` or `replay`."""

@@ -20,6 +20,8 @@ _LAYOUTS = [struct.Struct(f"=Q{value}") for value in VALUE_FORMATS]  # nvmlSampl
 
 
 class SampleReader:
+    """Reads one GPU's new samples of utilization and power."""
+
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
         self._newest_microseconds = dict.fromkeys(_KINDS, 0)

@@ -18,6 +18,8 @@ def _addresses(given: str | list[str]) -> tuple[str, ...]:
 
 
 class VerdictSettings(Settings):
+    """What `check` asks, and how it answers."""
+
     exporter: Annotated[
         tuple[str, ...],
         BeforeValidator(_addresses),

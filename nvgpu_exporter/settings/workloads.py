@@ -11,6 +11,8 @@ from .values import Duration, Words, duration
 
 
 class WorkloadSettings(Settings):
+    """How GPU processes get their owners, and how much of an owner is shown."""
+
     workloads_labels: Annotated[
         Words,
         Flag(

@@ -275,10 +275,10 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t gpu, nvmlSamplingType_t kind, u64
     *type = NVML_VALUE_TYPE_UNSIGNED_INT;
     u64 now = now_microseconds(), oldest = now - 15000000;
     if (since > oldest && since < now) oldest = since;
-    for (u32 position = 0, shift = noise(30); out && position < *count; position++) {
-        u32 level = (position * 7 + shift) % 30;
-        out[position].timeStamp = oldest + (now - oldest) * (position + 1) / *count;
-        out[position].sampleValue.uiVal = is_power ? 390000 + level * 1000 : 70 + level;
+    for (u32 entry = 0, shift = noise(30); out && entry < *count; entry++) {
+        u32 level = (entry * 7 + shift) % 30;
+        out[entry].timeStamp = oldest + (now - oldest) * (entry + 1) / *count;
+        out[entry].sampleValue.uiVal = is_power ? 390000 + level * 1000 : 70 + level;
     }
     return DONE;
 }
@@ -410,24 +410,24 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *request) {
 
 /* Processes: dealt in turn to the GPUs, and on each GPU to its MIG instances */
 
-static u32 instance_of(u32 position) { return mig_count ? 1 + position / gpu_count % mig_count : UINT32_MAX; }
+static u32 instance_of(u32 entry) { return mig_count ? 1 + entry / gpu_count % mig_count : UINT32_MAX; }
 
-#define EACH_PROCESS(position) \
-    for (u32 position = gpu->index; position < pid_count; position += gpu_count) \
-        if (!gpu->instance || gpu->instance == instance_of(position))
+#define EACH_PROCESS(entry) \
+    for (u32 entry = gpu->index; entry < pid_count; entry += gpu_count) \
+        if (!gpu->instance || gpu->instance == instance_of(entry))
 
 /* Sets `*count` to the number of processes, and says whether that many fit. */
 static int processes_fit(nvmlDevice_t gpu, u32 *count, const void *out) {
     u32 room = out ? *count : 0;
     *count = 0;
-    EACH_PROCESS(position) ++*count;
+    EACH_PROCESS(entry) ++*count;
     return *count <= room;
 }
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t gpu, u32 *count, nvmlProcessInfo_t *out) {
     if (!processes_fit(gpu, count, out)) return answer(NVML_ERROR_INSUFFICIENT_SIZE);
-    EACH_PROCESS(position)
-        *out++ = (nvmlProcessInfo_t){pids[position], 16 * MIB, instance_of(position), mig_count ? 0 : UINT32_MAX};
+    EACH_PROCESS(entry)
+        *out++ = (nvmlProcessInfo_t){pids[entry], 16 * MIB, instance_of(entry), mig_count ? 0 : UINT32_MAX};
     return DONE;
 }
 
@@ -437,7 +437,7 @@ nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t gpu, u32 *c
 nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t gpu, nvmlProcessUtilizationSample_t *out, u32 *count, u64 since) {
     if (!processes_fit(gpu, count, out)) return answer(NVML_ERROR_INSUFFICIENT_SIZE);
     u64 now = now_microseconds();
-    EACH_PROCESS(position) *out++ = (nvmlProcessUtilizationSample_t){.pid = pids[position], .timeStamp = now, .smUtil = 1};
+    EACH_PROCESS(entry) *out++ = (nvmlProcessUtilizationSample_t){.pid = pids[entry], .timeStamp = now, .smUtil = 1};
     return answer(*count ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND);
 }
 

@@ -15,9 +15,9 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t gpu, u32 *coun
     nvmlReturn_t code = sound_processes(gpu, count, out);
     struct wide { nvmlProcessInfo_t process; u64 protected_memory; } *wide = (void *)out;
     if (code == NVML_SUCCESS && gpu->index == WIDE_RECORDS)
-        for (u32 position = *count; position--;) {
-            struct wide record = {out[position], 0};
-            memcpy(wide + position, &record, sizeof record);
+        for (u32 entry = *count; entry--;) {
+            struct wide record = {out[entry], 0};
+            memcpy(wide + entry, &record, sizeof record);
         }
     return code;
 }
@@ -26,7 +26,7 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t gpu, u32 *coun
 nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t gpu, nvmlProcessUtilizationSample_t *out, u32 *count, u64 since) {
     nvmlReturn_t code = sound_samples(gpu, out, count, since);
     if (code == NVML_SUCCESS && gpu->index == FOREIGN_PIDS)
-        for (u32 position = 0; position < *count; position++) out[position].pid = 324 + position;
+        for (u32 entry = 0; entry < *count; entry++) out[entry].pid = 324 + entry;
     return code;
 }
 

@@ -1,4 +1,4 @@
-"""Cards that lack what an H100 has: what is missing is absent, and is neither an error nor a problem."""
+"""GPUs that lack what an H100 has: what is missing is absent, and is neither an error nor a problem."""
 
 import pynvml as nvml
 import pytest
@@ -12,7 +12,7 @@ BUSY = {"utilization": 90, "memory_utilization": 10, "processes": [JOB]}
 MEMORY = {"memory_total": 8 * GIB, "memory_reserved": 0, "memory_used": GIB, "memory_free": 7 * GIB}
 INSTANCE = {"gpu_instance": 1, "compute_instance": 0}
 SLICE = MEMORY | INSTANCE | {"uuid": "MIG-a", "profile": "1g.10gb", "slices": 1}
-CARDS = {
+KINDS = {
     "guest": BUSY | MEMORY | {"virtualization": nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU},
     "passive": BUSY | MEMORY | {"temperature": 60, "power_usage": 200_000},
     "unified": BUSY | {"pcie_generation": 1, "pcie_generation_max": 5, "pcie_width": 1, "pcie_width_max": 16},
@@ -22,12 +22,12 @@ CARDS = {
 
 @pytest.fixture(scope="module")
 def journal(tmp_path_factory):
-    return tmp_path_factory.mktemp("cards") / "journal"
+    return tmp_path_factory.mktemp("kinds") / "journal"
 
 
 @pytest.fixture(scope="module")
 def metrics(journal):
-    gpus = [card | {"uuid": uuid, "name": uuid} for uuid, card in CARDS.items()]
+    gpus = [gpu | {"uuid": uuid, "name": uuid} for uuid, gpu in KINDS.items()]
     script = {"machine": {"gpus": gpus}, "journal": str(journal)}
     with Exporter("--demo", "--read-timeout=20s", script=script) as exporter:
         return [exporter.scrape() for _ in range(3)][-1]
@@ -38,7 +38,7 @@ def names(metrics, uuid):
 
 
 def test_none_of_them_has_an_error_or_a_problem(metrics):
-    assert metrics.by("uuid", "read_errors_total") == metrics.by("uuid", "health_status") == dict.fromkeys(CARDS, 0)
+    assert metrics.by("uuid", "read_errors_total") == metrics.by("uuid", "health_status") == dict.fromkeys(KINDS, 0)
     assert metrics.find("health_problem") == []
 
 
@@ -48,12 +48,12 @@ def test_a_vgpu_guest_has_an_info_series_to_be_listed_by(metrics):
     assert not names(metrics, "guest") & {"temperature_celsius", "power_watts", "sm_active_seconds_total"}
 
 
-def test_a_card_without_a_counter_sensor_or_fan_shows_no_zero_for_it(metrics, journal):
+def test_a_gpu_without_a_counter_sensor_or_fan_shows_no_zero_for_it(metrics, journal):
     assert metrics.value("power_watts", uuid="passive") == 200
     assert metrics.value("workload_held_seconds_total", uuid="passive") > 0
     lacking = {"energy_joules_total", "workload_energy_joules_total", "pcie_bytes_total", "memory_temperature_celsius"}
     assert not names(metrics, "passive") & {*lacking, "fan_speed_ratio", "fanspeed_percent"}
-    assert calls(journal)["nvmlDeviceGetTotalEnergyConsumption"] == len(CARDS)
+    assert calls(journal)["nvmlDeviceGetTotalEnergyConsumption"] == len(KINDS)
 
 
 def test_unified_memory_is_known_only_per_owner_and_its_x1_link_is_no_problem(metrics):

@@ -1,0 +1,57 @@
+"""A driver call can hold a lock that a training job wants, so a read makes as few as it can."""
+
+import pytest
+
+from nvgpu_exporter.sim.field_calls import FIELDS_BY_CALL
+from tests.support.simulator import DEMO, calls
+
+NOT_SUPPORTED = 3
+CONSTANT_READINGS = ("ecc_mode_enabled", "ecc_errors_total", "remapped_rows_total", "row_remap_", "power_limit_watts")
+
+
+@pytest.fixture
+def one_read(start_exporter, tmp_path_factory):
+    """The metrics and the calls of one read of one busy GPU, once the reader knows what the GPU supports."""
+
+    def read(*changes):
+        journal = tmp_path_factory.mktemp("calls") / "journal"
+        script = {"order": [0], "changes": list(changes), "journal": str(journal)}
+        exporter = start_exporter(*DEMO, "--read-timeout=60s", script=script)
+        exporter.scrape_until(lambda metrics: metrics.find("sm_active_seconds_total"))
+        before = calls(journal)
+        metrics = exporter.scrape()
+        made = calls(journal) - before
+        del made["nvmlEventSetWait_v2"]
+        return metrics, made
+
+    return read
+
+
+def values(metrics):
+    names = tuple(f"nvidia_gpu_{name}" for name in CONSTANT_READINGS)
+    return {(each.name, *each.labels.items()): each.value for each in metrics.samples if each.name.startswith(names)}
+
+
+def test_a_list_costs_one_call_and_a_field_none_of_its_own(one_read):
+    _, made = one_read()
+    assert made["nvmlDeviceGetComputeRunningProcesses_v3"] == made["nvmlDeviceGetProcessUtilization"] == 1
+    assert made["nvmlDeviceGetSamples"] == made["nvmlDeviceGetFieldValues"] == 2
+    assert made.keys() & FIELDS_BY_CALL.keys() == set()
+    assert made.total() <= 39, made
+
+
+def test_a_driver_that_lacks_the_fields_gives_the_same_values_by_single_calls(one_read):
+    by_fields, _ = one_read()
+    fields = [field for each in FIELDS_BY_CALL.values() for field in each]
+    lacking = [{"call": "*FieldValues", "field": field, "error": NOT_SUPPORTED} for field in fields]
+    by_calls, made = one_read(*lacking)
+    assert len(values(by_fields)) == 10
+    assert values(by_calls) == values(by_fields)
+    assert by_calls.value("energy_joules_total") > 0
+    assert made["nvmlDeviceGetTotalEccErrors"] == 4
+
+
+def test_a_list_that_is_longer_than_the_first_buffer_is_read_whole(one_read):
+    processes = [{"pid": pid, "memory_bytes": 1, "owner": {"user": "alice"}} for pid in range(1, 301)]
+    metrics, _ = one_read({"gpu": 0, "set": {"processes": processes}})
+    assert metrics.value("workload_memory_used_bytes", user="alice") == 300
