@@ -581,7 +581,8 @@ groups:
             {{- reReplaceAll ".*/" "" $labels.gpu_job | urlquery }}.*{{ end }}
 
       # The median over time ignores the dips of a pause. The first `unless` keeps a node quiet whose busy GPUs are all
-      # slow, as at a power cap.
+      # slow, as at a power cap. The second leaves out a GPU that draws its full default power and is slowed only by
+      # the power cap: it works harder than the others, and is not faulty.
       - alert: GpuStraggler
         expr: |
           group by (cluster, gpu_job, slurm_job, namespace, exported_namespace, job, instance, uuid, name) (
@@ -617,6 +618,11 @@ groups:
               )
               and ignoring (clock) count without (uuid, minor_number) (avg_over_time(nvidia_gpu_utilization_ratio[5m]) > 0.7) > 1
             )
+          )
+          unless on (instance, uuid) (
+            quantile_over_time(0.5, nvidia_gpu_power_watts[5m]) > 0.95 * nvidia_gpu_power_default_limit_watts
+            and on (instance, uuid) avg_over_time(nvidia_gpu_clock_event_active{reason="sw_power_cap"}[5m]) > 0.5
+            unless on (instance, uuid) avg_over_time(nvidia_gpu_clock_event_active{reason=~"sw_thermal_slowdown|hw_.*"}[5m]) > 0
           )
           unless on (gpu_job) vector(0)
           unless on (gpu_job) label_join(nvidia_gpu_node_info, "gpu_job", "/", "namespace", "pod")

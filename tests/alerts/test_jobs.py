@@ -27,6 +27,7 @@ class Load(NamedTuple):
     nvlink: float = 90_000
     pcie: float = 900
     memory_gib: float = 70
+    is_hot: bool = False
 
 
 TRAINING = Load()
@@ -61,6 +62,8 @@ def gpu_series(node, gpu, owner, load_at, *, has_gpm=True, target=None):
     yield series("power_watts", [load.watts for load in loads])
     yield series("power_default_limit_watts", [700] * len(loads))
     yield series("clock_hertz", [load.megahertz * 1e6 for load in loads], clock="sm")
+    yield series("clock_event_active", [load.watts >= 700 for load in loads], reason="sw_power_cap")
+    yield series("clock_event_active", [load.is_hot for load in loads], reason="sw_thermal_slowdown")
     yield series("memory_utilization_ratio", [load.memory_bus for load in loads])
     yield series("memory_used_bytes", [load.memory_gib * 2**30 for load in loads])
     yield series("nvlink_bytes_total", counter(lambda load: load.nvlink * 1e6), direction="tx")
@@ -113,6 +116,7 @@ def quiet_jobs():
     yield from job("inference", [bursts(0), bursts(1), always(TRAINING), always(TRAINING)])
     capped = [always(Load(megahertz=megahertz, watts=700)) for megahertz in (1350, 1410, 1440, 1500)]
     yield from job("capped-node", [FINE] * 4, [FINE] * 4, capped)
+    yield from job("capped-gpu", [FINE], [FINE], [FINE], [always(SLOW._replace(watts=700))])
     replicas = pods("chat-7d9c6b5f4-x2k8q", "chat-7d9c6b5f4-m4t7z", "chat-7d9c6b5f4-p6w2n")
     yield from job("deployment", [FINE], [FINE], [always(SLOW)], owner=replicas)
     yield from job("experiments", [FINE] * 3, [always(SLOW)], owner=pods("run-1-worker-0", "run-2-worker-0"))
@@ -130,6 +134,7 @@ def sick_jobs():
     yield from (info, *job("renamed", [HUNG], [HUNG], owner=indexed, target=target))
     yield from job("8", [FINE] * 4, [FINE, FINE, then(SLOW), FINE])
     yield from job("spread", [FINE], [FINE], [then(SLOW)], [FINE], owner=pods(*(f"bert-{n}" for n in range(4))))
+    yield from job("hot", [FINE, FINE, FINE, then(SLOW._replace(watts=700, is_hot=True))])
     capped = always(Load(megahertz=1500, watts=700))
     yield from job("all-capped", [capped, capped], [capped, then(Load(megahertz=1100))])
 
@@ -157,7 +162,7 @@ def test_healthy_jobs_never_fire(tmp_path):
 
 def test_each_sick_job_fires_once_within_15_minutes(tmp_path):
     hung = [("GpuJobHung", name, "") for name in ("7", "culprit-rests", "ml/llm", "ml/tune")]
-    slow = {"8": "8-1-2", "ml/bert": "spread-2-0", "all-capped": "all-capped-1-1"}
+    slow = {"8": "8-1-2", "ml/bert": "spread-2-0", "hot": "hot-0-3", "all-capped": "all-capped-1-1"}
     expected = [*hung, *(("GpuStraggler", name, uuid) for name, uuid in slow.items())]
     check(tmp_path, sick_jobs(), [fired(ONSET + 5), fired(ONSET + 13, *expected), fired(MINUTES, *expected)])
 
