@@ -35,5 +35,5 @@ def start_kernel_log(settings: SamplerSettings, tracker: Tracker, *, keeps_histo
         since = KernelLogCursor()  # no earlier run in this boot can have counted an Xid
     kernel_log = KernelLog(settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, since)
     if looks_back and not saved:
-        tracker.start_first_history()
+        tracker.start_first_history(is_kept=keeps_history)
     return kernel_log
