@@ -25,11 +25,11 @@ class Fault:
     """One fault while it lasts."""
 
     changes: list = field(default_factory=list)
-    hurts: list = field(default_factory=list)
+    may_be_down: list = field(default_factory=list)
     """The GPUs that may be down while it lasts, and for a while after."""
     takes_down: bool = False
-    """Whether the GPUs that it hurts must be down."""
-    sickens: list = field(default_factory=list)
+    """Whether those GPUs must be down."""
+    at_fault: list = field(default_factory=list)
     """The GPUs that are really at fault. No other may ever be called failed."""
     hides: int | None = None
     slows: bool = False
@@ -55,9 +55,9 @@ class FaultInjector:
         self._clock_offset = 0.0
         self._active = {}
         self._next_kinds = {}
-        self._slicing, self._processes, self._next_pid = [], [], 100_000
+        self._mig_layout, self._processes, self._next_pid = [], [], 100_000
         self.counts = Counter()
-        self.wave = self.slicings = 0
+        self.wave = self.mig_changes = 0
         self._worker_ended_in_wave = -math.inf
 
     @property
@@ -65,12 +65,12 @@ class FaultInjector:
         return self.host.exporter
 
     @property
-    def hurt(self):
+    def excused(self):
         faults = self._active.values()
         opening_is_slow = any(fault.blocks_opening or fault.slows for fault in faults)
         if opening_is_slow and self._worker_ended_in_wave >= self.wave - self._longest_waves:
             return set(INDEXES)
-        return {gpu for fault in faults for gpu in fault.hurts}
+        return {gpu for fault in faults for gpu in fault.may_be_down}
 
     @property
     def is_slow(self):
@@ -82,16 +82,16 @@ class FaultInjector:
 
     @property
     def must_be_down(self):
-        return {gpu for fault in self._active.values() if fault.takes_down for gpu in fault.hurts}
+        return {gpu for fault in self._active.values() if fault.takes_down for gpu in fault.may_be_down}
 
     @property
     def sick(self):
-        return {gpu for fault in self._active.values() for gpu in fault.sickens}
+        return {gpu for fault in self._active.values() for gpu in fault.at_fault}
 
     @property
     def broken(self):
         """By GPU: a fault that leaves it no way to answer. Once it is called failed, it must stay so."""
-        return {gpu: fault for fault in self._active.values() if fault.takes_down for gpu in fault.sickens}
+        return {gpu: fault for fault in self._active.values() if fault.takes_down for gpu in fault.at_fault}
 
     def advance(self, kinds=None):
         """Begins the next wave, with one more fault from `kinds` if they are given."""
@@ -105,10 +105,10 @@ class FaultInjector:
         faults = self._active.values()
         if any(fault.ends_worker for fault in faults):
             self._worker_ended_in_wave = wave
-        marks = {"set": {"pcie_replays": wave}}  # so that an answer shows how old its read is
+        wave_marker = {"set": {"pcie_replays": wave}}  # so that an answer shows how old its read is
         self.exporter.play(
-            marks,
-            *self._slicing,
+            wave_marker,
+            *self._mig_layout,
             {"gpu": 7, "set": {"processes": self._processes}},
             *(change for fault in faults for change in fault.changes),
             order=[gpu for gpu in INDEXES if all(fault.hides != gpu for fault in faults)],
@@ -147,7 +147,7 @@ class FaultInjector:
     def _on_gpu(self, gpu, effect):
         call = self._random.choice(_CALLS)
         # GPM is not sampled on every read, and a call that once hung may be backed off.
-        return Fault([{"gpu": gpu, "call": call, **effect}], [gpu], takes_down=call == "*", sickens=[gpu])
+        return Fault([{"gpu": gpu, "call": call, **effect}], [gpu], takes_down=call == "*", at_fault=[gpu])
 
     def _hang(self, gpu):
         return self._on_gpu(gpu, {"hang": True})
@@ -155,11 +155,11 @@ class FaultInjector:
     def _crash(self, gpu):
         return replace(self._on_gpu(gpu, {"crash": True}), ends_worker=True)
 
-    def _lose(self, gpu):
+    def _fall_off_bus(self, gpu):
         return self._on_gpu(gpu, {"error": 15})
 
     def _vanish(self, gpu):
-        return Fault(hurts=[gpu], takes_down=True, sickens=[gpu], hides=gpu)
+        return Fault(may_be_down=[gpu], takes_down=True, at_fault=[gpu], hides=gpu)
 
     def _junk(self, gpu):
         return Fault([{"gpu": gpu, "set": {"temperature": 2**31 - 1, "energy": 2**64 - 1, "power_usage": 2**32 - 1}}])
@@ -182,10 +182,10 @@ class FaultInjector:
 
     def _block_driver(self, gpu):
         change = {"gpu": gpu, "call": "*PowerUsage", "hang": True, "blocks_driver": True}
-        return Fault([change], INDEXES, sickens=[gpu])
+        return Fault([change], INDEXES, at_fault=[gpu])
 
     def _second_open(self, _):
-        """It hurts nothing by itself. If the serving worker ends meanwhile, the next one cannot open either."""
+        """It takes no GPU down by itself. If the serving worker ends meanwhile, the next one cannot open either."""
         effect = self._random.choice([{"delay_seconds": 3}, {"error": 18}, {"hang": True}])
         return Fault([{"call": "nvmlInit*", "spares_first_open": True, **effect}], blocks_opening=True)
 
@@ -194,25 +194,28 @@ class FaultInjector:
         workers = set(children(self.exporter.process.pid))
         signal_all(workers, signal.SIGSTOP)
         return Fault(
-            hurts=INDEXES, undo=lambda: signal_all(workers & set(children(self.exporter.process.pid)), signal.SIGCONT)
+            may_be_down=INDEXES,
+            undo=lambda: signal_all(workers & set(children(self.exporter.process.pid)), signal.SIGCONT),
         )
 
     def _release(self, _):
         self.host.release()
-        return Fault(hurts=INDEXES, ends_worker=True, undo=lambda: self.exporter.process.send_signal(signal.SIGUSR2))
+        return Fault(
+            may_be_down=INDEXES, ends_worker=True, undo=lambda: self.exporter.process.send_signal(signal.SIGUSR2)
+        )
 
     def _kill_worker(self, _):
         signal_all(children(self.exporter.process.pid), signal.SIGKILL)
         return Fault(ends_worker=True)
 
-    def _slice(self, _):
-        self.slicings += 1
+    def _change_mig(self, _):
+        self.mig_changes += 1
         devices = self._random.sample(GPUS[6]["mig_devices"], self._random.randint(0, 4))
         devices = [
-            device | {"gpu_instance": instance, "uuid": f"MIG-{self.slicings}-{instance}"}
+            device | {"gpu_instance": instance, "uuid": f"MIG-{self.mig_changes}-{instance}"}
             for instance, device in enumerate(devices, 1)
         ]
-        self._slicing = [{"gpu": 6, "set": {"mig_devices": devices, "processes": [], "allocations": []}}]
+        self._mig_layout = [{"gpu": 6, "set": {"mig_devices": devices, "processes": [], "allocations": []}}]
         return Fault()
 
     def _xid_storm(self, _):
@@ -259,12 +262,12 @@ class FaultInjector:
         replace_exporter()
         for fault in self._active.values():
             fault.last_seconds += time.monotonic() - began
-        return Fault(hurts=INDEXES, ends_worker=True, causes_reads=True)
+        return Fault(may_be_down=INDEXES, ends_worker=True, causes_reads=True)
 
     KINDS = {  # noqa: RUF012
         "GPU hangs": (_hang, INDEXES),
         "GPU crashes the library": (_crash, INDEXES),
-        "GPU is lost": (_lose, INDEXES),
+        "GPU is lost": (_fall_off_bus, INDEXES),
         "GPU vanishes": (_vanish, INDEXES),
         "junk values": (_junk, INDEXES),
         "driver reloads": (_reload, [_DRIVER]),
@@ -277,7 +280,7 @@ class FaultInjector:
         "worker is starved of CPU": (_starve, [_DRIVER]),
         "driver is released": (_release, [_DRIVER]),
         "worker is killed": (_kill_worker, None),
-        "MIG changes": (_slice, None),
+        "MIG changes": (_change_mig, None),
         "Xid storm": (_xid_storm, None),
         "clock jumps": (_jump_clock, None),
         "broker freezes": (_freeze_broker, ["broker"]),

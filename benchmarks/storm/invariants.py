@@ -60,7 +60,7 @@ class Invariants:
         self._failed_by = {}
         """By GPU: the fault for which it has been called failed, while that lasts."""
         self._counters, self._previous = {}, {}
-        self._slicings = self._starts = self._clears = 0
+        self._mig_changes = self._starts = self._clears = 0
 
     def report(self, rule, example):
         self.violations[rule] += 1
@@ -69,7 +69,7 @@ class Invariants:
     def wave(self, answers, injector, oldest_wave):
         """`answers` are (seconds, status, body), in the order in which they came."""
         now = time.monotonic()
-        self._excused_until |= dict.fromkeys(injector.hurt, now + _RECOVERY_SECONDS)
+        self._excused_until |= dict.fromkeys(injector.excused, now + _RECOVERY_SECONDS)
         self._may_be_failed |= injector.sick | {gpu for gpu, _ in injector.host.standing}
         for seconds, status, _ in answers:
             if seconds > self._limit_seconds:
@@ -129,11 +129,11 @@ class Invariants:
         for gpu in INDEXES:
             if gpu in up & must_be_down:
                 self.report("sick GPU shown as up", f"GPU {gpu} in wave {injector.wave}")
-            elif gpu in up and gpu in marked and gpu not in injector.hurt:
+            elif gpu in up and gpu in marked and gpu not in injector.excused:
                 self._excused_until[gpu] = 0
             elif gpu not in (up if injector.is_slow else up & marked) and now > self._excused_until[gpu]:
                 self.report(
-                    "healthy GPU missing", f"GPU {gpu} in wave {injector.wave}, while {injector.hurt} were hurt"
+                    "healthy GPU missing", f"GPU {gpu} in wave {injector.wave}, while {injector.excused} were excused"
                 )
 
     def _check_standing_problems(self, readings, injector):
@@ -172,9 +172,9 @@ class Invariants:
         if injector.host.starts != self._starts:
             self._counters = {series: value for series, value in self._counters.items() if "faults_total" in series}
             self._previous, self._starts = {}, injector.host.starts
-        if injector.slicings != self._slicings:
+        if injector.mig_changes != self._mig_changes:
             self._previous = {series: value for series, value in self._previous.items() if "_mig_" not in series}
-            self._slicings = injector.slicings
+            self._mig_changes = injector.mig_changes
         latest, lasting = {}, {}
         for values in readings:
             for series, value in values.items():
@@ -182,10 +182,10 @@ class Invariants:
                 if not name.endswith("_total"):
                     continue
                 # An owner or a MIG instance that has gone may start again from zero.
-                is_passing = "_workload_" in name or "_allocation_" in name or "_mig_" in name
-                before = (self._previous if is_passing else self._counters).get(series, 0)
+                is_temporary = "_workload_" in name or "_allocation_" in name or "_mig_" in name
+                before = (self._previous if is_temporary else self._counters).get(series, 0)
                 if value < before:
                     self.report("counter fell", f"{series} from {before} to {value} in wave {injector.wave}")
-                (latest if is_passing else lasting)[series] = value
+                (latest if is_temporary else lasting)[series] = value
         self._previous = latest
         self._counters |= lasting

@@ -32,7 +32,7 @@ _USAGE = Usage(
 
 
 class ClearSettings(StateSettings):
-    """What `clear` withdraws."""
+    """The settings of `clear`."""
 
     gpu: Annotated[
         str,

@@ -35,7 +35,7 @@ _USAGE = Usage(
 
 
 class EventsSettings(RemoteSettings, StateSettings):
-    """What `events` prints."""
+    """The settings of `events`."""
 
     gpu: Annotated[
         str, Flag("--gpu", "Only this GPU, with its serial number and error counts: an index, UUID or address.", "GPU")

@@ -21,7 +21,7 @@ ACTIONS = {
 
 _STRENGTH = {action: strength for strength, action in enumerate(ACTIONS)}
 REPAIRS = ("reset_gpu", "reboot_node", "replace_gpu")
-"""Each makes those before it needless."""
+"""Each one includes those before it."""
 
 
 def consistent(problems: Iterable[Problem]) -> tuple[Problem, ...]:

@@ -15,7 +15,7 @@ _FROM_READINGS = frozenset(rule.reason for rule in RULES)
 _APPLICATION_XIDS = frozenset(f"xid_{code}" for code, xid in XIDS.items() if xid.class_name == "app")
 
 
-def outlasts_its_cause(problem: Problem) -> bool:
+def is_permanent(problem: Problem) -> bool:
     """Only `nvgpu-exporter clear` ends it, whatever the readings say later."""
     return problem.action == "replace_gpu"
 
@@ -26,11 +26,11 @@ def ends_at_release(problem: Problem) -> bool:
 
 
 def ends_at_boot(problem: Problem) -> bool:
-    return not outlasts_its_cause(problem) and problem.reason != "missing"
+    return not is_permanent(problem) and problem.reason != "missing"
 
 
 def is_gpus_own_failure(problem: Problem) -> bool:
-    """Whether it counts towards replacing the GPU. A new GPU would not mend an application or a hot room."""
+    """Whether it counts towards replacing the GPU. A new GPU would not fix an application or a hot room."""
     return problem.reason not in _APPLICATION_XIDS and problem.action != "check_cooling"
 
 

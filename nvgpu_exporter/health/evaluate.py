@@ -19,7 +19,7 @@ from .state import GpuHealth, HealthState
 
 
 class Evaluation(NamedTuple):
-    """What `evaluate` returns."""
+    """The result of judging one read."""
 
     state: HealthState
     gpus: tuple[Gpu, ...]
@@ -59,7 +59,7 @@ def _verdict(problems: tuple[Problem, ...], *, looked: bool) -> Verdict | None:
 
 
 def _without_old_init_failures(state: HealthState, gpus: Sequence[Gpu]) -> HealthState:
-    """The driver tries to start a GPU at each open, so a GPU that answers has got over an earlier failure."""
+    """The driver tries to start a GPU at each open, so a GPU that answers has recovered from an earlier failure."""
     for gpu in gpus:
         if gpu.up and "init_failed" in (faults := state.logged_faults.get(gpu.uuid, {})):
             others = {reason: fault for reason, fault in faults.items() if reason != "init_failed"}

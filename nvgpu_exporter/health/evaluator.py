@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class HealthEvaluator:
-    """Gives GPUs their verdicts, and remembers what the rules need. Any thread may call it."""
+    """The health rules together with their state. It gives GPUs their verdicts, and any thread may call it."""
 
     def __init__(
         self,

@@ -40,7 +40,7 @@ FAULT_KINDS = {
 
 
 def record_event(state: HealthState, event: XidEvent | LoggedFault) -> tuple[HealthState, str | None]:
-    """The new state, and the event's device if the event is news: the first of a burst, with a count of its own."""
+    """The new state, and the event's device if the event is new: the first of a burst, with a count of its own."""
     slot = slot_of(event.pci_bus_id)
     uuid = event.uuid if isinstance(event, XidEvent) else ""
     if uuid:
@@ -50,12 +50,12 @@ def record_event(state: HealthState, event: XidEvent | LoggedFault) -> tuple[Hea
     if not device or (device == slot and device not in devices and len(devices) >= MAX_DEVICES):
         return state, None
     if isinstance(event, XidEvent):
-        state, is_news = _count_xid(state, device, event)
+        state, is_new = _count_xid(state, device, event)
     else:
         faults = state.logged_faults.get(device, {})
-        is_news = event.reason not in faults or _is_apart(event, faults[event.reason].timestamp_seconds)
+        is_new = event.reason not in faults or _is_apart(event, faults[event.reason].timestamp_seconds)
         state = replace(state, logged_faults={**state.logged_faults, device: {**faults, event.reason: event}})
-    return state, device if is_news else None
+    return state, device if is_new else None
 
 
 def _is_apart(event: XidEvent | LoggedFault, last_timestamp_seconds: float) -> bool:

@@ -46,7 +46,7 @@ def may_report_a_fault(line: bytes) -> bool:
 
 
 class KernelLineParser:
-    """Turns the lines of one log into events. It remembers a message of several lines from one call to the next."""
+    """A parser from one log's lines to events. It remembers a message of several lines from one call to the next."""
 
     def __init__(self) -> None:
         self._long_address = ""

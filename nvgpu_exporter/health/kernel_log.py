@@ -24,7 +24,7 @@ _ROUND_BYTES = 128 * 1024
 _PAUSE_SECONDS = 0.1
 """After each round, which bounds the cost of a storm."""
 _FILE_POLL_SECONDS = 0.5
-"""The device wakes us; a plain file cannot."""
+"""A plain file must be polled; the device need not be."""
 _MAX_BACKLOG_BYTES = 16 * 2**20
 
 Report = Callable[[Sequence[XidEvent | LoggedFault], KernelLogCursor, bool], None]
@@ -32,7 +32,7 @@ Report = Callable[[Sequence[XidEvent | LoggedFault], KernelLogCursor, bool], Non
 
 
 class KernelLog:
-    """Reports the Xids and other faults that are written to /dev/kmsg, a pipe or a log file.
+    """A thread that reports the Xids and other faults that are written to /dev/kmsg, a pipe or a log file.
 
     It begins with the next line. Given `since`, it first reports what this boot has logged after that cursor.
     """
@@ -137,7 +137,7 @@ class KernelLog:
         return KernelLogCursor(self._boot_id, self._sequence, offset, checksum_before(descriptor, offset))
 
     def _follow(self) -> None:
-        # A log file may be made later. Access to a device does not come by waiting.
+        # A log file may be made later. A device that we may not read stays so.
         while not self._closing.is_set() and (self.up or not self._path.is_relative_to("/dev")):
             if self._descriptor is None:
                 self._closing.wait(_FILE_POLL_SECONDS)

@@ -33,7 +33,7 @@ def node_problems(
     found = list(_stall(state, node, config))
     known = {*state.uuid_by_slot.values(), *(gpu.uuid for gpu in gpus)}
     in_vms = {device.slot for device in node.pci_devices if device.is_passed_through}
-    unlisted = list(_silent_on_the_bus(node, gpus))
+    unlisted = list(_not_responding(node, gpus))
     for slot in sorted((state.xids.keys() | state.logged_faults.keys()) - known - in_vms):
         problems = consistent(event_problems(state, config, slot, unix_seconds))
         found += [replace(p, detail=f"At {slot}: {p.detail}") for p in problems if p.reason in _SWITCH_REASONS]
@@ -69,7 +69,7 @@ def _list_is_complete(node: NodeFacts, gpus: Sequence[Gpu]) -> bool:
     return node.driver.state is DriverState.DOWN and node.driver.reason not in ("starting", "timeout")
 
 
-def _silent_on_the_bus(node: NodeFacts, gpus: Sequence[Gpu]) -> Iterator[Problem]:
+def _not_responding(node: NodeFacts, gpus: Sequence[Gpu]) -> Iterator[Problem]:
     listed = {slot_of(gpu.info.get("pci_bus_id", "")) for gpu in gpus}
     for device in node.pci_devices:
         if not (device.responds or device.is_passed_through or device.slot in listed):
@@ -78,7 +78,7 @@ def _silent_on_the_bus(node: NodeFacts, gpus: Sequence[Gpu]) -> Iterator[Problem
 
 
 def _unlisted_gpu(slot: str, problems: Sequence[Problem]) -> Iterator[Problem]:
-    """Only a failure counts: the GPU may be another container's, and its lesser problems are not ours to report."""
+    """Only a failure counts: the GPU may be another container's, which reports its minor problems."""
     if failures := [problem for problem in problems if problem.health is Health.FAILED]:
         never_started = any(problem.reason == "init_failed" for problem in failures)
         detail = " ".join([f"At {slot}:", *(problem.detail for problem in failures[:2])])

@@ -1,4 +1,4 @@
-"""What a command that reads only once needs to watch for a moment, because one read cannot judge it."""
+"""When a command such as `check` must read a second time, because one read cannot show a rate or a duration."""
 
 from __future__ import annotations
 

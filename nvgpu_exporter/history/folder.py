@@ -31,11 +31,11 @@ HISTORY_FILE = "history.json"
 
 
 class DamagedHistoryError(UserError):
-    """The file is not a history."""
+    """The error for a file that is not a valid history."""
 
 
 class NewerHistoryError(UserError):
-    """The file is in the format of a later version."""
+    """The error for a file in the format of a later version."""
 
 
 def default_folders() -> list[Path]:
@@ -45,7 +45,7 @@ def default_folders() -> list[Path]:
 
 
 class StateFolder:
-    """Any number of processes may read it and add requests. Only the one that has the lock may save."""
+    """The folder with the history. Any process may read it and add requests; only the one with the lock may save."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -29,7 +29,7 @@ class SavedHistory:
     """Saved in one step with the Xids that were read up to it, so none is missed or counted twice."""
     done_requests: tuple[int, ...] = ()
 
-    def has_news_since(self, older: SavedHistory) -> bool:
+    def has_urgent_change_since(self, older: SavedHistory) -> bool:
         """Whether more has changed than the counts of Xids that are known already."""
 
         def essentials(history: SavedHistory) -> object:

@@ -24,11 +24,11 @@ _PAUSE_SECONDS = 0.2
 """The least time between two writes."""
 _COUNTS_PAUSE_SECONDS = 10.0
 """The same in a storm, when only Xid counts have changed, so that it does not wear the disk."""
-_WRITES_BEFORE_A_STORM = 10
+_BURST_WRITES = 10
 
 
 class HistoryHolder(Protocol):
-    """What the store knows of the tracker."""
+    """The methods of the tracker that the store calls."""
 
     def saved(self) -> SavedHistory: ...
 
@@ -38,7 +38,7 @@ class HistoryHolder(Protocol):
 
 
 class HistoryStore:
-    """Loads the history into the tracker, saves each change, and passes on the requests of `clear`.
+    """A thread that loads the history into the tracker, saves each change, and passes on the requests of `clear`.
 
     Without a path it takes systemd's folder, else the usual one if it can write there. After an error the history
     stays in memory, and it tries again.
@@ -47,8 +47,8 @@ class HistoryStore:
     def __init__(self, path: Path | None, tracker: HistoryHolder) -> None:
         self._path, self._tracker = path, tracker
         self._on_disk: SavedHistory | None = None
-        self._calm_at_seconds = 0.0
-        """Each write for counts alone moves this on by a pause. It is a storm while that is far in the future."""
+        self._rate_limit_seconds = 0.0
+        """Each write of counts alone adds a pause to this time. While it is too far ahead, such writes wait."""
         self._is_writer = self._works = self._has_read = False
         self._busy_since_seconds: float | None = time.monotonic()
         self.has_folder = True
@@ -118,7 +118,7 @@ class HistoryStore:
 
     def _step(self, folder: StateFolder, is_last: bool) -> None:
         if not (self._is_writer and folder.has_lock()):
-            self._become_writer(folder)
+            self._lock_and_load(folder)
         requests = folder.requests()
         for request in requests.values():
             self._tracker.clear(request)
@@ -131,15 +131,15 @@ class HistoryStore:
         self._works = True
 
     def _is_due(self, history: SavedHistory) -> bool:
-        if self._on_disk is None or not self._works or history.has_news_since(self._on_disk):
+        if self._on_disk is None or not self._works or history.has_urgent_change_since(self._on_disk):
             return True
         now = time.monotonic()
-        if self._calm_at_seconds - now > _WRITES_BEFORE_A_STORM * _COUNTS_PAUSE_SECONDS:
+        if self._rate_limit_seconds - now > _BURST_WRITES * _COUNTS_PAUSE_SECONDS:
             return False
-        self._calm_at_seconds = max(self._calm_at_seconds, now) + _COUNTS_PAUSE_SECONDS
+        self._rate_limit_seconds = max(self._rate_limit_seconds, now) + _COUNTS_PAUSE_SECONDS
         return True
 
-    def _become_writer(self, folder: StateFolder) -> None:
+    def _lock_and_load(self, folder: StateFolder) -> None:
         self._is_writer = False
         try:
             if not folder.take_lock():

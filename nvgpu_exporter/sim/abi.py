@@ -14,32 +14,37 @@ NO_INSTANCE = 0xFFFFFFFF
 _SLOT_BITS = 8
 
 
-class Refusal(Exception):
-    """Ends a call with this return code. A missing key ends it with NOT_SUPPORTED."""
+class CallFailed(Exception):
+    """The error that ends a simulated call, with its NVML return code. A LookupError stands for NOT_SUPPORTED."""
 
     def __init__(self, code: int) -> None:
         self.code = code
 
 
-class Function(NamedTuple):
+class SimFunction(NamedTuple):
+    """One C function of the simulated library."""
+
     signature: str
-    """A letter per argument: device, pointer, unsigned, int, quad. The body gets a `Device` for a device."""
+    """A letter per argument: device, pointer, unsigned, int, quad. The body gets a `SimDevice` for a device."""
     body: Callable[..., object]
     fails_in_part: bool = False
     """The body takes one more argument: the faults that concern single fields."""
 
 
-def handle_of(position: int, mig_slot: int = -1) -> int:
-    return (position + 1) << _SLOT_BITS | mig_slot + 1
+def handle_of(gpu_number: int, mig_slot: int = -1) -> int:
+    """A GPU's number is its index in the machine's list. Unlike NVML's index, it stays when another GPU vanishes."""
+    return (gpu_number + 1) << _SLOT_BITS | mig_slot + 1
 
 
-def position_of(handle: int | None) -> int:
+def gpu_number_of(handle: int | None) -> int:
     if not handle:
-        ctypes.string_at(0)  # as the real library does with a null handle
+        ctypes.string_at(0)  # crashes, as the real library does with a null handle
     return ((handle or 0) >> _SLOT_BITS) - 1
 
 
-class Device(NamedTuple):
+class SimDevice(NamedTuple):
+    """The GPU or MIG device that a call's handle names, with its values at the time of the call."""
+
     handle: int
     gpu: SimGpu
     age_seconds: float
@@ -52,10 +57,10 @@ class Device(NamedTuple):
         return None if slot < 0 else self.mig_in(slot, nvml.NVML_ERROR_INVALID_ARGUMENT)
 
     def mig_in(self, slot: int, code_if_empty: int) -> SimMigDevice:
-        for position, device in enumerate(self.gpu.get("mig_devices", [])):
-            if device.get("slot", position) == slot:
+        for index, device in enumerate(self.gpu.get("mig_devices", [])):
+            if device.get("slot", index) == slot:
                 return device
-        raise Refusal(code_if_empty)
+        raise CallFailed(code_if_empty)
 
     @property
     def values(self) -> Any:

@@ -31,8 +31,8 @@ _NVLINK = {"NVLINK_TOTAL_TX_PER_SEC": 118_000.0, "NVLINK_TOTAL_RX_PER_SEC": 117_
 
 
 def demo_machine(node: str) -> Machine:
-    gpus = [_training(node, position) for position in range(4)]
-    gpus += [_inference(node), _idle_hog(node), _sliced(node), _shared(node)]
+    gpus = [_training(node, index) for index in range(4)]
+    gpus += [_inference(node), _idle_notebook(node), _with_mig(node), _shared(node)]
     return {"driver_version": "590.48.01", "cuda_version": 13010, "gpus": gpus}
 
 
@@ -41,16 +41,16 @@ def demo_history(node: str, start_unix_seconds: float) -> XidEvent:
     return XidEvent(31, 1, start_unix_seconds - 3600, "xid_events", f"GPU-{_id(node, 7)}", _pci_bus_id(7))
 
 
-def _pci_bus_id(position: int) -> str:
-    return f"00000000:{_PCI_BUSES[position]:02X}:00.0"
+def _pci_bus_id(index: int) -> str:
+    return f"00000000:{_PCI_BUSES[index]:02X}:00.0"
 
 
 def _id(node: str, part: object) -> uuid.UUID:
     return uuid.UUID(bytes=hashlib.sha256(f"{node}/{part}".encode()).digest()[:16])
 
 
-def _load(mean: float, swing: float, period_seconds: float, position: int) -> SimLoad:
-    return {"mean": mean, "swing": swing, "period_seconds": period_seconds, "phase": position * math.tau / 11}
+def _load(mean: float, swing: float, period_seconds: float, index: int) -> SimLoad:
+    return {"mean": mean, "swing": swing, "period_seconds": period_seconds, "phase": index * math.tau / 11}
 
 
 def _process(pid: int, mib: int, share: float, **owner: str) -> SimProcess:
@@ -66,9 +66,9 @@ def _by_location(*locations: str) -> dict[str, int]:
     return {f"{span}.{location}": 0 for span in spans for location in locations}
 
 
-def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) -> SimGpu:
+def _h100(node: str, index: int, load: SimLoad, processes: list[SimProcess]) -> SimGpu:
     used_mib = sum(process["memory_bytes"] for process in processes) // MIB + 4
-    held = (
+    clock_events = (
         "gpu_idle",
         "sw_power_cap",
         "sync_boost",
@@ -81,10 +81,10 @@ def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) 
     )
     # fmt: off
     return {
-        "uuid": f"GPU-{_id(node, position)}", "name": "NVIDIA H100 80GB HBM3", "minor_number": position,
-        "serial": str(1650000000000 + _id(node, position).int % 10**10), "vbios_version": "96.00.A5.00.01",
+        "uuid": f"GPU-{_id(node, index)}", "name": "NVIDIA H100 80GB HBM3", "minor_number": index,
+        "serial": str(1650000000000 + _id(node, index).int % 10**10), "vbios_version": "96.00.A5.00.01",
         "part_number": "692-2G520-0200-000",
-        "pci_bus_id": _pci_bus_id(position), "pci_device_id": 0x233010DE,
+        "pci_bus_id": _pci_bus_id(index), "pci_device_id": 0x233010DE,
         "pci_subsystem_id": 0x16C110DE, "architecture": 9, "compute_capability": [9, 0], "virtualization": 0,
         "compute_mode": 0, "persistence_mode": 1, "display_attached": 0, "display_active": 0,
         "mig_mode": [0, 0], "ecc_mode": [1, 1],
@@ -95,23 +95,23 @@ def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) 
         "jpeg_utilization": 0, "ofa_utilization": 0, "encoder_sessions": 0,
         "power_average": 655_000, "power_instant": 671_000, "power_limit": 700_000, "power_requested_limit": 700_000,
         "power_default_limit": 700_000, "power_min_limit": 200_000, "power_max_limit": 700_000,
-        "energy": (410 + 37 * position) * 10**9, "performance_state": 0,
-        "temperature": 66 + position % 3, "memory_temperature": 72, "temperature_margin": 21 - position % 3,
+        "energy": (410 + 37 * index) * 10**9, "performance_state": 0,
+        "temperature": 66 + index % 3, "memory_temperature": 72, "temperature_margin": 21 - index % 3,
         "thresholds": {"shutdown": 95, "slowdown": 89, "gpu_max": 87, "memory_max": 95},
         "margin_thresholds": {"shutdown": -8, "slowdown": -2, "gpu_max": 0, "memory_max": 0},
         "clocks": {"graphics": 1980, "sm": 1980, "memory": 2619, "video": 1545},
         "max_clocks": {"graphics": 1980, "sm": 1980, "memory": 2619, "video": 1545},
-        "clock_events": 0, "clock_events_supported": 0x1FF, "clock_event_nanoseconds": dict.fromkeys(held, 0),
+        "clock_events": 0, "clock_events_supported": 0x1FF, "clock_event_nanoseconds": dict.fromkeys(clock_events, 0),
         "pcie_generation": 5, "pcie_generation_max": 5, "pcie_width": 16, "pcie_width_max": 16, "pcie_replays": 0,
         "pcie_throughput": {"tx": int(430_000 * load["mean"]), "rx": int(1_945_000 * load["mean"])},
-        "ecc_errors": {"corrected.volatile": 0, "corrected.aggregate": 14 * (position == 2),
+        "ecc_errors": {"corrected.volatile": 0, "corrected.aggregate": 14 * (index == 2),
                        "uncorrected.volatile": 0, "uncorrected.aggregate": 0},
         "ecc_locations": {"l1_cache": 0, "l2_cache": 0, "device_memory": 0} | _by_location("device_memory", "sram")
-                         | {"corrected.aggregate.device_memory": 14 * (position == 2)},
+                         | {"corrected.aggregate.device_memory": 14 * (index == 2)},
         "sram_errors": dict.fromkeys(SRAM_ERRORS, 0), "remapped_rows_inactive": [0, 0], "fabric_clique_id": 0,
         "encoder_fps": 0, "encoder_latency": 0, "pcie_gpu_generation_max": 5, "gsp_mode": [1, 1], "c2c_mode": 0,
         "accounting_mode": 0, "accounting_buffer_size": 4000,
-        "remapped_rows": [int(position == 2), 0, 0, 0], "recovery_action": 0,
+        "remapped_rows": [int(index == 2), 0, 0, 0], "recovery_action": 0,
         "sram_threshold_exceeded": 0, "repair_pending": [0, 0], "memory_unrepairable": 0,
         "pcie_errors": {"correctable": 0, "non_fatal": 0, "fatal": 0}, "fabric_health": 1,
         "fabric_health_mask": 0x1AA,
@@ -122,12 +122,12 @@ def _h100(node: str, position: int, load: SimLoad, processes: list[SimProcess]) 
     # fmt: on
 
 
-def _training(node: str, position: int) -> SimGpu:
-    job = _process(41200 + position, 71480, 1, user="research", command="python3", slurm_job="48213")
-    gpu = _h100(node, position, _load(0.93, 0.06, 47, position), [job])
-    if position == 3:  # hot and at its power cap, which is no fault
+def _training(node: str, index: int) -> SimGpu:
+    job = _process(41200 + index, 71480, 1, user="research", command="python3", slurm_job="48213")
+    gpu = _h100(node, index, _load(0.93, 0.06, 47, index), [job])
+    if index == 3:  # hot and at its power cap, which is no fault
         gpu["temperature"], gpu["temperature_margin"], gpu["memory_temperature"] = 83, 4, 86
-        gpu["power_average"], gpu["power_instant"], gpu["load"] = 700_000, 708_000, _load(0.985, 0.015, 47, position)
+        gpu["power_average"], gpu["power_instant"], gpu["load"] = 700_000, 708_000, _load(0.985, 0.015, 47, index)
         gpu["clock_events"], gpu["clocks"] = _SW_POWER_CAP, gpu["clocks"] | {"graphics": 1755, "sm": 1755}
     return gpu
 
@@ -139,7 +139,7 @@ def _inference(node: str) -> SimGpu:
     return gpu
 
 
-def _idle_hog(node: str) -> SimGpu:
+def _idle_notebook(node: str) -> SimGpu:
     pod = _pod("notebooks", "jupyter-lab-0", "notebook")
     gpu = _h100(node, 5, _load(0, 0, 60, 5), [_process(38066, 58940, 1, user="jovyan", command="python3", **pod)])
     gpu["clock_events"], gpu["clocks"] = _GPU_IDLE, gpu["clocks"] | {"graphics": 345, "sm": 345, "video": 765}
@@ -147,7 +147,7 @@ def _idle_hog(node: str) -> SimGpu:
     return gpu
 
 
-def _sliced(node: str) -> SimGpu:
+def _with_mig(node: str) -> SimGpu:
     """Four MIG instances: two at work, one given to a pod that runs nothing on it, and one free."""
     pods = {
         1: _pod("serving", "embeddings-5f7b8c9d6-m4t7z", "triton"),
@@ -193,7 +193,7 @@ def _mig_device(node: str, instance: int, profile: str, total_mib: int, used_mib
 
 
 def _shared(node: str) -> SimGpu:
-    """Plain users and a container. It also has the readings of other kinds of card, which no real H100 has."""
+    """Plain users and a container. It also has the readings of other models, which no real H100 has."""
     processes = [
         _process(7312, 9420, 0.55, user="media", command="ffmpeg"),
         _process(7980, 14260, 0.45, user="root", command="blender", container="render-queue"),

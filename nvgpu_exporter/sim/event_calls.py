@@ -7,39 +7,39 @@ import time
 
 import pynvml as nvml
 
-from .abi import NO_INSTANCE, Device, Function, Refusal, fill, handle_of, position_of, put
+from .abi import NO_INSTANCE, CallFailed, SimDevice, SimFunction, fill, gpu_number_of, handle_of, put
 from .world import World
 
 _POLL_SECONDS = 0.05
 
 
-class Events:
-    """The one event set that a process has."""
+class EventCalls:
+    """The simulated event functions. They share one event set."""
 
     def __init__(self, world: World) -> None:
         self._world = world
         self._registered_at: dict[int, float] = {}
         self._delivered: dict[tuple[int, int, float], int] = {}
 
-    def functions(self) -> dict[str, Function]:
+    def functions(self) -> dict[str, SimFunction]:
         return {
-            "nvmlEventSetCreate": Function("p", lambda out: put(out, 1, ctypes.c_void_p)),
-            "nvmlEventSetFree": Function("p", lambda events: None),
-            "nvmlDeviceRegisterEvents": Function("dqp", self._register),
-            "nvmlEventSetWait_v2": Function("ppu", self._wait),
+            "nvmlEventSetCreate": SimFunction("p", lambda out: put(out, 1, ctypes.c_void_p)),
+            "nvmlEventSetFree": SimFunction("p", lambda events: None),
+            "nvmlDeviceRegisterEvents": SimFunction("dqp", self._register),
+            "nvmlEventSetWait_v2": SimFunction("ppu", self._wait),
         }
 
-    def _register(self, device: Device, mask: int, events: int) -> None:
+    def _register(self, device: SimDevice, mask: int, events: int) -> None:
         if mask != nvml.nvmlEventTypeXidCriticalError or not device.gpu.get("has_xid_events"):
-            raise Refusal(nvml.NVML_ERROR_NOT_SUPPORTED)
+            raise CallFailed(nvml.NVML_ERROR_NOT_SUPPORTED)
         since = self._world.scenario.listening_since_seconds or time.time()
-        self._registered_at.setdefault(position_of(device.handle), since)
+        self._registered_at.setdefault(gpu_number_of(device.handle), since)
 
     def _wait(self, events: int, out: int, timeout_milliseconds: int) -> None:
         deadline = time.monotonic() + timeout_milliseconds / 1000
         while (event := self._next()) is None:
             if time.monotonic() >= deadline:
-                raise Refusal(nvml.NVML_ERROR_TIMEOUT)
+                raise CallFailed(nvml.NVML_ERROR_TIMEOUT)
             time.sleep(_POLL_SECONDS)
             self._world.refresh()
         gpu_number, code = event

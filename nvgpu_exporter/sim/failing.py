@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NoReturn, cast
 
-from .abi import Device, Function, Refusal
+from .abi import CallFailed, SimDevice, SimFunction
 from .machine import SimGpu
 
 
@@ -20,7 +20,7 @@ class _FailingValues(dict[str, Any]):
             self[group] = _FailingValues(values.get(group, {}), within)
 
     def __missing__(self, key: str) -> NoReturn:
-        raise Refusal(self._codes[key])  # a KeyError for a value that is only unsupported
+        raise CallFailed(self._codes[key])  # a KeyError for a value that is only unsupported
 
     def __contains__(self, key: object) -> bool:
         return super().__contains__(key) or key in self._codes
@@ -29,10 +29,10 @@ class _FailingValues(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
 
-def with_failing_values(function: Function) -> Function:
+def with_failing_values(function: SimFunction) -> SimFunction:
     """For a function whose first argument is a device."""
 
-    def body(device: Device, *arguments: Any) -> None:
+    def body(device: SimDevice, *arguments: Any) -> None:
         if codes := device.gpu.get("failing"):
             device = device._replace(gpu=cast(SimGpu, _FailingValues(device.gpu, codes)))
         function.body(device, *arguments)

@@ -10,12 +10,12 @@ from typing import Any
 
 import pynvml as nvml
 
-from .abi import Device, Function, Refusal
+from .abi import CallFailed, SimDevice, SimFunction
 from .failing import with_failing_values
 from .machine import Change
 
 _ALL_LINKS = 0xFFFFFFFF
-_JUNK = 0x7FFFFFFFFFFFFFF0  # what a failed field holds is undefined
+_UNDEFINED_VALUE = 0x7FFFFFFFFFFFFFF0  # what a failed field holds is undefined
 _REQUEST = struct.Struct("=II")
 _ANSWER = struct.Struct("=qqIIQ")  # timestamp, latency, value type, return code, value
 
@@ -42,8 +42,8 @@ def _link_errors(kind: str) -> Getter:
     return lambda gpu, link: gpu["nvlink_errors"][kind] * (link == 0)
 
 
-_HELD = "clock_event_nanoseconds"
-_ALSO_CALLS: dict[str, dict[str, Getter]] = {
+_EVENT_TIME = "clock_event_nanoseconds"
+_FIELDS_WITH_A_CALL: dict[str, dict[str, Getter]] = {
     "EccMode": {"ECC_CURRENT": _within("ecc_mode", 0), "ECC_PENDING": _within("ecc_mode", 1)},
     "TotalEccErrors": {
         "ECC_SBE_VOL_TOTAL": _within("ecc_errors", "corrected.volatile"),
@@ -62,11 +62,11 @@ _ALSO_CALLS: dict[str, dict[str, Getter]] = {
 }
 FIELDS_BY_CALL = {
     f"nvmlDeviceGet{call}": [getattr(nvml, f"NVML_FI_DEV_{name}") for name in fields]
-    for call, fields in _ALSO_CALLS.items()
+    for call, fields in _FIELDS_WITH_A_CALL.items()
 }
-"""Fields that give the same values as a call. A fault of that call is theirs too."""
+"""Fields that give the same values as a call. A fault of that call applies to them too."""
 _GETTERS: dict[str, Getter] = {
-    **{name: getter for fields in _ALSO_CALLS.values() for name, getter in fields.items()},
+    **{name: getter for fields in _FIELDS_WITH_A_CALL.values() for name, getter in fields.items()},
     "POWER_AVERAGE": _plain("power_average"),
     "POWER_INSTANT": _plain("power_instant"),
     "MEMORY_TEMP": _plain("memory_temperature"),
@@ -74,15 +74,15 @@ _GETTERS: dict[str, Getter] = {
     "TEMPERATURE_SLOWDOWN_TLIMIT": _within("margin_thresholds", "slowdown"),
     "TEMPERATURE_GPU_MAX_TLIMIT": _within("margin_thresholds", "gpu_max"),
     "TEMPERATURE_MEM_MAX_TLIMIT": _within("margin_thresholds", "memory_max"),
-    "PERF_POLICY_LOW_UTILIZATION": _within(_HELD, "gpu_idle"),
-    "PERF_POLICY_POWER": _within(_HELD, "sw_power_cap"),
-    "PERF_POLICY_THERMAL": _within(_HELD, "thermal"),
-    "PERF_POLICY_SYNC_BOOST": _within(_HELD, "sync_boost"),
-    "PERF_POLICY_BOARD_LIMIT": _within(_HELD, "board_limit"),
-    "PERF_POLICY_RELIABILITY": _within(_HELD, "reliability"),
-    "CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": _within(_HELD, "sw_thermal_slowdown"),
-    "CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": _within(_HELD, "hw_thermal_slowdown"),
-    "CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": _within(_HELD, "hw_power_brake_slowdown"),
+    "PERF_POLICY_LOW_UTILIZATION": _within(_EVENT_TIME, "gpu_idle"),
+    "PERF_POLICY_POWER": _within(_EVENT_TIME, "sw_power_cap"),
+    "PERF_POLICY_THERMAL": _within(_EVENT_TIME, "thermal"),
+    "PERF_POLICY_SYNC_BOOST": _within(_EVENT_TIME, "sync_boost"),
+    "PERF_POLICY_BOARD_LIMIT": _within(_EVENT_TIME, "board_limit"),
+    "PERF_POLICY_RELIABILITY": _within(_EVENT_TIME, "reliability"),
+    "CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN": _within(_EVENT_TIME, "sw_thermal_slowdown"),
+    "CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN": _within(_EVENT_TIME, "hw_thermal_slowdown"),
+    "CLOCKS_EVENT_REASON_HW_POWER_BRAKE_SLOWDOWN": _within(_EVENT_TIME, "hw_power_brake_slowdown"),
     "RETIRED_SBE": _within("retired_pages", "single_bit"),
     "RETIRED_DBE": _within("retired_pages", "double_bit"),
     "GET_GPU_RECOVERY_ACTION": _plain("recovery_action"),
@@ -101,11 +101,11 @@ _GETTERS: dict[str, Getter] = {
     "NVLINK_COUNT_RCV_ERRORS": _link_errors("receive"),
 }
 _BY_ID = {getattr(nvml, f"NVML_FI_DEV_{name}"): getter for name, getter in _GETTERS.items()}
-# Up to the first driver of the 580 branch, three counters had other ids, and theirs meant something else.
+# Up to the first driver of the 580 branch, three counters had other ids, and their present ids meant something else.
 _BY_OLD_ID = _BY_ID | {old: _BY_ID[old + 18] for old in (251, 252, 253)} | dict.fromkeys((269, 270, 271), lambda *_: 42)
 
 
-def _field_values(device: Device, count: int, out: int, faults: list[Change]) -> None:
+def _field_values(device: SimDevice, count: int, out: int, faults: list[Change]) -> None:
     size = ctypes.sizeof(nvml.c_nvmlFieldValue_t)
     buffer = (ctypes.c_char * (size * count)).from_address(out)
     getters = _BY_OLD_ID if device.driver_version.startswith(("575.", "580.65")) else _BY_ID
@@ -116,9 +116,9 @@ def _field_values(device: Device, count: int, out: int, faults: list[Change]) ->
         try:
             value = getters[field](device.gpu, scope)
         except LookupError:
-            code, value = nvml.NVML_ERROR_NOT_SUPPORTED, _JUNK
-        except Refusal as refusal:
-            code, value = refusal.code, _JUNK
+            code, value = nvml.NVML_ERROR_NOT_SUPPORTED, _UNDEFINED_VALUE
+        except CallFailed as refusal:
+            code, value = refusal.code, _UNDEFINED_VALUE
         for fault in faults:
             if fault["field"] == field:
                 code, delay_seconds = fault.get("error", code), fault.get("delay_seconds", 0)
@@ -128,4 +128,4 @@ def _field_values(device: Device, count: int, out: int, faults: list[Change]) ->
         _ANSWER.pack_into(buffer, offset + _REQUEST.size, now_microseconds, int(delay_seconds * 1e6), kind, code, bits)
 
 
-FUNCTIONS = {"nvmlDeviceGetFieldValues": with_failing_values(Function("dip", _field_values, fails_in_part=True))}
+FUNCTIONS = {"nvmlDeviceGetFieldValues": with_failing_values(SimFunction("dip", _field_values, fails_in_part=True))}

@@ -8,8 +8,8 @@ from typing import Any
 
 import pynvml as nvml
 
-from . import motion
-from .abi import NO_INSTANCE, Device, Function, Refusal, fill, put
+from . import load_model
+from .abi import NO_INSTANCE, CallFailed, SimDevice, SimFunction, fill, put
 
 _SAMPLE_PERIOD_SECONDS = 0.2
 _BUFFERED_SAMPLES = 100
@@ -17,16 +17,16 @@ _SAMPLE_KINDS = {nvml.NVML_TOTAL_POWER_SAMPLES: "power", nvml.NVML_GPU_UTILIZATI
 
 
 def _put_list(struct_type: Any, rows: list[dict[str, int]], count: int, out: int | None) -> None:
-    room = ctypes.c_uint.from_address(count).value
+    capacity = ctypes.c_uint.from_address(count).value
     put(count, len(rows))
-    if len(rows) > room:
-        raise Refusal(nvml.NVML_ERROR_INSUFFICIENT_SIZE)
-    for position, row in enumerate(rows):
-        fill(struct_type, (out or 0) + position * ctypes.sizeof(struct_type), **row)
+    if len(rows) > capacity:
+        raise CallFailed(nvml.NVML_ERROR_INSUFFICIENT_SIZE)
+    for index, row in enumerate(rows):
+        fill(struct_type, (out or 0) + index * ctypes.sizeof(struct_type), **row)
 
 
-def _processes(kind: str) -> Function:
-    def body(device: Device, count: int, out: int | None) -> None:
+def _processes(kind: str) -> SimFunction:
+    def body(device: SimDevice, count: int, out: int | None) -> None:
         mig = device.mig
         rows = [
             {
@@ -43,13 +43,13 @@ def _processes(kind: str) -> Function:
             rows = [row for row in rows if (row["gpuInstanceId"], row["computeInstanceId"]) == instance]
         _put_list(nvml.c_nvmlProcessInfo_v3_t, rows, count, out)
 
-    return Function("dpp", body)
+    return SimFunction("dpp", body)
 
 
-def _process_utilization(device: Device, out: int | None, count: int, since_microseconds: int) -> None:
+def _process_utilization(device: SimDevice, out: int | None, count: int, since_microseconds: int) -> None:
     processes, utilization = device.gpu["processes"], device.gpu["utilization"]
     if processes and not any("utilization_share" in process for process in processes):
-        raise Refusal(nvml.NVML_ERROR_NOT_SUPPORTED)
+        raise CallFailed(nvml.NVML_ERROR_NOT_SUPPORTED)
     rows = [
         {"pid": process["pid"], "timeStamp": stamp, "smUtil": percent}
         for process in processes
@@ -57,31 +57,33 @@ def _process_utilization(device: Device, out: int | None, count: int, since_micr
         and (stamp := int((time.time() - process.get("sample_age_seconds", 0)) * 1e6)) > since_microseconds
     ]
     if not rows:
-        raise Refusal(nvml.NVML_ERROR_NOT_FOUND)
+        raise CallFailed(nvml.NVML_ERROR_NOT_FOUND)
     _put_list(nvml.c_nvmlProcessUtilizationSample_t, rows, count, out)
 
 
-def _buffer(device: Device, kind: str, since_seconds: float) -> list[list[float]]:
+def _buffer(device: SimDevice, kind: str, since_seconds: float) -> list[list[float]]:
     gpu, now = device.gpu, time.time()
     scripted = gpu.get("samples", {}).get(kind)
     full = gpu.get("full_load", {}).get(kind)
     if scripted is None and not full:
-        raise Refusal(nvml.NVML_ERROR_NOT_SUPPORTED)
+        raise CallFailed(nvml.NVML_ERROR_NOT_SUPPORTED)
     samples = [sample for sample in scripted or [] if since_seconds < sample[0] <= now]
     if full:
         newest = int(now / _SAMPLE_PERIOD_SECONDS)
         oldest = max(newest - _BUFFERED_SAMPLES, int((since_seconds + 1e-3) / _SAMPLE_PERIOD_SECONDS))
         for tick in range(oldest + 1, newest + 1):
             when = tick * _SAMPLE_PERIOD_SECONDS
-            level = motion.level(gpu["load"], device.age_seconds - (now - when))
-            samples.append([when, full * (motion.power_share(level) if kind == "power" else level)])
+            level = load_model.level(gpu["load"], device.age_seconds - (now - when))
+            samples.append([when, full * (load_model.power_share(level) if kind == "power" else level)])
     return sorted(samples)
 
 
-def _samples(device: Device, kind: int, since_microseconds: int, value_type: int, count: int, out: int | None) -> None:
+def _samples(
+    device: SimDevice, kind: int, since_microseconds: int, value_type: int, count: int, out: int | None
+) -> None:
     samples = _buffer(device, _SAMPLE_KINDS[kind], since_microseconds / 1e6)
     if not samples:
-        raise Refusal(nvml.NVML_ERROR_NOT_FOUND)
+        raise CallFailed(nvml.NVML_ERROR_NOT_FOUND)
     put(value_type, nvml.NVML_VALUE_TYPE_UNSIGNED_INT)
     if out:
         samples = samples[: ctypes.c_uint.from_address(count).value]
@@ -96,6 +98,6 @@ FUNCTIONS = {
         for name, kind in (("Compute", "compute"), ("Graphics", "graphics"), ("MPSCompute", "mps"))
         for version in (2, 3)
     },
-    "nvmlDeviceGetProcessUtilization": Function("dppq", _process_utilization),
-    "nvmlDeviceGetSamples": Function("duqppp", _samples),
+    "nvmlDeviceGetProcessUtilization": SimFunction("dppq", _process_utilization),
+    "nvmlDeviceGetSamples": SimFunction("duqppp", _samples),
 }

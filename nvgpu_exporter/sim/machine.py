@@ -6,6 +6,8 @@ from typing import TypedDict
 
 
 class SimProcess(TypedDict, total=False):
+    """A process on a simulated GPU."""
+
     pid: int
     kinds: list[str]  # compute, graphics, mps
     memory_bytes: int
@@ -17,6 +19,8 @@ class SimProcess(TypedDict, total=False):
 
 
 class SimMigDevice(TypedDict, total=False):
+    """A MIG device of a simulated GPU."""
+
     slot: int  # NVML's index among the GPU's MIG devices
     gpu_instance: int
     compute_instance: int
@@ -33,7 +37,7 @@ class SimMigDevice(TypedDict, total=False):
 
 
 class SimLoad(TypedDict):
-    """Makes a GPU move: its load is `mean + swing * sin(2 pi t / period_seconds + phase)`, from 0 to 1.
+    """A load that varies with time: `mean + swing * sin(2 pi t / period_seconds + phase)`, from 0 to 1.
 
     Utilization, power, energy, temperatures, fans, GPM and NVLink traffic then follow the load. The values that the
     GPU gives for them are those at full load, or at the start for a counter.
@@ -46,6 +50,8 @@ class SimLoad(TypedDict):
 
 
 class SimGpu(TypedDict, total=False):
+    """A simulated GPU."""
+
     uuid: str
     name: str
     minor_number: int
@@ -151,7 +157,7 @@ class SimGpu(TypedDict, total=False):
     processes: list[SimProcess]
     allocations: list[dict[str, str | int]]  # fields of `Allocation`
     has_xid_events: bool
-    error: int  # an NVML return code that every call on it gives; with a `uuid`, it still says who it is
+    error: int  # an NVML return code that every call on it gives; with a `uuid`, the identity calls still answer
     failing: dict[str, int]  # NVML return codes of single values, by key: `temperature`, `clocks/sm`
     load: SimLoad
     work_ends_seconds: float  # age from which power, heat and traffic are those of no load
@@ -159,26 +165,28 @@ class SimGpu(TypedDict, total=False):
 
 
 class Machine(TypedDict, total=False):
+    """A simulated node: its driver and its GPUs."""
+
     driver_version: str
     cuda_version: int  # 12040 is 12.4
     gpus: list[SimGpu]
 
 
 class Change(TypedDict, total=False):
-    """One departure from the machine: new values, an Xid, or a fault of some calls."""
+    """One change to the machine: new values, an Xid, or a fault of some calls."""
 
-    gpu: int  # position in the machine's list; without it, every GPU, and the calls that name none
+    gpu: int  # index in the machine's list; without it, every GPU, and the calls that name none
     call: str  # C function names, as a glob such as `nvmlDeviceGetTemperature*`; without it, every call
-    at: float  # Unix time from which it holds; an Xid needs one
+    at: float  # Unix time from which it applies; an Xid needs one
     until: float
-    set: dict[str, object]  # keys of `SimGpu`; null removes one. A value that `load` moves then stands still
+    set: dict[str, object]  # keys of `SimGpu`; null removes one. The value then no longer follows `load`
     xid: int
     times: int  # how many of that Xid
     error: int  # an NVML return code
     field: int  # with `error` or `delay_seconds`: only this field id or GPM metric id
     delay_seconds: float
     queued: bool  # with `delay_seconds`: the call holds the driver's one lock meanwhile, so such calls take turns
-    spares_first_open: bool  # holds only in processes that open the driver after the first
+    spares_first_open: bool  # applies only in processes that open the driver after the first
     hang: bool  # until the change is withdrawn
     blocks_driver: bool  # with `hang`: every other call in the process waits too
     crash: bool
@@ -191,5 +199,5 @@ class Script(TypedDict, total=False):
 
     changes: list[Change]
     order: list[int]  # which of the machine's GPUs the driver lists, and in what order
-    machine: Machine  # keys that replace the machine's
+    machine: Machine  # keys that replace those of the machine
     journal: str  # a file that gets a line per call: `<function> <gpu or ->`, and `overlap -` if GPM calls overlap

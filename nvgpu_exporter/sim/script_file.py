@@ -1,4 +1,4 @@
-"""Reads the file of `--sim.script`, strictly, so that a slip is an error and not a fault that never comes."""
+"""Reads the file of `--sim.script`, strictly, so that a misspelt key is an error and is not ignored."""
 
 from __future__ import annotations
 

@@ -24,13 +24,13 @@ class Simulation:
 
     def __init__(self, machine: Machine, changes: list[Change], script: Path | None, start_unix_seconds: float) -> None:
         self._scenario = Scenario(machine, changes, str(script.absolute()) if script else None, time.monotonic())
-        self._unheard_since_seconds: float | None = start_unix_seconds
+        self._first_worker_since_seconds: float | None = start_unix_seconds
         self._world = World(self._scenario)
         self._start_unix_seconds = start_unix_seconds
 
     def scenario(self) -> Scenario:
-        """For one new worker. The first also hears the Xids from before it was ready."""
-        since, self._unheard_since_seconds = self._unheard_since_seconds, None
+        """For one new worker. The first worker also gets the Xids from before it was ready."""
+        since, self._first_worker_since_seconds = self._first_worker_since_seconds, None
         return self._scenario._replace(listening_since_seconds=since)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The simulated machine as it is right now: its description, moved by time and by the script."""
+"""The simulated machine as it is right now: its description, changed by its load and by the script."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from ..runtime.errors import UserError
+from .load_model import under_load
 from .machine import Change, Machine, Script, SimGpu
-from .motion import moved
 from .script_file import read_script
 
-_MOTION_STEP_SECONDS = 0.02
+_LOAD_STEP_SECONDS = 0.02
 
 
 class Scenario(NamedTuple):
@@ -33,34 +33,34 @@ class Scenario(NamedTuple):
         return self.listening_since_seconds is not None
 
 
-def holds(change: Change, now_unix_seconds: float) -> bool:
+def is_active(change: Change, now_unix_seconds: float) -> bool:
     return change.get("at", 0) <= now_unix_seconds < change.get("until", float("inf"))
 
 
 class World:
-    """The machine, with the changes that hold at this moment."""
+    """The simulated machine, with the changes that are active at this moment."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self._script_path = Path(scenario.script_path) if scenario.script_path else None
         self._script_stamp: tuple[int, int, int] | None = None
-        self._adopt({})
+        self._apply_script({})
         self.refresh()
 
     def refresh(self) -> None:
-        """Follow the script. One that is missing or half written leaves the last in force."""
+        """Read the script again if it has changed. If it is missing or half written, the last version stays."""
         if self._script_path is None:
             return
         try:
             status = self._script_path.stat()
             stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
             if stamp != self._script_stamp:
-                self._adopt(read_script(self._script_path))
+                self._apply_script(read_script(self._script_path))
                 self._script_stamp = stamp
         except (OSError, UserError):
             pass
 
-    def _adopt(self, script: Script) -> None:
+    def _apply_script(self, script: Script) -> None:
         machine = self.scenario.machine | script.get("machine", {})
         changes = self.scenario.changes + script.get("changes", [])
         self.faults = [change for change in changes if "set" not in change and "xid" not in change]
@@ -70,7 +70,7 @@ class World:
         gpu_numbers = range(len(machine.get("gpus", [])))
         self.order = [gpu_number for gpu_number in script.get("order", gpu_numbers) if gpu_number in gpu_numbers]
         self.journal = script.get("journal")
-        self._moments: dict[int, tuple[int, SimGpu]] = {}
+        self._cached_gpus: dict[int, tuple[int, SimGpu]] = {}
 
     def xids_since(self, since_by_gpu: Mapping[int, float]) -> Counter[tuple[int, int, float]]:
         """How many Xids each of these GPUs has had since its Unix time, by GPU, code and time."""
@@ -87,17 +87,17 @@ class World:
 
     def gpu(self, gpu_number: int) -> SimGpu:
         age_seconds = self.age_seconds
-        step = int(age_seconds / _MOTION_STEP_SECONDS)
-        moments = self._moments  # if the script changes meanwhile, this result is dropped with the old cache
-        if (moment := moments.get(gpu_number)) and moment[0] == step:
-            return moment[1]
+        step = int(age_seconds / _LOAD_STEP_SECONDS)
+        cached_gpus = self._cached_gpus  # if the script changes meanwhile, this result is dropped with the old cache
+        if (cached := cached_gpus.get(gpu_number)) and cached[0] == step:
+            return cached[1]
         now = time.time()
         overrides: dict[str, Any] = {}
         for change in self._settings:
-            if change.get("gpu", gpu_number) == gpu_number and holds(change, now):
+            if change.get("gpu", gpu_number) == gpu_number and is_active(change, now):
                 overrides |= change["set"]
-        gpu = _overridden(moved(_overridden(self.machine["gpus"][gpu_number], overrides), age_seconds), overrides)
-        moments[gpu_number] = (step, gpu)
+        gpu = _overridden(under_load(_overridden(self.machine["gpus"][gpu_number], overrides), age_seconds), overrides)
+        cached_gpus[gpu_number] = (step, gpu)
         return gpu
 
 

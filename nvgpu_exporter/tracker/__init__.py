@@ -36,7 +36,7 @@ def _now() -> Now:
 
 
 class Tracker:
-    """Holds the `TrackerState`. Any thread may call it, and no call waits for I/O."""
+    """The holder of the current `TrackerState`. Any thread may call it, and no call waits for I/O."""
 
     def __init__(self, config: TrackerConfig, boot_id: str = "") -> None:
         self._config, self.boot_id = config, boot_id

@@ -13,14 +13,14 @@ _SAMPLE_SPACING_SECONDS = 0.1
 """Closer samples are not kept, so that fast readers cannot make the window large."""
 
 
-class CounterSample(NamedTuple):
+class RateSample(NamedTuple):
     """The values of some counters at one time."""
 
     seconds: float
     totals: Mapping[str, float]
 
 
-RateWindow = tuple[CounterSample, ...]
+RateWindow = tuple[RateSample, ...]
 """Oldest first. The first is the latest sample that is at least a second old, if there is one."""
 
 
@@ -31,7 +31,7 @@ def measure_rates(
     if window and any(totals.get(key, -1) < total for key, total in window[-1].totals.items()):
         window = ()  # a counter was reset, or could not be read
     if not window or now_seconds - window[-1].seconds >= _SAMPLE_SPACING_SECONDS:
-        window = (*window, CounterSample(now_seconds, totals))
+        window = (*window, RateSample(now_seconds, totals))
     while len(window) > 1 and now_seconds - window[1].seconds >= _SHORTEST_RATE_SECONDS:
         window = window[1:]
     seconds, before = now_seconds - window[0].seconds, window[0].totals
@@ -62,6 +62,6 @@ def add_activity(counters: ActivityCounters, activity: Activity | None) -> Activ
     before = {key: counters.totals.get(key, 0.0) for key in activity.rates}
     current = {key: before[key] + rate * activity.seconds for key, rate in activity.rates.items()}
     measured_seconds = counters.measured_seconds + activity.seconds
-    window = counters.window or (CounterSample(counters.measured_seconds, before),)
+    window = counters.window or (RateSample(counters.measured_seconds, before),)
     window, rates = measure_rates(window, current, measured_seconds)
     return ActivityCounters({**counters.totals, **current}, current, rates, measured_seconds, window)

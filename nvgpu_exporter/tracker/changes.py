@@ -124,7 +124,7 @@ def note_boot(
 
 
 def note_clear(state: TrackerState, config: TrackerConfig, request: ClearRequest, now: Now) -> TrackerState:
-    """Withdraws all that is held against a GPU, or against the node. What a reading still shows comes back."""
+    """Withdraws all problems of a GPU, or of the node. What a reading still shows comes back."""
     if request.id in state.done_requests:
         return state
     uuid, now = request.uuid, now._replace(unix_seconds=request.timestamp_seconds)

@@ -35,16 +35,16 @@ def add_event(state: TrackerState, event: Event, now: Now, *, is_live: bool = Fa
         kernel_line=event.kernel_line[:MAX_LINE_LENGTH],
         boot_id=state.boot_id,
     )
-    events = (*_with_room(state.events, now.unix_seconds), event)
+    events = (*_trimmed(state.events, now.unix_seconds), event)
     awaiting = (*state.awaiting_victims[-MAX_EVENTS:], event.id) if is_live else state.awaiting_victims
     return replace(state, events=events, awaiting_victims=awaiting)
 
 
-def _with_room(events: Sequence[Event], unix_seconds: float) -> Sequence[Event]:
+def _trimmed(events: Sequence[Event], unix_seconds: float) -> Sequence[Event]:
     """Minor events go first, so that an application's Xids or a GPU that is often hot cannot push out a failure."""
     kept = [event for event in events if unix_seconds - event.timestamp_seconds < MAX_AGE_SECONDS]
     if len(kept) >= MAX_EVENTS:
-        minor = [at for at, event in enumerate(kept) if event.health in (Health.OK, Health.DEGRADED)]
+        minor = [index for index, event in enumerate(kept) if event.health in (Health.OK, Health.DEGRADED)]
         del kept[minor[0] if len(minor) > MAX_EVENTS / 4 else 0]
     return kept[-(MAX_EVENTS - 1) :]
 
@@ -99,7 +99,7 @@ def name_victims(state: TrackerState, gpus: Sequence[Gpu], now: Now) -> TrackerS
     listed = {gpu.uuid for gpu in gpus}
     events, histories, awaiting = list(state.events), dict(state.gpus), []
     waiting = set(state.awaiting_victims)
-    for at, event in enumerate(events):
+    for index, event in enumerate(events):
         if event.id not in waiting:
             continue
         is_unread = event.uuid not in state.owners and event.uuid not in read and (is_starting or event.uuid in listed)
@@ -107,7 +107,7 @@ def name_victims(state: TrackerState, gpus: Sequence[Gpu], now: Now) -> TrackerS
             awaiting.append(event.id)
             continue
         victims = _joined([*event.victims, *state.owners.get(event.uuid, ())])
-        events[at] = replace(event, victims=victims)
+        events[index] = replace(event, victims=victims)
         if event.kind is EventKind.PROBLEM and (gpu := histories.get(event.uuid)):
             problems = tuple(replace(p, victims=victims) if p.reason == event.reason else p for p in gpu.problems)
             histories[gpu.uuid] = replace(gpu, problems=problems)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ..health.clearing import after_removal, outlasts_its_cause, without_link_baseline
+from ..health.clearing import after_removal, is_permanent, without_link_baseline
 from ..health.pci import PciDevice, slot_of
 from ..model import STAND_IN_PREFIX, Gpu, GpuHistory, Problem, Status
 from .events import MAX_AGE_SECONDS
@@ -98,7 +98,7 @@ def remove_gpus(state: TrackerState, config: TrackerConfig, why: Mapping[str, st
     for uuid, sentence in why.items():
 
         def ends(device: str, problem: Problem, uuid: str = uuid) -> bool:
-            return device == uuid and not outlasts_its_cause(problem)
+            return device == uuid and not is_permanent(problem)
 
         slot = _slot(state.gpus[uuid]) if uuid in state.gpus else ""
         state = end_problems(

@@ -32,7 +32,7 @@ def take_inventory(
     inventory: Inventory, read: RawRead, now_seconds: float
 ) -> tuple[Inventory, list[tuple[Gpu, RawGpu | None]]]:
     """The new inventory, and every GPU's identity and status, by index, with what was read of it."""
-    found, nameless = _split_by_uuid(read.gpus)
+    found, without_uuid = _split_by_uuid(read.gpus)
     has_shifted = _indexes_have_shifted(inventory, read.gpus)
     known = dict(inventory)
     for uuid, raw in found.items():
@@ -42,10 +42,10 @@ def take_inventory(
         known[uuid] = replace(before, identity=_updated_identity(before.identity, raw))
 
     silent = {uuid: gpu for uuid, gpu in known.items() if uuid not in found}
-    matched, strangers = _match(nameless, silent, has_shifted)
+    matched, unmatched = _match(without_uuid, silent, has_shifted)
     answers = found | matched
     gpus: list[tuple[Gpu, RawGpu | None]] = []
-    for raw in strangers:
+    for raw in unmatched:
         taken = {*known, *(gpu.uuid for gpu, _ in gpus)}
         stand_in = next(name for number in count(raw.index) if (name := f"{STAND_IN_PREFIX}{number}") not in taken)
         if raw.status is Status.UNREAD:  # nothing is known of it, so nothing is remembered
@@ -53,7 +53,7 @@ def take_inventory(
         else:
             known[stand_in], answers[stand_in] = KnownGpu(Gpu(stand_in, raw.index)), raw
 
-    absent = Status.GONE if _shows_who_is_absent(read, inventory) else Status.UNREAD
+    absent = Status.GONE if _shows_absences(read, inventory) else Status.UNREAD
     for uuid, gpu in known.items():
         answer = answers.get(uuid)
         known[uuid], now = _with_status(gpu, answer.status if answer else absent, now_seconds)
@@ -64,16 +64,16 @@ def take_inventory(
 def _split_by_uuid(raws: Iterable[RawGpu]) -> tuple[dict[str, RawGpu], list[RawGpu]]:
     """The GPUs that gave a UUID, and the indexes that gave none."""
     found: dict[str, RawGpu] = {}
-    nameless = []
+    without_uuid = []
     for raw in raws:
-        twin = found.get(raw.uuid)
-        if raw.uuid and twin is None:
+        duplicate = found.get(raw.uuid)
+        if raw.uuid and duplicate is None:
             found[raw.uuid] = raw
         elif raw.status is not Status.OK:
-            nameless.append(raw)
-        elif twin is None or twin.info != raw.info:  # else one GPU answered twice, while indexes were shifting
+            without_uuid.append(raw)
+        elif duplicate is None or duplicate.info != raw.info:  # else one GPU answered twice, as indexes shifted
             found[f"{STAND_IN_PREFIX}{raw.index}"] = raw
-    return found, nameless
+    return found, without_uuid
 
 
 def _indexes_have_shifted(inventory: Inventory, raws: tuple[RawGpu, ...]) -> bool:
@@ -82,10 +82,10 @@ def _indexes_have_shifted(inventory: Inventory, raws: tuple[RawGpu, ...]) -> boo
     return has_moved or sorted(before.values()) != sorted(raw.index for raw in raws)
 
 
-def _nearest_stand_in(known: Inventory, newcomer: RawGpu, found: Mapping[str, RawGpu]) -> str | None:
+def _nearest_stand_in(known: Inventory, new_gpu: RawGpu, found: Mapping[str, RawGpu]) -> str | None:
     """A UUID that is new to us belongs to a GPU that had not given one, if there is any."""
     stand_ins = [gpu.identity for uuid, gpu in known.items() if gpu.identity.is_stand_in and uuid not in found]
-    return min(stand_ins, key=lambda gpu: abs(gpu.index - newcomer.index)).uuid if stand_ins else None
+    return min(stand_ins, key=lambda gpu: abs(gpu.index - new_gpu.index)).uuid if stand_ins else None
 
 
 def _updated_identity(before: Gpu, raw: RawGpu) -> Gpu:
@@ -94,21 +94,21 @@ def _updated_identity(before: Gpu, raw: RawGpu) -> Gpu:
     return Gpu(before.uuid, raw.index, minor_number, raw.name or before.name, info={**before.info, **(raw.info or {})})
 
 
-def _match(nameless: list[RawGpu], silent: Inventory, has_shifted: bool) -> tuple[dict[str, RawGpu], list[RawGpu]]:
-    """Takes each index that gave no UUID for the silent GPU that fits it best. Also returns those left over."""
+def _match(without_uuid: list[RawGpu], silent: Inventory, has_shifted: bool) -> tuple[dict[str, RawGpu], list[RawGpu]]:
+    """Matches each index that gave no UUID to the known GPU that fits it best. Also returns those left over."""
 
-    def misfit(raw: RawGpu, gpu: KnownGpu) -> tuple[int, ...]:
+    def mismatch(raw: RawGpu, gpu: KnownGpu) -> tuple[int, ...]:
         was_gone, distance = gpu.status is Status.GONE, abs(gpu.identity.index - raw.index)
         if not has_shifted:
             return was_gone, distance
-        # After a shift, what a GPU last was counts for more than where. So a sick one stays the sick one.
+        # After a shift, a GPU's last status counts for more than its last index, so a fault stays with its GPU.
         is_unread = raw.status is Status.UNREAD
         is_hidden, was_hidden = raw.status is Status.NO_PERMISSION, gpu.status is Status.NO_PERMISSION
         is_as_before = gpu.status is (Status.OK if is_unread else raw.status)
         return is_hidden != was_hidden, was_gone, is_unread, not is_as_before, distance
 
-    pairs = sorted((misfit(raw, gpu), raw.index, uuid) for raw in nameless for uuid, gpu in silent.items())
-    left = {raw.index: raw for raw in nameless}
+    pairs = sorted((mismatch(raw, gpu), raw.index, uuid) for raw in without_uuid for uuid, gpu in silent.items())
+    left = {raw.index: raw for raw in without_uuid}
     matched = {}
     for _, index, uuid in pairs:
         if index in left and uuid not in matched:
@@ -116,7 +116,7 @@ def _match(nameless: list[RawGpu], silent: Inventory, has_shifted: bool) -> tupl
     return matched, list(left.values())
 
 
-def _shows_who_is_absent(read: RawRead, inventory: Inventory) -> bool:
+def _shows_absences(read: RawRead, inventory: Inventory) -> bool:
     """Not while an index is unread, which could be any GPU, or while a new GPU has yet to say whose slot it has."""
     if read.driver.state is not DriverState.UP or len(read.gpus) < (read.driver.device_count or 0):
         return False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from ..health.actions import consistent
-from ..health.clearing import is_gpus_own_failure, outlasts_its_cause
+from ..health.clearing import is_gpus_own_failure, is_permanent
 from ..health.evaluate import clear_problems
 from ..model import Event, EventKind, Gpu, GpuFailure, GpuHistory, Health, Problem, Verdict
 from .events import add_event, latest_xid
@@ -29,7 +29,7 @@ def note_verdicts(
         if history.recent_failures != before.recent_failures:
             found += _repeat_offence(history, config.repeat_threshold)
         reasons = {problem.reason for problem in found}
-        found += [old for old in before.problems if outlasts_its_cause(old) and old.reason not in reasons]
+        found += [old for old in before.problems if is_permanent(old) and old.reason not in reasons]
         state, problems = _note_changes(state, gpu.uuid, before.problems, found, now)
         state = replace(state, gpus={**state.gpus, gpu.uuid: replace(history, problems=problems)})
     state, problems = _note_changes(state, "", state.node_problems, _serious(node_verdict), now)

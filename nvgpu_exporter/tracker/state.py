@@ -37,7 +37,7 @@ class Now(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TrackerState:
-    """Every mapping is by the GPU's UUID."""
+    """All that is remembered between two reads. The key of every mapping is a GPU's UUID."""
 
     # These are saved to disk.
     boot_id: str = ""

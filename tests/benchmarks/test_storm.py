@@ -53,9 +53,9 @@ def test_the_checks_name_each_broken_promise(seconds, body, violations):
 
 def injector(broken=(), standing=(), cleared_gpus=(), starts=0):
     host = SimpleNamespace(standing=set(standing), logged=Counter([(0, 79)]), cleared_gpus=cleared_gpus, starts=starts)
-    faults = {"hurt": {0}, "sick": {0}} if broken else {"hurt": set(), "sick": set()}
+    faults = {"excused": {0}, "sick": {0}} if broken else {"excused": set(), "sick": set()}
     return SimpleNamespace(
-        host=host, broken=dict(broken), must_be_down=set(), is_slow=False, slicings=0, wave=0, **faults
+        host=host, broken=dict(broken), must_be_down=set(), is_slow=False, mig_changes=0, wave=0, **faults
     )
 
 

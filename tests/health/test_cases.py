@@ -21,6 +21,8 @@ GPU_0, UNLISTED = "0000:18:00", "0000:e7:00"
 
 
 class Case(NamedTuple):
+    """One input, and its right verdict."""
+
     name: str
     health: Health
     """As `check` gives it."""

@@ -8,7 +8,7 @@ from nvgpu_exporter.sim.faults import fault_changes
 
 
 class Both(ReadingSettings, DemoSettings):
-    pass
+    """The two groups of settings that are checked against each other."""
 
 
 def test_a_fault_names_its_gpu_and_its_time():

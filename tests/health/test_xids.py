@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvgpu_exporter.health import Examiner
+from nvgpu_exporter.health import HealthEvaluator
 from nvgpu_exporter.health.events import MAX_UNKNOWN_CODES
 from nvgpu_exporter.model import Gpu, Health, Status, XidCount
 from nvgpu_exporter.model.raw import XidEvent
@@ -28,11 +28,11 @@ def line(code, at=1000.0, times=1, address="0000:3b:00"):
     return XidEvent(code, times, at, "kernel_log", pci_bus_id=address)
 
 
-def examined(*reports, now=1000.0, examiner=None):
-    examiner = examiner or Examiner(unix_clock=lambda: now)
+def examined(*reports, now=1000.0, evaluator=None):
+    evaluator = evaluator or HealthEvaluator(unix_clock=lambda: now)
     for report in reports:
-        examiner.record_xid(report)
-    ours, neighbour = examiner.examine([GPU, NEIGHBOUR], 0)
+        evaluator.record_xid(report)
+    ours, neighbour = evaluator.examine([GPU, NEIGHBOUR], 0)
     assert (neighbour.xids, neighbour.verdict.problems) == ((), ())
     return ours
 
@@ -73,12 +73,12 @@ def test_after_an_hour_an_applications_fault_is_history_and_a_fatal_one_is_not(c
 
 
 def test_releasing_the_driver_clears_the_verdict_and_keeps_the_count():
-    examiner = Examiner()
-    examiner.record_xid(event(119))
-    examiner.start_afresh()
-    cleared = examined(line(119, at=1001), examiner=examiner)  # the same Xid, told late
+    evaluator = HealthEvaluator()
+    evaluator.record_xid(event(119))
+    evaluator.start_afresh()
+    cleared = examined(line(119, at=1001), evaluator=evaluator)  # the same Xid, told late
     assert (outcome(cleared), cleared.xids[0].count) == ((OK, []), 1)
-    again = examined(event(119, at=1002), examiner=examiner)
+    again = examined(event(119, at=1002), evaluator=evaluator)
     assert (again.verdict.health, again.verdict.problems[0].detail) == (FAILED, "Xid 119: GSP timed out, 2 times.")
 
 
@@ -95,38 +95,38 @@ def test_xids_far_apart_are_two_though_each_reached_one_source():
 
 
 def test_a_replacement_card_inherits_the_slot_and_not_the_xids():
-    examiner = Examiner()
-    examined(line(79), examiner=examiner)
+    evaluator = HealthEvaluator()
+    examined(line(79), evaluator=evaluator)
     gpus = [replace(GPU, uuid="GPU-new"), replace(GPU, status=Status.GONE)]
-    examiner.examine(gpus, 1)
-    examiner.record_xid(line(13))
-    assert [[xid.code for xid in gpu.xids] for gpu in examiner.examine(gpus, 2)] == [[13], [79]]
+    evaluator.examine(gpus, 1)
+    evaluator.record_xid(line(13))
+    assert [[xid.code for xid in gpu.xids] for gpu in evaluator.examine(gpus, 2)] == [[13], [79]]
 
 
 def test_a_gpu_keeps_its_counts_and_problems_while_the_driver_is_down():
-    examiner = Examiner()
-    examiner.record_xid(line(79))
-    (gpu,) = examiner.examine([replace(GPU, status=Status.UNREAD)], 0)
+    evaluator = HealthEvaluator()
+    evaluator.record_xid(line(79))
+    (gpu,) = evaluator.examine([replace(GPU, status=Status.UNREAD)], 0)
     assert (gpu.xids, outcome(gpu)) == ((XidCount(79, 1, 1000),), (FAILED, [("xid_79", "reboot_node")]))
 
 
 def test_a_storm_from_many_threads_is_counted_exactly_and_logged_once(caplog):
-    examiner = Examiner(unix_clock=lambda: 1000)
+    evaluator = HealthEvaluator(unix_clock=lambda: 1000)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda source: [examiner.record_xid(source(13)) for _ in range(2500)], [event, line] * 2))
-    assert examined(examiner=examiner).xids[0].count == 5000
+        list(pool.map(lambda source: [evaluator.record_xid(source(13)) for _ in range(2500)], [event, line] * 2))
+    assert examined(evaluator=evaluator).xids[0].count == 5000
     assert len(caplog.messages) == 1
 
 
 def test_a_storm_of_strange_codes_and_addresses_is_bounded_and_hides_no_fatal_xid():
-    examiner = Examiner()
+    evaluator = HealthEvaluator()
     tracemalloc.start()
     for number in range(5000):
-        examiner.record_xid(event(1000 + number))
-        examiner.record_xid(line(13, address=f"{number + 2:04x}:01:00"))
+        evaluator.record_xid(event(1000 + number))
+        evaluator.record_xid(line(13, address=f"{number + 2:04x}:01:00"))
     used_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    xids = examined(line(79), examiner=examiner).xids
+    xids = examined(line(79), evaluator=evaluator).xids
     assert used_bytes < 500_000
     assert len(xids) == MAX_UNKNOWN_CODES + 2
     assert (xids[0].code, sum(xid.count for xid in xids)) == (79, 5001)
@@ -135,7 +135,7 @@ def test_a_storm_of_strange_codes_and_addresses_is_bounded_and_hides_no_fatal_xi
 def test_a_setting_overrides_a_class():
     settings = load(HealthSettings, ["--health.xid-class", "109=ignore,555=replace", "--health.xid-class=13=reset"])
     gpu = examined(
-        *(event(code, at=time.time()) for code in (13, 109, 555)), examiner=Examiner(*settings.health_config)
+        *(event(code, at=time.time()) for code in (13, 109, 555)), evaluator=HealthEvaluator(*settings.health_config)
     )
     assert outcome(gpu) == (FAILED, [("xid_555", "replace_gpu"), ("xid_13", "reset_gpu")])
 

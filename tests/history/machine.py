@@ -11,6 +11,8 @@ from tests.support.waiting import wait_for
 
 
 class Machine:
+    """The files of one such node, and the ways to start an exporter on them."""
+
     def __init__(self, folder):
         self.folder, self.state, self.log = folder, folder / "state", folder / "kmsg"
         self._boot_id = folder / "proc/sys/kernel/random/boot_id"

@@ -20,7 +20,7 @@ from nvgpu_exporter.sim.abi import handle_of
 from nvgpu_exporter.sim.capture import gpu as captured_gpu
 from nvgpu_exporter.sim.capture.layout import GPU as CAPTURED
 from nvgpu_exporter.sim.demo import demo_machine
-from nvgpu_exporter.sim.library import Library
+from nvgpu_exporter.sim.library import SimLibrary
 from nvgpu_exporter.sim.world import Scenario, World
 from tests.support import stub
 
@@ -60,7 +60,7 @@ def in_c(tmp_path):
 
 @pytest.fixture
 def library():
-    return Library(World(Scenario(demo_machine("node"), [], None, time.monotonic())))
+    return SimLibrary(World(Scenario(demo_machine("node"), [], None, time.monotonic())))
 
 
 @pytest.fixture(scope="module")

@@ -16,17 +16,19 @@ def _flag(reason: str, health: Health, action: str, key: str, detail: str, when:
     return Rule(reason, health, action, nonzero(key, detail), when, source, clears, (key,))
 
 
-def _recovery(reason: str, health: Health, action: str, codes: Sequence[int], wish: str, old_key: str = "") -> Rule:
+def _recovery(reason: str, health: Health, action: str, codes: Sequence[int], request: str, old_key: str = "") -> Rule:
     """`old_key` is the flag that drivers before 570 have in place of these codes."""
 
     def find(given: RuleInput) -> Finding:
         if (code := given.gpu.readings.get("recovery_action")) in codes:
-            return f"The driver asks for {wish} (recovery action {code:g})."
-        return f"The driver asks for {wish}." if given.gpu.readings.get(old_key) else None
+            return f"The driver asks for {request} (recovery action {code:g})."
+        return f"The driver asks for {request}." if given.gpu.readings.get(old_key) else None
 
     source = "field `GET_GPU_RECOVERY_ACTION`" + (f"; before driver 570, the reading `{old_key}`" if old_key else "")
     needs = ("recovery_action", old_key) if old_key else ("recovery_action",)
-    return Rule(reason, health, action, find, f"the driver asks for {wish}", source, "the driver stops asking", needs)
+    return Rule(
+        reason, health, action, find, f"the driver asks for {request}", source, "the driver stops asking", needs
+    )
 
 
 _FAILED, _DEGRADED = Health.FAILED, Health.DEGRADED
@@ -121,7 +123,7 @@ RULES: tuple[Rule, ...] = (
     _flag("hw_thermal_slowdown", _DEGRADED, "check_cooling", "clock_event_active.hw_thermal_slowdown",
           "The hardware has cut the clocks because of heat.",
           "the hardware cuts the clocks because of heat", _CLOCK_EVENTS, "the slowdown ends"),
-    Rule("sw_thermal_slowdown", _DEGRADED, "check_cooling", heat.held_down_by_heat,
+    Rule("sw_thermal_slowdown", _DEGRADED, "check_cooling", heat.slowed_by_heat,
          f"for {SW_SLOWDOWN_SECONDS / 60:g} minutes, heat holds a busy GPU below {heat.SLOW_CLOCK_RATIO:.0%} of its "
          "maximum SM clock", _CLOCK_EVENTS, "the slowdown ends, or the GPU idles",
          ("clock_event_active.sw_thermal_slowdown",), lambda _: SW_SLOWDOWN_SECONDS),

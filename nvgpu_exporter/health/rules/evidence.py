@@ -38,7 +38,7 @@ def has_status(status: Status, detail: str) -> Finder:
         if given.gpu.status is status:
             return detail
         return (
-            UNKNOWN if _says_nothing(given.gpu) or (given.gpu.status is Status.STUCK and not _is_hung(given)) else None
+            UNKNOWN if _was_not_read(given.gpu) or (given.gpu.status is Status.STUCK and not _is_hung(given)) else None
         )
 
     return find
@@ -50,7 +50,7 @@ def is_absent(detail: str, *, in_this_boot: bool) -> Finder:
     return lambda given: find(given) if given.past.listed_in_this_boot == in_this_boot else None
 
 
-def _says_nothing(gpu: Gpu) -> bool:
+def _was_not_read(gpu: Gpu) -> bool:
     return gpu.status in (Status.UNREAD, Status.NO_PERMISSION)
 
 
@@ -72,7 +72,7 @@ def hung(given: RuleInput) -> Finding:
         return _silence(given.gpu) if _is_hung(given) else UNKNOWN
     # After a restart or a release, the GPU is up until the new worker has come to the call that hangs.
     may_hang_again = bool(given.gpu.skipped_readings) and given.past.reads_up < _READS_TO_RECOVER
-    return UNKNOWN if _says_nothing(given.gpu) or given.gpu.stuck_seconds or may_hang_again else None
+    return UNKNOWN if _was_not_read(given.gpu) or given.gpu.stuck_seconds or may_hang_again else None
 
 
 def stuck(given: RuleInput) -> Finding:
@@ -81,7 +81,7 @@ def stuck(given: RuleInput) -> Finding:
     if given.gpu.status is Status.STUCK:
         was_hung = any(problem.reason == "hung" for problem in given.past.problems)
         return None if was_hung or _is_hung(given) else _silence(given.gpu)
-    return UNKNOWN if _says_nothing(given.gpu) else None
+    return UNKNOWN if _was_not_read(given.gpu) else None
 
 
 def _sensors_among(keys: tuple[str, ...]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Findings about temperature, and about clocks that are held down."""
+"""Findings about temperature, and about lowered clocks."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def _threshold(readings: Mapping[str, float], name: str) -> float | None:
     return limit if limit >= _LOWEST_REAL_THRESHOLD_CELSIUS else None
 
 
-def _is_plainly_cool(readings: Mapping[str, float]) -> bool:
-    """Some healthy GPUs report a margin of 0, so the margin is not believed against all other signs."""
+def _is_clearly_cool(readings: Mapping[str, float]) -> bool:
+    """Some healthy GPUs report a margin of 0, so the margin is ignored where all other readings disagree."""
     if "temperature_celsius" not in readings:
         return False
     if any(readings.get(f"clock_event_active.{kind}_thermal_slowdown") for kind in ("sw", "hw")):
@@ -52,7 +52,7 @@ def _thermal_limit(*thresholds: str) -> Finder:
                 return f"The GPU is at {celsius:g} °C; its {words} is {limit:g} °C."
             # The margin is counted from the maximum operating temperature, so that threshold is 0 unless told.
             least = readings.get(f"temperature_margin_threshold_celsius.{name}", 0 if name == "gpu_max" else None)
-            if margin is not None and least is not None and margin <= least <= 0 and not _is_plainly_cool(readings):
+            if margin is not None and least is not None and margin <= least <= 0 and not _is_clearly_cool(readings):
                 return f"The GPU's temperature margin is {margin:g} °C; it reaches its {words} at {least:g} °C."
         missed = given.gpu.skipped_readings
         return UNKNOWN if any(key in missed for key in THRESHOLDS) else None
@@ -83,7 +83,7 @@ def unexplained_slowdown(given: RuleInput) -> Finding:
     return None
 
 
-def held_down_by_heat(given: RuleInput) -> Finding:
+def slowed_by_heat(given: RuleInput) -> Finding:
     readings = given.gpu.readings
     if not readings.get("clock_event_active.sw_thermal_slowdown"):
         return None

@@ -1,4 +1,4 @@
-"""The shape of a health rule, and the plainest ways in which one can find a problem."""
+"""The shape of a health rule, and the parts that many rules share."""
 
 from __future__ import annotations
 

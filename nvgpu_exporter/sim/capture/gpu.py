@@ -12,7 +12,7 @@ from .tree import find_all, text_of
 
 UNKNOWN_ERROR = 999
 GPU_ERRORS = {"GPU is lost": 15, "GPU requires reset": 16, "GPU requires restart": 16}
-"""NVML's return codes that speak of the whole GPU, by what nvidia-smi prints for them."""
+"""NVML's return codes that concern the whole GPU, by what nvidia-smi prints for them."""
 
 _ECC_KINDS = {
     "corrected": ("single_bit/total", "sram_correctable|dram_correctable"),
@@ -93,7 +93,7 @@ def _fabric_health_mask(section: Element) -> int | None:
 
 
 def _failing(section: Element) -> dict[str, int]:
-    """An identity that gives an error is only left out: the UUID's error would stand for the whole GPU's."""
+    """An identity field with an error is only left out, since an error for the UUID would fail the whole GPU."""
     paths = {
         **{f"ecc_errors/{key}": paths for key, paths in _ECC_PATHS.items()},
         "clock_events": " ".join(at.path for at in layout.CLOCK_EVENTS.values()) + f" {layout.REASONS}",

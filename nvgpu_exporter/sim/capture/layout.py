@@ -1,4 +1,4 @@
-"""Where a report keeps each of a GPU's values. A step has XML's names first, then those of the text form."""
+"""Where a report keeps each of a GPU's values. In a path, the XML names come before the text form's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from . import values as v
 
 
 class At(NamedTuple):
-    """Where one value is, and how its text is read."""
+    """The path of one value in a report, and the parser for its text."""
 
     path: str
     parse: v.Parser[Any]
@@ -88,7 +88,7 @@ def _margin_threshold(xml_name: str, text_name: str) -> At:
     )
 
 
-def _time_held(xml_name: str, text_name: str) -> At:
+def _event_time(xml_name: str, text_name: str) -> At:
     return At(f"clocks_event_reasons_counters/clocks_event_reasons_counters_{xml_name}|{text_name}", v.nanoseconds)
 
 
@@ -193,11 +193,11 @@ GPU: Mapping[str, Layout] = {
     "clocks": _clocks("clocks"),
     "max_clocks": _clocks("max_clocks"),
     "clock_event_nanoseconds": {
-        "sw_power_cap": _time_held("sw_power_cap", "sw_power_capping"),
-        "sync_boost": _time_held("sync_boost", "sync_boost"),
-        "sw_thermal_slowdown": _time_held("sw_therm_slowdown", "sw_thermal_slowdown"),
-        "hw_thermal_slowdown": _time_held("hw_therm_slowdown", "hw_thermal_slowdown"),
-        "hw_power_brake_slowdown": _time_held("hw_power_brake", "hw_power_braking"),
+        "sw_power_cap": _event_time("sw_power_cap", "sw_power_capping"),
+        "sync_boost": _event_time("sync_boost", "sync_boost"),
+        "sw_thermal_slowdown": _event_time("sw_therm_slowdown", "sw_thermal_slowdown"),
+        "hw_thermal_slowdown": _event_time("hw_therm_slowdown", "hw_thermal_slowdown"),
+        "hw_power_brake_slowdown": _event_time("hw_power_brake", "hw_power_braking"),
     },
     "pcie_generation": At(f"{_LINK}/pcie_gen|pcie_generation/current_link_gen|current", v.count),
     "pcie_generation_max": At(f"{_LINK}/pcie_gen|pcie_generation/max_link_gen|max", v.count),

@@ -83,6 +83,6 @@ def _forget_shared_uuids(gpus: list[SimGpu]) -> None:
 
 def _add_unopened(gpus: list[SimGpu], address: str, index: str | None, reason: str) -> None:
     """Where nvidia-smi gives no index, it follows from the address: the driver lists GPUs in PCI order."""
-    place = int(index) if index else sum(gpu.get("pci_bus_id", "") < address for gpu in gpus)
+    index_in_list = int(index) if index else sum(gpu.get("pci_bus_id", "") < address for gpu in gpus)
     code = next((code for text, code in GPU_ERRORS.items() if reason.startswith(text)), UNKNOWN_ERROR)
-    gpus.insert(place, {"pci_bus_id": address, "error": code})
+    gpus.insert(index_in_list, {"pci_bus_id": address, "error": code})

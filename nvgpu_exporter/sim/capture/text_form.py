@@ -19,7 +19,7 @@ _CAPABILITIES_SINCE_DRIVER = 560
 
 
 def parse_text(text: str, unopened_gpus: int) -> Element:
-    """The first report in the text. Lines above and below it are passed over."""
+    """The first report in the text. Lines above and below it are ignored."""
     report = Element("nvidia_smi_log")
     open_sections: list[tuple[int, Element]] = []
     addresses: list[str] = []
@@ -114,7 +114,7 @@ def _check_unclosed_end(report: Element, expected_gpus: int, last_lines: list[st
 
 
 def _group_processes(processes: Element) -> None:
-    """Give the list XML's shape. In text, the instance ids come before the `Process ID` that the rest hangs from."""
+    """Nest the list as XML does. In text, the instance ids come before the `Process ID`, and the rest under it."""
     grouped = []
     fields: list[Element] = []
     for field in processes:

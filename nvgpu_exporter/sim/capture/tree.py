@@ -1,10 +1,10 @@
-"""Both forms of a report become one kind of tree."""
+"""Lookups in the element tree into which both the XML and the text form of a report are parsed."""
 
 from xml.etree.ElementTree import Element
 
 
 class BadReport(Exception):
-    """What is wrong, in words that follow the file's name."""
+    """The error for a report that cannot be read. Its message continues a sentence that begins with the file's name."""
 
 
 def find_all(section: Element, paths: str) -> list[Element]:

@@ -68,7 +68,7 @@ def quantity(units: Mapping[str, int], low: int = 0, high: int = 2**32 - 1) -> P
 
 
 def one_of(**codes: int) -> Parser[int]:
-    """A remark in round brackets, such as a licence's expiry, is passed over."""
+    """A remark in round brackets, such as a licence's expiry, is ignored."""
     return lambda text: codes.get(snake_case(text.partition("(")[0]))
 
 

@@ -37,7 +37,7 @@ def power_share(load_level: float) -> float:
     return _IDLE_POWER_SHARE + (1 - _IDLE_POWER_SHARE) * load_level
 
 
-def moved(gpu: SimGpu, age_seconds: float) -> SimGpu:
+def under_load(gpu: SimGpu, age_seconds: float) -> SimGpu:
     """The GPU at this age. What it had at full load stays under `full_load`, for the sample buffers."""
     if "load" not in gpu:
         return gpu
