@@ -99,6 +99,15 @@ def test_the_first_start_with_a_folder_takes_up_the_recent_xids(machine, command
     assert (len(times), times) == (6, sorted(times))
 
 
+def test_check_finds_what_the_kernel_logged_while_no_exporter_ran(machine):
+    with machine.monitor() as monitor:
+        sick(monitor)
+    machine.log_xid(2, 48)
+    checked = run("check", *machine.flags)
+    assert (checked.returncode, checked.stdout.split(" [")[0]) == (2, "FAILED: GPU 2 xid_48 (reset_gpu)")
+    assert machine.on_disk() == {}
+
+
 def test_clear_with_no_exporter_running_counts_for_every_reader_and_once(machine, command):
     with machine.monitor(demo_fault="xid142:2") as monitor:
         wait_for(lambda: sick(monitor))

@@ -5,10 +5,9 @@ import re
 import pytest
 
 from tests.support.exporter import Metrics, run
-from tests.support.programs import CAPTURES, ROOT
+from tests.support.programs import CAPTURES, REAL_REPORTS, ROOT
 
 FIXTURE = ROOT / "tests" / "fixtures" / "two-gpus.xml"
-REAL = sorted(path for path in CAPTURES.glob("*") if path.suffix in (".xml", ".txt"))
 MIB = 2**20
 
 # A second, naive reading of a one-GPU report, in either form: (metric, labels, the fields that lead to it, factor).
@@ -52,7 +51,7 @@ def replay(path, *flags):
     return Metrics(result.stdout)
 
 
-@pytest.mark.parametrize("path", REAL, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", REAL_REPORTS)
 def test_a_real_capture_gives_the_values_it_shows(path):
     text, metrics = path.read_text(), replay(path, "--collector.processes")
     (up,) = metrics.find("up")
