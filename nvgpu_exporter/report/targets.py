@@ -50,8 +50,13 @@ def read_targets(prometheus: Prometheus, selection: Selection, metric: str, peri
 
 def read_unknown_owners(prometheus: Prometheus, selection: Selection, period: Period) -> dict[str, float]:
     """The GPU-hours in which an exporter could not list a GPU's processes, by its `instance`."""
+    # This first query costs a quarter of the second, and mostly finds nothing.
+    ever = f"count by (uuid) (min_over_time({selection.of(OWNERS_KNOWN)}[{period.seconds}s]) == 0)"
+    uuids = {labels.get("uuid", "") for labels, _ in prometheus.query(ever, period.end)}
+    if not uuids:
+        return {}
     first, step = _steps(period)
-    query = f"count by (instance) (max by (instance, uuid) ({selection.of(OWNERS_KNOWN)}) == 0)"
+    query = f"count by (instance) (max by (instance, uuid) ({selection.only(uuids).of(OWNERS_KNOWN)}) == 0)"
     return {
         labels.get("instance", ""): sum(gpus for _, gpus in points) * step / HOUR_SECONDS
         for labels, points in prometheus.query_range(query, first, period.end, step)
