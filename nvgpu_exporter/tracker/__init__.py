@@ -7,6 +7,7 @@ the current value, and adds the lock, the clocks and the log.
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 
 _REPLAYED_STEPS = 256
 _RECENT_XID_SECONDS = 86400.0
+_LOG_TIME_ERROR_SECONDS = 1.0
+"""Two runs can give the same old line of the kernel log times that differ by this much."""
 
 Step = Callable[[TrackerState, Now], TrackerState]
 
@@ -43,7 +46,8 @@ class Tracker:
         self.restored: SavedHistory | None = None
         self._lock = threading.Lock()
         self._listeners: list[Callable[[], None]] = []
-        self._recent_steps: deque[tuple[Step, Now]] = deque(maxlen=_REPLAYED_STEPS)
+        self._recent_steps: deque[tuple[Step, Now, float]] = deque(maxlen=_REPLAYED_STEPS)
+        """Each with when it was applied, and the Unix time of what it records."""
         self._state = self._in_this_boot(TrackerState())
 
     @property
@@ -65,19 +69,20 @@ class Tracker:
         return snapshot
 
     def report(self, report: XidEvent | LoggedFault, *, is_live: bool = True) -> None:
-        self._apply(lambda state, now: note_report(state, self._config, report, now, is_live=is_live))
+        self._apply_all([self._report_step(report, is_live)])
 
     def report_kernel_log(
         self, reports: Sequence[XidEvent | LoggedFault], cursor: KernelLogCursor, is_live: bool
     ) -> None:
-        """One step, so that what is saved never has the reports without the cursor, or the cursor without them."""
+        """In one change, so that what is saved never has the reports without the cursor, or the reverse."""
+        steps = [self._report_step(report, is_live) for report in reports]
+        self._apply_all([*steps, (lambda state, _: replace(state, kernel_log=cursor), None)])
 
+    def _report_step(self, report: XidEvent | LoggedFault, is_live: bool) -> tuple[Step, float | None]:
         def step(state: TrackerState, now: Now) -> TrackerState:
-            for report in reports:
-                state = note_report(state, self._config, report, now, is_live=is_live)
-            return replace(state, kernel_log=cursor)
+            return note_report(state, self._config, report, now, is_live=is_live)
 
-        self._apply(step)
+        return step, None if is_live else report.timestamp_seconds - _LOG_TIME_ERROR_SECONDS
 
     def forget_kernel_log(self) -> None:
         """For a run that does not read the log. The next must not count what this one hears from NVML alone."""
@@ -86,7 +91,8 @@ class Tracker:
     def start_first_history(self, *, is_kept: bool = True) -> None:
         """Only in a history that is kept can a release or `clear` withdraw an Xid. Elsewhere none counts as recent."""
         recent_seconds = _RECENT_XID_SECONDS if is_kept else 0.0
-        self._apply(lambda state, now: note_first_start(state, self._config, now, recent_seconds))
+        # If a history loads later, this was no first start. So the step is older than any history.
+        self._apply_all([(lambda state, now: note_first_start(state, self._config, now, recent_seconds), -math.inf)])
 
     def release(self) -> None:
         self._apply(lambda state, now: note_release(state, self._config, now))
@@ -106,8 +112,8 @@ class Tracker:
         latest_seconds = max([*times, *(event.timestamp_seconds for event in history.events)], default=0.0)
         with self._lock:
             state = self._in_this_boot(from_saved(self._state, history))
-            for step, then in self._recent_steps:
-                if then.unix_seconds > latest_seconds:
+            for step, then, happened_seconds in self._recent_steps:
+                if happened_seconds > latest_seconds:
                     state = step(state, then)
             self._state, self.restored = state, history
         self._notify()
@@ -118,10 +124,16 @@ class Tracker:
         return note_boot(state, self._config, self.boot_id, now.unix_seconds - uptime_seconds, now)
 
     def _apply(self, step: Step) -> None:
+        self._apply_all([(step, None)])
+
+    def _apply_all(self, steps: Sequence[tuple[Step, float | None]]) -> None:
+        """Each step has the Unix time of what it records, or None for now."""
         with self._lock:
-            now = _now()
-            self._state = step(self._state, now)
-            self._recent_steps.append((step, now))
+            state, now = self._state, _now()
+            for step, happened_seconds in steps:
+                state = step(state, now)
+                self._recent_steps.append((step, now, happened_seconds or now.unix_seconds))
+            self._state = state
         self._notify()
 
     def _notify(self) -> None:

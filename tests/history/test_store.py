@@ -13,6 +13,7 @@ from contextlib import closing
 
 import pytest
 
+from nvgpu_exporter.health.kernel_cursor import KernelLogCursor
 from nvgpu_exporter.history import store as store_module
 from nvgpu_exporter.history.folder import StateFolder
 from nvgpu_exporter.history.store import HistoryStore
@@ -93,6 +94,29 @@ def test_a_history_that_loads_late_is_joined_with_what_happened_meanwhile(tmp_pa
     assert not store.up
     file.write_text(text)
     wait_for(lambda: file.is_file() and saved(tmp_path) == ["xid_79", "xid_48"])
+
+
+def test_a_history_that_loads_late_already_has_the_old_lines_of_the_kernel_log(tmp_path, open_store, monkeypatch):
+    def logged(code, age_seconds):
+        return XidEvent(code, 1, time.time() - age_seconds, "kernel_log", pci_bus_id="0000:01:00")
+
+    old_lines = [logged(48, 2 * 86400), logged(79, 60)]
+    tracker, store = open_store(tmp_path)
+    tracker.report_kernel_log(old_lines, KernelLogCursor("boot-1", 2), True)
+    store.close()
+    file = tmp_path / "history.json"
+    text = file.read_text()
+    file.unlink()
+    os.mkfifo(file)
+    monkeypatch.setattr(store_module, "HUNG_SECONDS", 0.1)
+    tracker, store = open_store(tmp_path)
+    tracker.report_kernel_log([*old_lines, logged(119, -5)], KernelLogCursor("boot-1", 3), False)
+    tracker.start_first_history()
+    file.write_text(text)
+    wait_for(lambda: tracker.restored)
+    tallies = tracker.state.health.xids["0000:01:00"]
+    assert {code: tally.count for code, tally in tallies.items() if tally.stands} == {48: 1, 79: 1, 119: 1}
+    assert tracker.state.kernel_log.sequence == 3
 
 
 @pytest.mark.parametrize(
