@@ -244,8 +244,11 @@ groups:
             {{- with or .Labels.exported_node .Labels.node }}, node {{ . }}{{ end }}{{ end }}.
             {{- $last := "" }}
             {{- range printf "nvidia_gpu_problem_victim{instance=%q,uuid=%q}" $labels.instance $labels.uuid | query
-            | sortByLabel "user" | sortByLabel "pod" | sortByLabel "exported_pod" | sortByLabel "slurm_job" }}
-            {{- $who := or .Labels.user .Labels.command }}
+            | sortByLabel "user" | sortByLabel "container" | sortByLabel "exported_container"
+            | sortByLabel "pod" | sortByLabel "exported_pod" | sortByLabel "slurm_job" }}
+            {{- $who := "" }}
+            {{- with .Labels.command }}{{ $who = print "command " . }}{{ end }}
+            {{- with .Labels.user }}{{ $who = print "user " . }}{{ end }}
             {{- with or .Labels.exported_container (and (ne .Labels.container $labels.container) .Labels.container) }}
             {{- $who = print "container " . }}{{ end }}
             {{- $namespace := or .Labels.exported_namespace .Labels.namespace }}

@@ -262,7 +262,7 @@ tests:
           - exp_labels: {severity: critical, instance: node, uuid: a, name: H100, namespace: mon, pod: exporter, container: main}
             exp_annotations:
               summary: 'GPU a on node is lost.'
-              description: 'H100, a. It hit ada, pod ml/llm-0. Problem: lost, action: reboot_node. Problem: xid_119, action: reboot_node.'
+              description: 'H100, a. It hit user ada, pod ml/llm-0. Problem: lost, action: reboot_node. Problem: xid_119, action: reboot_node.'
               runbook: docs/alerts.md#gpulost
               runbook_url: http://localhost:9090/user/alerts.md#gpulost
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
