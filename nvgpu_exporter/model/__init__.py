@@ -1,26 +1,30 @@
 """The data that the parts exchange: `snapshot` is what the outputs get, and `raw` is what a worker sends."""
 
-from .history import GpuFailure, GpuHistory, NodeHistory
-from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
-from .snapshot import (
-    ALLOCATION_LABELS,
-    POD_LABELS,
-    STAND_IN_PREFIX,
-    Allocation,
-    AllocationTotal,
-    Event,
-    EventKind,
-    Gpu,
-    Health,
-    Problem,
-    Snapshot,
-    SnapshotSource,
-    Verdict,
-    Workload,
-    XidCount,
-    sum_if_known,
-)
-from .victims import describe_victims
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .history import GpuFailure, GpuHistory, NodeHistory
+    from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
+    from .snapshot import (
+        ALLOCATION_LABELS,
+        POD_LABELS,
+        STAND_IN_PREFIX,
+        Allocation,
+        AllocationTotal,
+        Event,
+        EventKind,
+        Gpu,
+        Health,
+        Problem,
+        Snapshot,
+        SnapshotSource,
+        Verdict,
+        Workload,
+        XidCount,
+        sum_if_known,
+    )
+    from .victims import describe_victims
 
 __all__ = [
     "ALLOCATION_LABELS",
@@ -51,3 +55,16 @@ __all__ = [
     "describe_victims",
     "sum_if_known",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imports on first use. The worker process needs only `raw`, and the rest would add 1.5 MiB to it."""
+        for module in (".raw", ".snapshot", ".history", ".victims") if name in __all__ else ():
+            if name in (names := vars(importlib.import_module(module, __name__))):
+                return names[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

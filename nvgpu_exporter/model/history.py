@@ -64,6 +64,8 @@ class NodeHistory:
         present = [gpu for gpu in self.gpus if not gpu.removed]
         if wanted.isdecimal() and len(wanted) <= 3:
             found = [gpu for gpu in present if gpu.index == int(wanted)]
+            # A GPU that is gone shares its index with the one that moved up.
+            found = [gpu for gpu in found if gpu.problems] or found
         elif ":" in wanted:
             address = wanted.partition(".")[0]
             found = [gpu for gpu in present if _pci_address(gpu).endswith(address)]

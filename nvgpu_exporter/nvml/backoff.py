@@ -6,18 +6,15 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 600.0
 
 StartThread = Callable[[Callable[[], None]], threading.Thread]
 
 
-@dataclass
 class _SlowCall:
-    repeat: Callable[[], object]
-    retry_at: float = 0.0
-    pause_seconds: float = _FIRST_PAUSE_SECONDS
+    def __init__(self, repeat: Callable[[], object]) -> None:
+        self.repeat, self.retry_at, self.pause_seconds = repeat, 0.0, _FIRST_PAUSE_SECONDS
 
 
 class Backoff:

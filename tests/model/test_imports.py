@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import pytest
+
+from nvgpu_exporter import model
+
+
+def test_every_exported_name_is_there_and_no_other():
+    assert all(getattr(model, name) for name in model.__all__)
+    assert set(model.__all__) <= set(dir(model))
+    with pytest.raises(AttributeError, match="no attribute 'Mapping'"):
+        _ = model.Mapping
+
+
+def test_the_worker_loads_neither_the_snapshot_nor_what_the_server_needs():
+    code = "import sys, nvgpu_exporter.isolation.worker; print(*sys.modules)"
+    loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
+    assert "pynvml" in loaded
+    assert not loaded & {"nvgpu_exporter.model.snapshot", "dataclasses", "logging", "pydantic", "asyncio"}
