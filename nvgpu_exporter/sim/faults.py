@@ -87,7 +87,7 @@ FAULTS = {
     ),
     "straggler": DemoFault(
         "the GPU's clock drops by a third; 0 to 3 run one job",
-        _set(clocks=_FULL_CLOCKS | {"graphics": 1305, "sm": 1305}),
+        _set(clocks=_FULL_CLOCKS | {"graphics": 1305, "sm": 1305}, clock_events=0),
     ),
     "driver-down": DemoFault("the driver stops answering", {"error": _DRIVER_NOT_LOADED}, on_one_gpu=False),
 }
