@@ -6,7 +6,7 @@ from typing import Any
 
 from ..model import Gpu, Health, Owner, Problem, describe_victims
 from ..runtime.logs import printable
-from .actions import ACTIONS, next_step, next_steps
+from .actions import ACTIONS, REPAIRS, next_step, next_steps
 from .node_health import NodeHealth
 
 
@@ -65,8 +65,8 @@ def _explain(problems: tuple[Problem, ...]) -> list[str]:
 
 
 def _victims(problems: tuple[Problem, ...]) -> list[Owner]:
-    """Of the problems that end jobs. Heat or a narrow link only slows them down."""
-    faults = (each for each in problems if each.health is Health.FAILED or each.reason.startswith("xid_"))
+    """Of the problems that can end jobs. Heat or a narrow link only slows them down."""
+    faults = (p for p in problems if p.health is Health.FAILED or p.action in REPAIRS or p.reason.startswith("xid_"))
     return list(dict.fromkeys(victim for fault in faults for victim in fault.victims))
 
 

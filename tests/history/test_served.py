@@ -108,6 +108,25 @@ def test_check_finds_what_the_kernel_logged_while_no_exporter_ran(machine):
     assert machine.on_disk() == {}
 
 
+def test_check_names_whom_a_memory_fault_hit_even_if_the_gpu_is_only_degraded():
+    checked = run("check", *DEMO, "--read-timeout=60s", "--demo.fault=remap-pending:1")
+    assert (checked.returncode, "    It hit job 48213 (research)." in checked.stdout) == (1, True)
+
+
+def test_the_index_of_a_missing_gpu_names_it_and_not_the_one_that_moved_up(machine, command):
+    with machine.monitor() as monitor:
+        sick(monitor)
+    machine.reboot()
+    script = machine.folder / "script.json"
+    script.write_text(json.dumps({"order": [0, 1, 2, 3, 5, 6, 7]}))
+    with machine.monitor(sim_script=script) as monitor:
+        assert sick(monitor) == {4: ["missing"]}
+    assert GPUS[4]["serial"] in command("events", "--gpu", 4, "--state.dir", machine.state)[1]
+    assert f"({UUIDS[4]}): cleared missing." in command("clear", 4, "--state.dir", machine.state)[1]
+    with machine.monitor(sim_script=script) as monitor:
+        assert (sick(monitor), len(monitor.snapshot().gpus)) == ({}, 7)
+
+
 def test_clear_with_no_exporter_running_counts_for_every_reader_and_once(machine, command):
     with machine.monitor(demo_fault="xid142:2") as monitor:
         wait_for(lambda: sick(monitor))
