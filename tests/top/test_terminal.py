@@ -77,18 +77,18 @@ def terminal(servers):
     return start
 
 
-def test_bars_and_colour_in_80_columns_and_no_escape_but_ours(terminal, exporters):
+def test_colour_and_whole_job_names_in_80_columns_and_no_escape_but_ours(terminal, exporters):
     written = terminal("--exporter", exporters.shared.url, "--details").finished()
     assert re.search(r"\x1b\[1;31mfailed", written)
     text = _STYLE.sub("", written)
-    assert "■■■■· 69.8/79.6" in text
+    assert "research job 48213 (python3)" in text
     assert max(map(len, text.split("\n"))) <= 80
     assert text.replace("\n", "").isprintable() and r"\x1b]0;owned" in text
 
 
-def test_no_color(terminal, exporters):
-    written = terminal("--exporter", exporters.whole.url, env={"NO_COLOR": "1"}).finished()
-    assert "■" in written and "\x1b" not in written
+def test_a_wider_terminal_has_bars_also_without_colour(terminal, exporters):
+    written = terminal("--exporter", exporters.whole.url, env={"NO_COLOR": "1", "COLUMNS": "100"}).finished()
+    assert "■■■■· 69.8/79.6" in written and "\x1b" not in written
 
 
 def test_watch_follows_the_node_scrolls_and_puts_the_terminal_back(terminal, start_exporter):
