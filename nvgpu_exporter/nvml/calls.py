@@ -66,6 +66,8 @@ class Calls:
         self.budget_seconds = budget_seconds
         self.backoff = Backoff(budget_seconds, start_thread)
         self._known: dict[str, object] = {}
+        self.constant_batches: dict[str, dict[str, float]] = {}
+        """The readings of those batches of the table that need only calls whose answers are known."""
         self.denied: set[str] = set()
         self.waiting_since: float | None = None
         """When the call that is in flight began."""
@@ -87,6 +89,7 @@ class Calls:
 
     def forget_unsupported(self) -> None:
         self._known = {name: value for name, value in self._known.items() if value is not Missing.UNSUPPORTED}
+        self.constant_batches.clear()
         self.denied.clear()
 
     def forget(self, name: str | None = None) -> None:
@@ -95,6 +98,7 @@ class Calls:
             self._known.pop(name, None)
         else:
             self._known.clear()
+            self.constant_batches.clear()
             self.denied.clear()
 
     def ask(

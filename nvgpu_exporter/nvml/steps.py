@@ -51,8 +51,8 @@ class Step(NamedTuple):
 def plan(table: Table) -> list[Step]:
     """The steps for a table's rows."""
     return [
-        _step([row.reading for row in rows], partial(table.read, rows), static=rows[0].reading.static)
-        for rows in table.batches.values()
+        _step([row.reading for row in rows], partial(table.read, batch), static=rows[0].reading.static)
+        for batch, rows in table.batches.items()
     ]
 
 

@@ -59,34 +59,50 @@ class Table:
                 call = next((source.name for source in sources if isinstance(source, _BoundCall)), _FIELDS)
                 self.batches.setdefault(call, []).append(TableRow(row, tuple(sources)))
 
-    def read(self, rows: Iterable[TableRow], read: GpuRead, prefix: str = "") -> None:
-        """With a `prefix`, the calls get that name and nothing is remembered of them."""
-        calls, found = read.calls, dict[str, float]()
-        for row, sources in rows:
-            errors_before = len(calls.errors)
-            for source in sources:
-                if (value := self._value(row, source, read, prefix)) is not Missing.UNSUPPORTED:
-                    break
-            calls.store(found, row.key, row.unit, value)
-            if value is Missing.ABSENT or (row.key not in found and len(calls.errors) > errors_before):
-                read.failed.add(row.key)
-                if row.static and isinstance(source, _BoundCall):
-                    calls.forget(source.name)  # junk is no constant
-            if value is not Missing.SKIPPED:
-                read.asked.add(row.key)
-        for part in found.keys() & _WHOLES:
-            if found[part] > found.get(_WHOLES[part], float("inf")):
-                del found[part]
-                read.failed.add(part)
-                calls.fail(f"{part} had an impossible value")
+    def read(self, batch: str, read: GpuRead) -> None:
+        """A batch of constants and unsupported readings is worked out once. That is about half of all batches."""
+        rows, known = self.batches[batch], read.calls.constant_batches
+        if (found := known.get(batch)) is None:
+            found, is_constant = self._read_rows(rows, read, "")
+            if is_constant and batch != _FIELDS:  # other steps need the fields that come in the same call
+                known[batch] = found
+        else:
+            read.asked.update([row.key for row, _ in rows])
         read.readings.update(found)
 
     def read_mig_device(self, calls: Calls, fields: Fields, handle: object) -> dict[str, float]:
         """A MIG device's handle can die at any moment, so nothing is remembered of its calls."""
         read = GpuRead(calls, fields, frozenset(), handle)
         for rows in self.batches.values():
-            self.read(rows, read, "MIG ")
+            read.readings.update(self._read_rows(rows, read, "MIG ")[0])
         return read.readings
+
+    def _read_rows(self, rows: Iterable[TableRow], read: GpuRead, prefix: str) -> tuple[dict[str, float], bool]:
+        """The readings, and whether the next read would find the same. With a `prefix`, no call is remembered."""
+        calls, found, is_constant = read.calls, dict[str, float](), True
+        for row, sources in rows:
+            for source in sources:
+                value = self._value(row, source, read, prefix)
+                if value is not Missing.UNSUPPORTED:
+                    break
+            else:
+                read.asked.add(row.key)
+                continue
+            calls.store(found, row.key, row.unit, value)
+            is_constant = is_constant and row.static and row.key in found
+            if row.key in found or value is Missing.NOTHING:
+                read.asked.add(row.key)
+            elif value is not Missing.SKIPPED:
+                read.asked.add(row.key)
+                read.failed.add(row.key)
+                if row.static and isinstance(source, _BoundCall):
+                    calls.forget(source.name)  # junk is no constant
+        for part in _WHOLES.keys() & found:
+            if found[part] > found.get(_WHOLES[part], float("inf")):
+                del found[part]
+                read.failed.add(part)
+                calls.fail(f"{part} had an impossible value")
+        return found, is_constant
 
     def _value(self, row: Reading, source: _BoundCall | FieldId, read: GpuRead, prefix: str) -> Any:
         answers = read.answers
