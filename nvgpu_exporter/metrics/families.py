@@ -10,10 +10,12 @@ from prometheus_client.samples import Sample
 
 Labels = dict[str, str]
 
-# Control characters, and those that change the direction of text. The exposition format escapes only the newline.
+# Control characters, those that change the direction of text, and lone surrogates, which UTF-8 cannot hold.
+# The exposition format escapes only the newline.
 # A backslash is escaped too where it looks like one of our escapes, or two names could become one series.
 _TO_ESCAPE = re.compile(
-    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]|\\(?=x(?:[0189][0-9a-f]|5c|7f)|u20[26][0-9a-f])"
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+    r"|\\(?=x(?:[0189][0-9a-f]|5c|7f)|u20[26][0-9a-f]|ud[89a-f])"
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Iterable
 from functools import lru_cache, partial
@@ -15,13 +16,28 @@ from .structs import VALUE_FORMATS
 FieldId = tuple[int, int]
 """The id and its scope."""
 
-# nvmlFieldValue_t: its latency, value type and return code. One unpacking of a batch beats pynvml's attributes by far.
+# nvmlFieldValue_t: the request, and the answer's latency, value type and return code.
+# Packing a whole batch is much quicker than pynvml's way, which is one member at a time.
+_REQUEST = struct.Struct("=II32x")
 _HEAD_FORMAT = "16xqII8x"
 _BEFORE_VALUE_FORMAT = "32x"
 
 
 def field_id(name: str, scope: int = 0) -> FieldId:
     return getattr(nvml, f"NVML_FI_DEV_{name}"), scope
+
+
+@lru_cache(maxsize=64)
+def _request(fields: tuple[FieldId, ...]) -> bytes:
+    return b"".join(_REQUEST.pack(*field) for field in fields)
+
+
+def _field_values(handle: object, fields: tuple[FieldId, ...]) -> bytes:
+    request = _request(fields)
+    values = ctypes.create_string_buffer(request, len(request))
+    function = nvml._nvmlGetFunctionPointer("nvmlDeviceGetFieldValues")
+    nvml._nvmlCheckReturn(function(handle, ctypes.c_int(len(fields)), values))
+    return values.raw
 
 
 @lru_cache(maxsize=64)
@@ -56,7 +72,7 @@ class Fields:
             wanted = [field for field in wanted if field not in slow]
         if not wanted:
             return results
-        values = calls.ask(batch, nvml.nvmlDeviceGetFieldValues, handle, wanted)
+        values = calls.ask(batch, _field_values, handle, tuple(wanted))
         if isinstance(values, Missing):
             return results | dict.fromkeys(wanted, values)
         heads = _heads_layout(len(wanted)).unpack(values)
@@ -74,7 +90,7 @@ class Fields:
                 results[field] = calls.fail(f"{_name(field)} has a type of value that is new to us")
             if microseconds > slow_microseconds:
                 calls.backoff.slow.pop(batch, None)  # the other fields need not wait with this one
-                calls.backoff.add(_name(field), partial(nvml.nvmlDeviceGetFieldValues, handle, [field]))
+                calls.backoff.add(_name(field), partial(_field_values, handle, (field,)))
         return results
 
 

@@ -11,7 +11,5 @@ VALUE_FORMATS = ("d", "I4x", "Q", "Q", "q", "i4x", "H6x")
 
 
 def drop_text_hooks() -> None:
-    """pynvml runs Python code for each member of a struct, in case it is text. These structs hold only numbers."""
-    for struct_type in (nvml.c_nvmlFieldValue_t, nvml.c_nvmlGpmMetric_t):
-        struct_type.__getattribute__ = ctypes.Structure.__getattribute__
-        struct_type.__setattr__ = ctypes.Structure.__setattr__
+    """pynvml runs Python code for each member of a struct, in case it is text. A GPM metric has none."""
+    nvml.c_nvmlGpmMetric_t.__getattribute__ = ctypes.Structure.__getattribute__

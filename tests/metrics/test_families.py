@@ -10,9 +10,9 @@ from nvgpu_exporter import Monitor
 from nvgpu_exporter.metrics import Families
 from tests.support.exporter import Metrics
 
-NAMES = st.lists(st.sampled_from(["\\", "x", "1b", "5c", "\x1b", "\x9b", "\r", "\n", "u202e", "\u202e", "é"])).map(
-    "".join
-)
+NAMES = st.lists(
+    st.sampled_from(["\\", "x", "1b", "5c", "\x1b", "\x9b", "\r", "\n", "u202e", "\u202e", "ud800", "\ud800", "é"])
+).map("".join)
 
 
 def exported(*values):
@@ -31,7 +31,7 @@ def test_no_control_character_is_left_and_different_names_stay_different_series(
 
 
 def test_a_name_that_spells_an_escape_differs_from_one_that_needs_it():
-    assert exported("a\x1b", "a\\x1b", "b\u202e") == ["a\\x1b", "a\\x5cx1b", "b\\u202e"]
+    assert exported("a\x1b", "a\\x1b", "b\u202e", "\udc80") == ["a\\x1b", "a\\x5cx1b", "b\\u202e", "\\udc80"]
 
 
 @pytest.mark.parametrize("name", ["python3.11", "C:\\xampp\\a.exe", "my\\x2dunit", "训练\u3000一", "👩\u200d🔬"])
