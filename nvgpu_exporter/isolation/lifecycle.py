@@ -207,7 +207,7 @@ class WorkerLifecycle:
         state.troubles.pop(WHOLE_WORKER, None)
         for index, trouble in state.troubles.items():
             if trouble.status is Status.STUCK:
-                state.troubles[index] = trouble._replace(excluded=True)
+                state.troubles[index] = trouble.exclude()
 
     def _fail(self, failure: Driver) -> None:
         state = self.state
@@ -350,8 +350,7 @@ class WorkerLifecycle:
         elif not probe.excluded and state.last_answer and state.last_answer.unanswered:
             self._disable_a_group(None)
         for index in probe.excluded:  # a suspect has no verdict until its own probe gives evidence
-            known = state.troubles.get(index, Trouble(Status.UNREAD, self.now, self.now))
-            state.troubles[index] = known._replace(excluded=True)
+            state.troubles[index] = state.troubles.get(index, Trouble(Status.UNREAD, self.now, self.now)).exclude()
 
     def _forget_troubles(self) -> None:
         self._stop(self._prober)

@@ -53,6 +53,10 @@ class Trouble(NamedTuple):
         may_have_ended = self.status in (Status.STUCK, Status.UNREAD) and not self.excluded
         return not self.passed_probe and self.retry_at <= (self.seen_at if may_have_ended else now)
 
+    def exclude(self) -> Trouble:
+        """Only a probe ends an exclusion, so one that it has already passed no longer counts."""
+        return self._replace(excluded=True, passed_probe=False)
+
 
 class RecoveryProbe(NamedTuple):
     """The job of the second worker."""

@@ -191,6 +191,21 @@ def statuses(node):
     return [gpu.status.value for gpu in node.last_reply.gpus]
 
 
+def test_a_gpu_that_passed_its_probe_returns_although_the_worker_dies_before_reading_it():
+    node = serving_node()
+    node.a_gpu_changes(1, "hang")
+    node.scrapes_with_prompt_workers(1)
+    node.a_worker_is_killed(0)
+    node.scrapes_with_prompt_workers(2)
+    node.a_gpu_changes(1, None)
+    while not node.state.troubles[1].passed_probe:
+        node.time_passes(1)
+        node.a_worker_answers(0)
+    node.a_worker_is_killed(0)
+    node.scrapes_with_prompt_workers(3)
+    assert statuses(node) == ["ok", "ok", "ok"]
+
+
 def test_a_hung_gpu_keeps_its_time_while_no_second_worker_can_open():
     node = serving_node()
     node.a_gpu_changes(1, "hang")
