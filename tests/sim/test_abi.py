@@ -161,15 +161,25 @@ def junk_filled(struct_type, count):
     return (struct_type * count).from_buffer_copy(bytes([JUNK]) * ctypes.sizeof(struct_type) * count)
 
 
-def test_the_reader_unpacks_field_values_of_every_type(monkeypatch):
+def test_the_reader_packs_field_requests_and_unpacks_values_of_every_type(monkeypatch):
     answer = junk_filled(nvml.c_nvmlFieldValue_t, len(VALUES))
     for field, (kind, (member, number)) in zip(answer, VALUES.items(), strict=True):
         field.valueType, field.nvmlReturn, field.latencyUsec = getattr(nvml, f"NVML_VALUE_TYPE_{kind}"), 0, 1
         setattr(field.value, member, number)
-    monkeypatch.setattr(nvml, "nvmlDeviceGetFieldValues", lambda handle, ids: answer)
+    wanted, asked = [(field, 100 + field) for field in range(len(VALUES))], []
 
-    read = Fields(Calls(1.0, None)).fetch("batch", None, [(field, 0) for field in range(len(VALUES))])
+    def get_field_values(handle, count, values):
+        asked.extend(
+            (each.fieldId, each.scopeId) for each in (nvml.c_nvmlFieldValue_t * count.value).from_buffer(values)
+        )
+        ctypes.memmove(values, answer, ctypes.sizeof(answer))
+        return nvml.NVML_SUCCESS
 
+    monkeypatch.setattr(nvml, "_nvmlGetFunctionPointer", {"nvmlDeviceGetFieldValues": get_field_values}.get)
+
+    read = Fields(Calls(1.0, None)).fetch("batch", None, wanted)
+
+    assert asked == wanted
     assert list(read.values()) == [number for _, number in VALUES.values()]
 
 

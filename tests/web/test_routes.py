@@ -106,7 +106,11 @@ def test_a_flood_of_different_accept_headers_costs_few_renderings(serve):
     served.source.hang()
     clients = [served.connect(request("/metrics", CLOSE, f"accept: text/{n}")) for n in range(100)]
     wait_for(lambda: len(served.source.max_ages) == 100)
+    served.may_render.clear()  # a rendering that ends makes room for another format
     served.source.resume()
+    wait_for(lambda: served.renderings)
+    served.get("/livez")
+    served.may_render.set()
     assert all(until_closed(client).endswith(METRICS) for client in clients)
     assert len(served.renderings) == MAX_FORMATS + 1
 
