@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from ..model import Snapshot
-from .rules.rates import CORRECTED_ECC, NVLINK_ERRORS, PCIE_CORRECTED, PCIE_REPLAYS
+from .rules.rates import WINDOW_SECONDS
 
 SLOWDOWN_SECONDS = 2.0
 """How long a hardware slowdown must last for such a command, which cannot wait as long as the exporter does."""
 _RATE_SECONDS = 1.0
 _LARGE_COUNT = 1000
-_COUNTERS = CORRECTED_ECC + NVLINK_ERRORS + PCIE_CORRECTED + PCIE_REPLAYS
 
 
 def seconds_to_watch(snapshot: Snapshot) -> float:
@@ -18,6 +17,6 @@ def seconds_to_watch(snapshot: Snapshot) -> float:
         return 0.0
     if any(gpu.readings.get("clock_event_active.hw_slowdown") for gpu in snapshot.gpus):
         return SLOWDOWN_SECONDS
-    if any(gpu.readings.get(key, 0) >= _LARGE_COUNT for gpu in snapshot.gpus for key in _COUNTERS):
+    if any(gpu.readings.get(key, 0) >= _LARGE_COUNT for gpu in snapshot.gpus for key in WINDOW_SECONDS):
         return _RATE_SECONDS
     return 0.0

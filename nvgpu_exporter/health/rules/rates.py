@@ -19,10 +19,11 @@ PCIE_WINDOW_SECONDS = 60.0
 REPLAYS_PER_GIGATRANSFER = 0.06
 """DCGM's limit: replays a minute, for each GT/s of each lane."""
 
-_WINDOW_SECONDS = {
+WINDOW_SECONDS = {
     **dict.fromkeys(CORRECTED_ECC + NVLINK_ERRORS + PCIE_CORRECTED, STORM_WINDOW_SECONDS),
     **dict.fromkeys(PCIE_REPLAYS + PCIE_UNCORRECTED, PCIE_WINDOW_SECONDS),
 }
+"""Each counter whose rate a rule watches, and over how long."""
 _SAMPLES_PER_WINDOW = 10
 _GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
 
@@ -30,7 +31,7 @@ _GIGATRANSFERS = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
 def with_counter_samples(before: CounterSamples, readings: Mapping[str, float], now_seconds: float) -> CounterSamples:
     """Keeps, for each counter, the samples within its window and the last one before that."""
     after = dict(before)
-    for key, window_seconds in _WINDOW_SECONDS.items():
+    for key, window_seconds in WINDOW_SECONDS.items():
         if (value := readings.get(key)) is None:
             continue
         samples = before.get(key, ())
@@ -46,15 +47,16 @@ def with_counter_samples(before: CounterSamples, readings: Mapping[str, float], 
 
 def rising(keys: tuple[str, ...], what: str, limit_per_second: Callable[[RuleInput], float]) -> Finder:
     """Finds a counter whose rate over its window is above the limit."""
+    windows = {key: WINDOW_SECONDS[key] for key in keys}  # so that a missing entry fails at import, not in a scrape
 
     def find(given: RuleInput) -> Finding:
         finding: Finding = None
         for key in filter(given.gpu.readings.__contains__, keys):
             then_seconds, then_value = given.past.counter_samples[key][0]
             seconds, increase = given.now_seconds - then_seconds, given.gpu.readings[key] - then_value
-            if increase > limit_per_second(given) * max(seconds, _WINDOW_SECONDS[key]):
+            if increase > limit_per_second(given) * max(seconds, windows[key]):
                 return f"{increase:,.0f} {what} in the last {max(seconds, 1):.0f} s."
-            if seconds < _WINDOW_SECONDS[key]:
+            if seconds < windows[key]:
                 finding = UNKNOWN
         return finding
 
