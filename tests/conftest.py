@@ -2,12 +2,15 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.exporter import Exporter
 from tests.support.prometheus import Prometheus
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from our imported modules, so its examples would depend on which tests ran before.
+providers.is_local_module_file = lambda path: False
 
 
 @pytest.fixture
