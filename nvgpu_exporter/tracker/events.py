@@ -82,12 +82,10 @@ def _owners_of(gpu: Gpu, labels: Collection[str]) -> list[Owner]:
 
 def _joined(owners: Sequence[Owner]) -> tuple[Owner, ...]:
     """Without an owner that says no more than another does, such as the allocation of a pod that has a process."""
-
-    def is_part_of(owner: Owner, other: Owner) -> bool:
-        return owner != other and all(value in ("", more) for value, more in zip(owner, other, strict=True))
-
     named = [owner for owner in dict.fromkeys(owners) if any(owner)][: 2 * MAX_VICTIMS]
-    return tuple(owner for owner in named if not any(is_part_of(owner, other) for other in named))[:MAX_VICTIMS]
+    labels = {owner: {(name, value) for name, value in owner._asdict().items() if value} for owner in named}
+    fullest = (owner for owner, own in labels.items() if not any(own < other for other in labels.values()))
+    return tuple(fullest)[:MAX_VICTIMS]
 
 
 def name_victims(state: TrackerState, gpus: Sequence[Gpu], now: Now) -> TrackerState:
