@@ -17,6 +17,7 @@ from .rounds import PublishError
 _PORT = 2379
 _MAX_ANSWER_BYTES = 4 * 2**20
 _AUTH_IS_OFF = "authentication is not enabled"
+_CLOSED = (ConnectionResetError, BrokenPipeError, ssl.SSLEOFError)
 _NOT_TLS = ("UNEXPECTED_EOF_WHILE_READING", "WRONG_VERSION_NUMBER")
 _LOG_IN_AGAIN = ("invalid auth token", "revision of auth store is old", "user name is empty")
 
@@ -108,10 +109,11 @@ class Gateway:
 
     def _explain(self, error: Exception) -> str:
         """etcd answers the wrong scheme only by closing the connection, which shows as one of several errors."""
-        if self.address.scheme == "http" and isinstance(error, ConnectionResetError):
+        if not (isinstance(error, _CLOSED) or getattr(error, "reason", "") in _NOT_TLS):
+            return explain(error, "--etcd.ca-file")
+        if self.address.scheme == "http":
             return "it closed the connection (if it serves TLS, write https://)"
-        is_plain = isinstance(error, ssl.SSLEOFError) or getattr(error, "reason", "") in _NOT_TLS
-        return explain(error, "--etcd.ca-file") + (" (if it does not serve TLS, write http://)" if is_plain else "")
+        return "it closed the connection (if it does not serve TLS, write http://)"
 
     def _disconnect(self) -> None:
         if self._connection:

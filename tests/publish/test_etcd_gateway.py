@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import struct
 import threading
 import time
 
@@ -19,20 +20,20 @@ from tests.publish.snapshots import snapshot
 OK = b"HTTP/1.1 200 OK\r\n\r\n"
 
 
-def failure(answer, timeout_seconds=30):
-    """Why a round fails on a server that answers its first request by `answer(connection)`."""
+def failure(answer, timeout_seconds=30, scheme="http"):
+    """Why a round fails on a plain server that answers its first request by `answer(connection)`."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
 
         def serve():
             with listener.accept()[0] as connection, contextlib.suppress(OSError):
                 listener.close()
-                request = b""
-                while not request.endswith(b"]}"):
+                request = connection.recv(65536)
+                while scheme == "http" and not request.endswith(b"]}"):
                     request += connection.recv(65536)
                 answer(connection)
 
         threading.Thread(target=serve, daemon=True).start()
-        address = parse_endpoint(f"127.0.0.1:{listener.getsockname()[1]}", Credentials())
+        address = parse_endpoint(f"{scheme}://127.0.0.1:{listener.getsockname()[1]}", Credentials())
         with pytest.raises(PublishError) as raised:
             EtcdSender([Gateway(address, Credentials(), timeout_seconds)], "/node/", None)(snapshot)
     return str(raised.value)
@@ -41,17 +42,28 @@ def failure(answer, timeout_seconds=30):
 @pytest.mark.parametrize(
     ("answer", "reason"),
     [
-        (b"", "it closed the connection (if it serves TLS, write https://)"),
         (b"SSH-2.0\r\n", "SSH-2.0"),
         (b"HTTP/1.1 404 Not Found\r\n\r\n404 page not found", "HTTP 404 is no answer of etcd's JSON gateway"),
         (OK + b"{}", "not a list of etcd's keys"),
         (OK + b"[" * 100_000, "HTTP 200 is no answer"),
         (OK + b" " * 5 * 2**20, "larger than the limit of 4 MiB"),
     ],
-    ids=["silent", "other protocol", "no gateway", "other JSON", "nested", "huge"],
+    ids=["other protocol", "no gateway", "other JSON", "nested", "huge"],
 )
 def test_another_kind_of_server_fails_the_round_with_a_reason(answer, reason):
     assert reason in failure(lambda connection: connection.sendall(answer))
+
+
+@pytest.mark.parametrize("reset", [False, True], ids=["closed", "reset"])
+@pytest.mark.parametrize(
+    ("scheme", "advice"),
+    [("http", "if it serves TLS, write https://"), ("https", "if it does not serve TLS, write http://")],
+)
+def test_a_server_that_ends_the_connection_may_want_the_other_scheme(scheme, advice, reset):
+    def end(connection):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+
+    assert advice in failure(end, scheme=scheme)
 
 
 def test_an_answer_that_drips_is_cut_off():
