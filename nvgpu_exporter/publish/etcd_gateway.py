@@ -109,11 +109,12 @@ class Gateway:
 
     def _explain(self, error: Exception) -> str:
         """etcd answers the wrong scheme only by closing the connection, which shows as one of several errors."""
-        if not (isinstance(error, _CLOSED) or getattr(error, "reason", "") in _NOT_TLS):
-            return explain(error, "--etcd.ca-file")
-        if self.address.scheme == "http":
-            return "it closed the connection (if it serves TLS, write https://)"
-        return "it closed the connection (if it does not serve TLS, write http://)"
+        is_plain = self.address.scheme == "http"
+        advice = "if it serves TLS, write https://" if is_plain else "if it does not serve TLS, write http://"
+        if isinstance(error, _CLOSED):
+            return f"it closed the connection ({advice})"
+        cause = explain(error, "--etcd.ca-file")
+        return f"{cause} ({advice})" if getattr(error, "reason", "") in _NOT_TLS else cause
 
     def _disconnect(self) -> None:
         if self._connection:

@@ -63,7 +63,12 @@ def test_a_server_that_ends_the_connection_may_want_the_other_scheme(scheme, adv
     def end(connection):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
 
-    assert advice in failure(end, scheme=scheme)
+    assert f"it closed the connection ({advice})" in failure(end, scheme=scheme)
+
+
+def test_a_plain_answer_to_https_names_the_tls_error():
+    reason = failure(lambda connection: connection.sendall(OK), scheme="https")
+    assert "TLS failed (wrong version number) (if it does not serve TLS, write http://)" in reason
 
 
 def test_an_answer_that_drips_is_cut_off():
