@@ -25,9 +25,9 @@ from itertools import chain, groupby
 from benchmarks import tsdb
 from benchmarks.peers.process_usage import cpu_seconds
 from benchmarks.tsdb import Block
+from tests.commands.report import cluster
+from tests.commands.report.cluster import DAY, HOUR, Job, Node, Scrape, true_bill
 from tests.grafana.history import START
-from tests.report import cluster
-from tests.report.cluster import DAY, HOUR, Job, Node, Scrape, true_bill
 from tests.support.exporter import COMMAND
 from tests.support.programs import TOOLS
 from tests.support.prometheus import Prometheus

@@ -25,16 +25,16 @@ from pathlib import Path
 
 import urllib3
 
+from nvgpu_exporter.commands.top.prometheus import QUERIES
 from nvgpu_exporter.metrics import Exposition
 from nvgpu_exporter.metrics.native import native_scheme
 from nvgpu_exporter.model import Owner
 from nvgpu_exporter.model.json import from_json, to_json
-from nvgpu_exporter.top.prometheus import QUERIES
+from tests.commands.top.objects import gpushare_node, gpushare_pod
 from tests.support.exporter import COMMAND, environment, run
 from tests.support.kubernetes import Kubernetes
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for
-from tests.top.objects import gpushare_node, gpushare_pod
 
 GPUS, PODS = 8, 20
 """Per node."""

@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from .attribution.redaction import redact, redact_history
 from .model import NodeHistory, Snapshot, SnapshotSource
+from .model.redaction import redact, redact_history
 from .runtime.errors import ClosedError
 from .runtime.threads import WorkerThread, running_future
 from .settings.base import load_keywords

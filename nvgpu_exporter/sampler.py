@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 
-from .attribution import OwnerSource
-from .health.pci import PciBus
+from .host.pci import PciBus
 from .isolation.supervisor import Supervisor
 from .model import NodeHistory, Snapshot
+from .model.owner_facts import OwnerSource
 from .runtime.threads import WorkerThread
 from .tracker import Tracker
 from .tracker.change_log import log_changes

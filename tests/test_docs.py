@@ -37,7 +37,7 @@ def test_the_readme_links_every_page():
 
 
 def flags_of(command):
-    settings = getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
+    settings = getattr(importlib.import_module(f"nvgpu_exporter.commands.{command}"), f"{command.title()}Settings")
     return {spelling for _, _, flag in flags(settings) for spelling in (flag.name, *flag.aliases)}
 
 

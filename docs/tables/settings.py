@@ -28,7 +28,7 @@ def shared(table):
 
 def _own(command):
     def markdown(table):
-        settings = getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
+        settings = getattr(importlib.import_module(f"nvgpu_exporter.commands.{command}"), f"{command.title()}Settings")
         return table(_HEADER, _rows(settings, leave_out=_Shared.model_fields))
 
     return markdown

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from ..runtime.errors import UserError
-from ..text.files import read_secret, read_text
+from ..runtime.files import read_secret, read_text
 from .http import tls_context
 
 _MAX_BYTES = 4 * 2**20

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..runtime.errors import UserError
+from ..runtime.files import read_secret
 from ..runtime.logs import printable
-from ..text.files import read_secret
 from .http import Address, Client, RemoteError, parse_json, tls_context
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..host.pci import slot_of
 from ..model import Gpu, Health, Problem, Status, XidCount
 from ..model.raw import LoggedFault, XidEvent
 from .config import HealthConfig
-from .pci import slot_of
 from .state import HealthState, XidTally
 from .xids import NOTICE_SECONDS, UNKNOWN_XID, XID_CLASSES, XIDS
 

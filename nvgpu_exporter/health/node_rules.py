@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..host.pci import PciDevice, slot_of
 from ..model import Driver, DriverState, Gpu, Health, Problem, Status
 from .actions import consistent
 from .config import HealthConfig
 from .events import event_problems
-from .pci import PciDevice, slot_of
 from .state import HealthState
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..health.kernel_cursor import KernelLogCursor
 from ..health.state import HealthState
+from ..host.kernel_cursor import KernelLogCursor
 from ..model import Event, GpuHistory, Problem
 
 

@@ -4,27 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .health import Event, EventKind, Health, Problem, Verdict, XidCount
     from .history import GpuFailure, GpuHistory, NodeHistory
     from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
-    from .snapshot import (
-        ALLOCATION_LABELS,
-        POD_LABELS,
-        STAND_IN_PREFIX,
-        Allocation,
-        AllocationTotal,
-        Event,
-        EventKind,
-        Gpu,
-        Health,
-        Problem,
-        Snapshot,
-        SnapshotSource,
-        Verdict,
-        Workload,
-        XidCount,
-        sum_if_known,
-    )
+    from .snapshot import STAND_IN_PREFIX, Gpu, Snapshot, SnapshotSource
     from .victims import describe_victims
+    from .workloads import ALLOCATION_LABELS, POD_LABELS, Allocation, AllocationTotal, Workload, sum_if_known
 
 __all__ = [
     "ALLOCATION_LABELS",
@@ -60,7 +45,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Imports on first use. The worker process needs only `raw`, and the rest would add 1.5 MiB to it."""
-        for module in (".raw", ".snapshot", ".history", ".victims") if name in __all__ else ():
+        for module in (".raw", ".health", ".workloads", ".snapshot", ".history", ".victims") if name in __all__ else ():
             if name in (names := vars(importlib.import_module(module, __name__))):
                 return names[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

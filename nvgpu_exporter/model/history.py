@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from .snapshot import Event, Problem
+from .health import Event, Problem
 
 NODE = "node"
 """Stands for the node itself where a GPU is asked for."""

@@ -166,6 +166,8 @@ class XidEvent(NamedTuple):
     """The kernel's own words, if they came from its log."""
     fatal: bool = False
     """The line says `Fatal`, as those of NVLink 5 errors can."""
+    harmless: bool = False
+    """The line shows that this one needs no repair, although its code usually does."""
 
 
 class LoggedFault(NamedTuple):
@@ -176,3 +178,16 @@ class LoggedFault(NamedTuple):
     pci_bus_id: str
     timestamp_seconds: float
     line: str = ""
+
+
+class KernelNote(NamedTuple):
+    """A line of the kernel log that is no fault, but cures or explains one."""
+
+    kind: str
+    """`driver_loaded`, `unplugged` or `resumed`."""
+    pci_bus_id: str
+    """Empty where it concerns every GPU."""
+    timestamp_seconds: float
+
+
+KernelReport = XidEvent | LoggedFault | KernelNote

@@ -2,156 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from enum import Enum, IntEnum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from .raw import Driver, MigDevice, MigInstance, Owner, Process, Status
+from .health import Event, Verdict, XidCount
+from .raw import Driver, MigDevice, MigInstance, Process, Status
+from .workloads import Allocation, AllocationTotal, Workload
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
 STAND_IN_PREFIX = "unknown-"
-
-
-POD_LABELS = ("namespace", "pod", "container")
-"""The labels of an `Owner` that Kubernetes gives."""
-
-
-def sum_if_known(values: Sequence[float | None]) -> float | None:
-    """A sum with a part missing would pass for the whole."""
-    return None if None in values else sum(values)  # type: ignore[arg-type]
-
-
-class Health(IntEnum):
-    """How well a GPU or a node is. The number is the value of `health_status`."""
-
-    OK = 0
-    DEGRADED = 1
-    FAILED = 2
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """One thing that is wrong with a GPU or a node, and what to do about it."""
-
-    reason: str
-    action: str
-    health: Health
-    detail: str
-    """One sentence for a person, with the figures that tripped the rule."""
-    victims: tuple[Owner, ...] = ()
-    """Who was on the GPU when the problem began."""
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    """The health of a GPU or a node, with the problems that explain it."""
-
-    health: Health
-    problems: tuple[Problem, ...] = ()
-    """Worst first."""
-
-
-class EventKind(str, Enum):
-    """What an `Event` records."""
-
-    PROBLEM = "problem"  # a degraded or failed problem began, or got worse
-    RESOLVED = "resolved"  # it ended
-    XID = "xid"
-    BOOT = "boot"
-    RELEASE = "release"  # the exporter let go of the driver
-    DRIVER = "driver"  # the driver's version changed
-    CLEAR = "clear"  # somebody ran `nvgpu-exporter clear`
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    """One entry in the node's history."""
-
-    id: int
-    """Greater than that of every earlier event of this node, also after a restart. Not consecutive."""
-    timestamp_seconds: float
-    kind: EventKind
-    detail: str
-    """One sentence for a person. It never names an owner."""
-    uuid: str = ""
-    """The GPU's. Empty for an event of the node."""
-    index: int | None = None
-    reason: str = ""
-    """As in `Problem`; an Xid's is such as `xid_79`."""
-    action: str = ""
-    health: Health | None = None
-    """How bad the problem or the Xid is, or was. None for the other kinds."""
-    victims: tuple[Owner, ...] = ()
-    """Who was on the GPU at that moment."""
-    kernel_line: str = ""
-    """What the kernel logged. It can name a pid and a command, so it is redacted like an owner."""
-    boot_id: str = ""
-    times: int = 1
-    """How many Xids a burst had."""
-    pci_address: str = ""
-    """Of an Xid or a logged fault, as `0000:3b:00`. It alone names an NVSwitch, or a GPU that was never listed."""
-
-
-@dataclass(frozen=True, slots=True)
-class XidCount:
-    """How often a GPU has had one Xid, and when it last did."""
-
-    code: int
-    count: int
-    last_timestamp_seconds: float
-
-
-@dataclass(frozen=True, slots=True)
-class Workload:
-    """One owner's use of one GPU or GPU instance. The totals run from when the owner was first seen."""
-
-    owner: Owner
-    gpu_instance: int | None = None
-    processes: int = 0
-    """0 where only the totals are left: the owner has gone, or its processes cannot be seen."""
-    memory_used_bytes: float | None = None
-    utilization_ratio: float | None = None
-    held_seconds: float = 0.0
-    busy_seconds: float | None = None
-    idle_seconds: float | None = None
-    energy_joules: float | None = None
-    is_system: bool = False
-    """Its processes belong to the desktop or the driver, such as Xorg. They hold nothing."""
-
-
-@dataclass(frozen=True, slots=True)
-class Allocation:
-    """A container or job that a scheduler gave this GPU, or one of its MIG devices, whether or not it uses it."""
-
-    namespace: str = ""
-    pod: str = ""
-    container: str = ""
-    gpu_instance: int | None = None
-    user: str = ""
-    slurm_job: str = ""
-
-    @property
-    def owner(self) -> Owner:
-        return Owner(**{label: getattr(self, label) for label in ALLOCATION_LABELS})
-
-
-ALLOCATION_LABELS = tuple(label for label in Owner._fields if label in {each.name for each in fields(Allocation)})
-"""The labels of an `Owner` that a scheduler can know."""
-
-
-@dataclass(frozen=True, slots=True)
-class AllocationTotal:
-    """The GPU time that a scheduler gave one owner on one GPU or GPU instance, since it was first seen."""
-
-    owner: Owner
-    gpu_instance: int | None = None
-    allocated_seconds: float = 0.0
-    unused_seconds: float = 0.0
-    """The part in which the tenant had no process there. The rest is in its workloads' `held_seconds`."""
-    unused_energy_joules: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

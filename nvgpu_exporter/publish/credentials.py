@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..clients.http import tls_context
-from ..text.files import read_secret
+from ..runtime.files import read_secret
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import SecretStr, model_validator
 
 from ..clients.http import Client, basic_authorization, tls_context
-from ..text.files import read_secret
+from ..runtime.files import read_secret
 from .base import Flag, Settings
 from .values import Duration, duration
 

@@ -5,7 +5,7 @@ from typing import Annotated, cast
 
 from pydantic import BeforeValidator
 
-from ..text.durations import parse_duration
+from ..runtime.durations import parse_duration
 
 
 def duration(text: str) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..catalogue import CLOCK_EVENT_BITS
-from ..text.durations import parse_duration
+from ..runtime.durations import parse_duration
 from .machine import Change
 
 DEMO_GPUS = 8

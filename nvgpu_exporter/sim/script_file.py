@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast, get_origin, get_type_hints, is_typeddict
 
 from ..runtime.errors import UserError
-from ..text.files import read_text
+from ..runtime.files import read_text
 from .machine import Change, Script, SimGpu
 
 MAX_BYTES = 16 * 2**20

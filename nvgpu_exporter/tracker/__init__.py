@@ -14,10 +14,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..health.kernel_cursor import KernelLogCursor
 from ..history.saved import ClearRequest, SavedHistory
+from ..host.kernel_cursor import KernelLogCursor
 from ..model import NodeHistory, Snapshot
-from ..model.raw import LoggedFault, XidEvent
+from ..model.raw import KernelNote, KernelReport, LoggedFault, XidEvent
 from .change_log import log_events
 from .changes import note_boot, note_clear, note_first_start, note_release, note_report
 from .reads import Observation, advance
@@ -71,11 +71,9 @@ class Tracker:
     def report(self, report: XidEvent | LoggedFault, *, is_live: bool = True) -> None:
         self._apply_all([self._report_step(report, is_live)])
 
-    def report_kernel_log(
-        self, reports: Sequence[XidEvent | LoggedFault], cursor: KernelLogCursor, is_live: bool
-    ) -> None:
+    def report_kernel_log(self, reports: Sequence[KernelReport], cursor: KernelLogCursor, is_live: bool) -> None:
         """In one change, so that what is saved never has the reports without the cursor, or the reverse."""
-        steps = [self._report_step(report, is_live) for report in reports]
+        steps = [self._report_step(report, is_live) for report in reports if not isinstance(report, KernelNote)]
         self._apply_all([*steps, (lambda state, _: replace(state, kernel_log=cursor), None)])
 
     def _report_step(self, report: XidEvent | LoggedFault, is_live: bool) -> tuple[Step, float | None]:

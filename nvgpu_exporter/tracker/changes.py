@@ -7,10 +7,10 @@ from dataclasses import replace
 from ..health import clearing
 from ..health.evaluate import evaluate
 from ..health.events import OTHER_CODE, fault_problem, record_event, xid_problem
-from ..health.pci import slot_of
 from ..health.state import XidTally
 from ..health.xids import UNKNOWN_XID, XIDS
 from ..history.saved import ClearRequest
+from ..host.pci import slot_of
 from ..model import Event, EventKind, Health, Problem, Status
 from ..model.raw import LoggedFault, XidEvent
 from .events import MAX_LINE_LENGTH, add_event, latest_xid

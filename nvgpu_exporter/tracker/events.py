@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from ..attribution import redact_owner
 from ..model import Event, EventKind, Gpu, Health, Owner, Status
+from ..model.redaction import redact_owner
 from .state import Now, TrackerState
 
 MAX_EVENTS = 1000

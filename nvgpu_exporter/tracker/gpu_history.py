@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..health.clearing import after_removal, is_permanent, without_link_baseline
-from ..health.pci import PciDevice, slot_of
+from ..host.pci import PciDevice, slot_of
 from ..model import STAND_IN_PREFIX, Gpu, GpuHistory, Problem, Status
 from .events import MAX_AGE_SECONDS
 from .problems import end_problems

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..attribution import OwnerFacts, account
+from ..billing.accounting import account
 from ..health.evaluate import evaluate
 from ..health.node_rules import NodeFacts
-from ..health.pci import PciDevice
+from ..host.pci import PciDevice
 from ..model import DriverState, Event, EventKind, Gpu, Snapshot
+from ..model.owner_facts import OwnerFacts
 from ..model.raw import RawRead
 from .counters import GpuCounters, add_readings
 from .events import add_event, finished_events, name_victims, note_owners, place_events

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..attribution import AccountingLimits, AccountingState
+from ..billing.accounting import AccountingState
+from ..billing.accounts import AccountingLimits
 from ..health.config import HealthConfig
-from ..health.kernel_cursor import KernelLogCursor
 from ..health.node_rules import NodeFacts
 from ..health.state import HealthState
+from ..host.kernel_cursor import KernelLogCursor
 from ..model import Driver, DriverState, Event, GpuHistory, Owner, Problem
 from .counters import GpuCounters
 from .inventory import KnownGpu

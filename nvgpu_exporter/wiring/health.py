@@ -1,7 +1,7 @@
 """Builds the tracker and its kernel log reader from the settings."""
 
-from ..health.kernel_cursor import KernelLogCursor
-from ..health.kernel_log import KernelLog
+from ..host.kernel_cursor import KernelLogCursor
+from ..host.kernel_log import KernelLog
 from ..settings.history import HistoryUse
 from ..settings.monitor import SamplerSettings
 from ..tracker import Tracker

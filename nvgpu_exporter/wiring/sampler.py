@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from ..attribution import OwnerFacts, OwnerSource
 from ..background_reads import BackgroundReads
-from ..health.pci import PciBus
+from ..host.pci import PciBus
 from ..isolation.supervisor import Supervisor
 from ..model.messages import Setup
+from ..model.owner_facts import OwnerFacts, OwnerSource
 from ..model.raw import RawGpu
 from ..runtime.threads import WorkerThread
 from ..sampler import Sampler, driver_budget_seconds

@@ -2,7 +2,9 @@
 
 from contextlib import ExitStack, closing
 
-from ..attribution import AccountingLimits, HostOwners, OwnerSource
+from ..billing.accounts import AccountingLimits
+from ..host.owners import HostOwners
+from ..model.owner_facts import OwnerSource
 from ..settings.workloads import WorkloadSettings
 
 
@@ -23,7 +25,7 @@ def with_slurm(owners: OwnerSource, settings: WorkloadSettings, stack: ExitStack
     """The source with Slurm's allocations added, if a mapping folder is set."""
     if not (folder := settings.slurm_mapping_dir):
         return owners
-    from ..attribution.slurm import SlurmAllocations
+    from ..host.slurm import SlurmAllocations
 
     source = SlurmAllocations(owners, folder, settings.path_procfs, settings.path_rootfs, settings.slurm_max_age)
     return stack.enter_context(closing(source))

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.attribution import kubelet_server
 from tests.deploy.containers import Container, Engine, SystemdContainer
 from tests.deploy.node import NAME, Node
 from tests.deploy.rendered import UNITS, Release, compose_project, on, scrape_job
+from tests.host import kubelet_server
 from tests.support import stub
 from tests.support.certificates import Authority
 from tests.support.exporter import get

@@ -6,12 +6,12 @@ import pytest
 from pytest import approx
 
 from grafana.source.job import CODE_XIDS
-from nvgpu_exporter.report.job_faults import xid_blame
+from nvgpu_exporter.commands.report.job_faults import xid_blame
+from tests.commands.report.cluster import HOUR
+from tests.commands.report.command import report
+from tests.commands.report.jobs import END, job_samples
 from tests.grafana.history import START, prometheus_with
 from tests.grafana.viewer import View
-from tests.report.cluster import HOUR
-from tests.report.command import report
-from tests.report.jobs import END, job_samples
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import pytest
 
+from nvgpu_exporter.commands.check.formats import as_json, as_text
 from nvgpu_exporter.health.node_health import check_node
-from nvgpu_exporter.health.report import as_json, as_text
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Health, Problem, Snapshot, Status, Verdict
 
 

@@ -6,8 +6,8 @@ from nvgpu_exporter.health.config import HealthConfig, Limits
 from nvgpu_exporter.health.evaluate import evaluate
 from nvgpu_exporter.health.events import record_event
 from nvgpu_exporter.health.node_rules import NodeFacts
-from nvgpu_exporter.health.pci import PciBus, PciDevice
 from nvgpu_exporter.health.state import HealthState
+from nvgpu_exporter.host.pci import PciBus, PciDevice
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Health, Status
 from nvgpu_exporter.model.raw import LoggedFault, RawGpu
 from tests.support.waiting import wait_for

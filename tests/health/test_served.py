@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from nvgpu_exporter.cli import main
+from nvgpu_exporter.commands import main
 from nvgpu_exporter.sim.faults import FAULTS, fault_changes
 from tests.support.exporter import Exporter
 from tests.support.processes import children

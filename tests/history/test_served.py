@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from nvgpu_exporter.cli import main
+from nvgpu_exporter.commands import main
 from tests.history.machine import sick
 from tests.support.exporter import run
 from tests.support.simulator import DEMO, GPUS, UUIDS

@@ -13,10 +13,10 @@ from contextlib import closing
 
 import pytest
 
-from nvgpu_exporter.health.kernel_cursor import KernelLogCursor
 from nvgpu_exporter.history import store as store_module
 from nvgpu_exporter.history.folder import StateFolder
 from nvgpu_exporter.history.store import HistoryStore
+from nvgpu_exporter.host.kernel_cursor import KernelLogCursor
 from nvgpu_exporter.model.raw import XidEvent
 from nvgpu_exporter.tracker import Tracker
 from nvgpu_exporter.tracker.state import TrackerConfig

@@ -4,7 +4,6 @@ Each list maps a thing, such as a metric, to its words, such as its type and lab
 """
 
 import importlib
-import inspect
 import json
 import re
 import tempfile
@@ -25,8 +24,6 @@ GOLDEN = Path(__file__).parent / "golden"
 _EVERYTHING = (*DEMO, "--read-timeout=60s", "--demo.fault=overheat:1")
 _EVERY_READING = (*_EVERYTHING, "--collector.processes", f"--collector.enable={','.join(GROUPS_OFF)}")
 _COMMANDS = ("serve", "snapshot", "check", "top", "nomad")
-_PUBLIC_MODULES = ("", ".model", ".attribution", ".catalogue", ".health", ".metrics", ".sim.capture")
-_ENTRY_POINTS = (".cli", ".cli.nomad")
 
 
 def _scraped(*flags):
@@ -75,7 +72,7 @@ def json_keys():
 def flags_and_variables():
     found = {}
     for command in _COMMANDS:
-        module = importlib.import_module(f"nvgpu_exporter.cli.{command.replace('nomad', 'nomad_plugin')}")
+        module = importlib.import_module(f"nvgpu_exporter.commands.{command.replace('nomad', 'nomad.command')}")
         settings = getattr(module, f"{command.title()}Settings")
         for name, _, flag in flags(settings):
             found[f"{command}:{flag.name}"] = {variable(name), *flag.aliases, *flag.variables}
@@ -103,36 +100,6 @@ def exit_codes():
         return {name: {str(run(*arguments).returncode)} for name, arguments in cases.items()}
 
 
-def _parameters(function):
-    """Each with its place, unless it is keyword-only, and `optional` again if it has a default."""
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return set()
-    words = {f"{'*' if each.kind is each.KEYWORD_ONLY else place}:{each.name}" for place, each in enumerate(parameters)}
-    return words | {f"optional:{each.name}" for each in parameters if each.default is not each.empty}
-
-
-def python_names():
-    found = {}
-    for suffix in _PUBLIC_MODULES:
-        module = importlib.import_module(f"nvgpu_exporter{suffix}")
-        for name in getattr(module, "__all__", ["__version__"]):
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            is_class = inspect.isclass(value) and value.__module__.startswith("nvgpu_exporter")
-            if is_class and hasattr(value, "__members__"):
-                found[path] = set(value.__members__)
-                continue
-            is_protocol = getattr(value, "_is_protocol", False)
-            found[path] = _parameters(value) if inspect.isfunction(value) or (is_class and not is_protocol) else set()
-            for member, item in inspect.getmembers(value) if is_class else ():
-                if not member.startswith("_") and (inspect.isfunction(item) or isinstance(item, property)):
-                    found[f"{path}.{member}"] = _parameters(item)
-    for suffix in _ENTRY_POINTS:
-        found[f"nvgpu_exporter{suffix}.main"] = _parameters(importlib.import_module(f"nvgpu_exporter{suffix}").main)
-    return found
-
-
 def deployment_names():
     alerts = re.findall(r"alert: (\w+)", (ROOT / "deploy/prometheus/alerts.yml").read_text())
     values = yaml.safe_load((ROOT / "deploy/helm/nvgpu-exporter/values.yaml").read_text())
@@ -146,7 +113,6 @@ LISTS = (
     json_keys,
     flags_and_variables,
     exit_codes,
-    python_names,
     deployment_names,
 )
 

@@ -3,8 +3,8 @@ from typing import get_args
 
 import pytest
 
-from nvgpu_exporter.cli import COMMANDS, load_settings
-from nvgpu_exporter.cli.serve import ServeSettings
+from nvgpu_exporter.commands import COMMANDS, load_settings
+from nvgpu_exporter.commands.serve import ServeSettings
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import flags, load, variable
 from nvgpu_exporter.settings.help import Usage
@@ -12,7 +12,7 @@ from tests.support.exporter import run
 
 
 def settings_of(command):
-    return getattr(importlib.import_module(f"nvgpu_exporter.cli.{command}"), f"{command.title()}Settings")
+    return getattr(importlib.import_module(f"nvgpu_exporter.commands.{command}"), f"{command.title()}Settings")
 
 
 def test_a_flag_wins_over_its_variable_which_wins_over_the_default(monkeypatch):

@@ -66,7 +66,7 @@ class Nomad(Scripted):
     def __init__(self, *flags, options="", changes=()):
         self._program = require("nomad")
         if os.geteuid() or subprocess.run([require("unshare"), "--net", "--mount", "true"]).returncode:
-            missing("the right to make namespaces, in which Nomad runs,", "sudo ./run-tests tests/nomad")
+            missing("the right to make namespaces, in which Nomad runs,", "sudo ./run-tests tests/commands/nomad")
         super().__init__(changes)
         own = {
             name: value for name, value in environment().items() if not name.startswith(("NOMAD", "CONSUL", "VAULT"))

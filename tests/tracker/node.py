@@ -2,10 +2,10 @@
 
 import json
 
-from nvgpu_exporter.attribution import OwnerFacts
 from nvgpu_exporter.history.saved import ClearRequest, SavedHistory
 from nvgpu_exporter.model import Driver, DriverState, Process, Status
 from nvgpu_exporter.model.json import decode, encode
+from nvgpu_exporter.model.owner_facts import OwnerFacts
 from nvgpu_exporter.model.raw import RawGpu, RawRead, XidEvent
 from nvgpu_exporter.tracker import changes
 from nvgpu_exporter.tracker.reads import Observation, advance

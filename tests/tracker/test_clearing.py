@@ -2,7 +2,7 @@
 
 import pytest
 
-from nvgpu_exporter.health.pci import PciDevice
+from nvgpu_exporter.host.pci import PciDevice
 from nvgpu_exporter.model import DriverState, Health, Status
 from nvgpu_exporter.model.raw import LoggedFault
 from nvgpu_exporter.tracker.changes import note_first_start

@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 from nvgpu_exporter import model as m
+from nvgpu_exporter.commands.top.join import join
+from nvgpu_exporter.commands.top.snapshots import node_of
 from nvgpu_exporter.health.actions import ACTIONS
 from nvgpu_exporter.model.raw import driver_down
-from nvgpu_exporter.top.join import join
-from nvgpu_exporter.top.snapshots import node_of
 from tests.support.browser import chromium, new_page
 from tests.support.waiting import wait_for
 from tests.web.security.configs import write_config

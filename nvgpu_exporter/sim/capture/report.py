@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 
 from ...runtime.errors import UserError
+from ...runtime.files import read_text
 from ...runtime.logs import printable
-from ...text.files import read_text
 from ..machine import Machine, SimGpu
 from . import values as v
 from .gpu import GPU_ERRORS, UNKNOWN_ERROR, read_gpu

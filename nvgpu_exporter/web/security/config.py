@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, NoReturn
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
+from ...runtime.durations import parse_duration
 from ...runtime.logs import printable
-from ...text.durations import parse_duration
 
 CIPHER_SUITES = {
     f"TLS_ECDHE_{key}_WITH_{go}": f"ECDHE-{key}-{openssl}"

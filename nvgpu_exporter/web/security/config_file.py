@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...runtime.errors import UserError
+from ...runtime.files import read_text
 from ...runtime.logs import printable
 from ...runtime.threads import ThreadLimitError, start
-from ...text.files import read_text
 from .config import WebConfig, parse
 from .tls import server_context
 

@@ -1,0 +1,142 @@
+"""Running totals for the owners of one GPU.
+
+The time between two reads is billed to the owners seen at the first. So a total starts at zero, where PromQL's
+`increase()` sees all of it, and the time missed at a job's start is made up, on average, at its end. Across a failed
+read or a release, nobody knows when an owner left, so only the owners seen on both sides are billed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..model import Owner
+from ..model.redaction import redact_owner
+from .shares import Key, Share, combine
+
+OVERFLOW = Owner(*["(overflow)"] * len(Owner._fields))
+
+_redacted = lru_cache(maxsize=1024)(redact_owner)
+
+
+class AccountingLimits(NamedTuple):
+    """The `--workloads.*` settings."""
+
+    labels: Collection[str]
+    max_owners: int
+    max_gap_seconds: float
+    linger_seconds: float
+
+
+class BillingStep(NamedTuple):
+    """One read of one GPU, as the accounts see it."""
+
+    now_seconds: float
+    meter_joules: float
+    continues_seconds: float | None
+    """The time of the read before this one, or None if the driver was released in between."""
+    is_complete: bool
+    """Whether an owner with no share has left. If not, it may only have been missed."""
+    is_steady: bool = False
+    """Whether nobody came or went. Only then do this read's shares, with its utilization, fit the time before it."""
+
+
+class Account(NamedTuple):
+    """One owner's totals."""
+
+    share: Share | None = None
+    """As last seen. None once the owner has left."""
+    billed_seconds: float = 0.0
+    """The time up to which it is billed. The next field is the energy meter at that time."""
+    billed_joules: float = 0.0
+    utilization_known: bool = False
+    held_seconds: float = 0.0
+    busy_seconds: float = 0.0
+    idle_seconds: float = 0.0
+    energy_joules: float = 0.0
+
+
+Accounts = Mapping[Key, Account]
+
+
+def admit(
+    accounts: Accounts, shares: Iterable[tuple[Key, Share]], now_seconds: float, limits: AccountingLimits
+) -> tuple[Accounts, dict[Key, Share]]:
+    """The accounts that have not expired, and the shares by account.
+
+    Owners that differ only in a hidden label have one account. So have all those for whom there is no room.
+    """
+    labels = frozenset(limits.labels)
+    grouped: dict[Key, list[Share]] = {}
+    for (owner, instance), share in shares:
+        grouped.setdefault((_redacted(owner, labels), instance), []).append(share)
+    accounts = {
+        key: account
+        for key, account in accounts.items()
+        if key in grouped or account.share or now_seconds - account.billed_seconds <= limits.linger_seconds
+    }
+    overflow = _redacted(OVERFLOW, labels)
+    room = limits.max_owners - sum(owner != overflow for owner, _ in accounts)
+    admitted: dict[Key, list[Share]] = {}
+    for key, parts in grouped.items():
+        if key not in accounts and key[0] != overflow:
+            if room <= 0:
+                key = overflow, key[1]
+            room -= 1
+        admitted.setdefault(key, []).extend(parts)
+    return accounts, {key: combine(parts) for key, parts in admitted.items()}
+
+
+def bill(accounts: Accounts, shares: Mapping[Key, Share], step: BillingStep, max_gap_seconds: float) -> Accounts:
+    """The accounts after one more read, which showed these shares."""
+    after = {}
+    for key, account in accounts.items():
+        last, share = account.share, shares.get(key)
+        if last and step.now_seconds - account.billed_seconds <= max_gap_seconds:
+            if share:
+                account = _charge(account, share if step.is_steady else last, step)
+            elif not step.is_complete:
+                after[key] = account
+                continue
+            elif account.billed_seconds == step.continues_seconds:
+                account = _charge(account, last, step)
+        after[key] = account._replace(share=None) if account.share and not share else account
+    for key, share in shares.items():
+        after[key] = (after.get(key) or Account())._replace(
+            share=share,
+            billed_seconds=step.now_seconds,
+            billed_joules=step.meter_joules,
+            utilization_known=share.busy_ratio is not None,
+        )
+    return after
+
+
+def has_same_owners(accounts: Accounts, shares: Mapping[Key, Share]) -> bool:
+    return shares.keys() == {key for key, account in accounts.items() if account.share}
+
+
+def close_overlapped(accounts: Accounts, present: Collection[Key]) -> Accounts:
+    """Stop waiting for a missed owner where another is present, since that one is billed for the time."""
+    in_use = {instance for _, instance in present}
+
+    def is_overlapped(instance: int | None) -> bool:
+        return instance in in_use or None in in_use or (instance is None and bool(in_use))
+
+    return {
+        key: account._replace(share=None) if key not in present and is_overlapped(key[1]) else account
+        for key, account in accounts.items()
+    }
+
+
+def _charge(account: Account, share: Share, step: BillingStep) -> Account:
+    seconds = step.now_seconds - account.billed_seconds
+    busy_ratio = share.busy_ratio or 0.0
+    idle_ratio = 0.0 if share.busy_ratio is None else max(share.held_ratio - busy_ratio, 0.0)
+    return account._replace(
+        billed_seconds=step.now_seconds,
+        held_seconds=account.held_seconds + seconds * share.held_ratio,
+        busy_seconds=account.busy_seconds + seconds * busy_ratio,
+        idle_seconds=account.idle_seconds + seconds * idle_ratio,
+        energy_joules=account.energy_joules + (step.meter_joules - account.billed_joules) * share.energy_ratio,
+    )

@@ -1,0 +1,93 @@
+"""The history as text, for a terminal or for a ticket to the GPU's vendor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime, tzinfo
+
+from ...model import Event, EventKind, GpuHistory, NodeHistory, describe_victims
+from ...runtime.logs import printable
+
+_FACTS = {
+    "Serial number": "serial",
+    "Part number": "part_number",
+    "VBIOS": "vbios_version",
+    "PCI address": "pci_bus_id",
+}
+_COUNTS = {
+    "ECC errors, lifetime": {
+        "ecc_errors_total.uncorrected.aggregate": "uncorrected",
+        "ecc_errors_total.corrected.aggregate": "corrected",
+    },
+    "ECC errors, since reset": {
+        "ecc_errors_total.uncorrected.volatile": "uncorrected",
+        "ecc_errors_total.corrected.volatile": "corrected",
+    },
+    "Remapped rows": {
+        "remapped_rows_total.uncorrectable": "for uncorrectable errors",
+        "remapped_rows_total.correctable": "for correctable errors",
+        "row_remap_pending": "pending",
+        "row_remap_failed": "failed",
+    },
+    "Retired pages": {
+        "retired_pages_total.double_bit": "for double-bit errors",
+        "retired_pages_total.single_bit": "for single-bit errors",
+    },
+}
+
+
+def history_text(history: NodeHistory, zone: tzinfo, *, with_facts: bool) -> str:
+    """With `with_facts`, each GPU's facts come before the events."""
+    lines = []
+    for gpu in history.gpus if with_facts else ():
+        lines += [f"{name + ':':25}{value}" for name, value in _facts(gpu, history.node, zone)] + [""]
+    if history.events:
+        lines.append(f"{'TIME':27}{'GPU':5}{'EVENT':10}DETAIL")
+    # An Xid that is found at a start can be older than events that were recorded before it.
+    for event in sorted(history.events, key=lambda event: event.timestamp_seconds):
+        gpu_name = "-" if event.index is None else str(event.index)
+        kind = event.health.name.lower() if event.kind is EventKind.PROBLEM and event.health else event.kind.value
+        lines.append(f"{_time(event.timestamp_seconds, zone):27}{gpu_name:5}{kind:10}{_detail(event, history)}")
+        if event.kernel_line:
+            lines.append(f"{'':42}{event.kernel_line}")
+    return "".join(printable(line) + "\n" for line in [*lines, *([] if history.events else ["No events."])])
+
+
+def _time(unix_seconds: float, zone: tzinfo) -> str:
+    try:
+        return datetime.fromtimestamp(unix_seconds, zone).isoformat(" ", "seconds")
+    except (OverflowError, OSError, ValueError):
+        return f"{unix_seconds:.0f}"
+
+
+def _facts(gpu: GpuHistory, node: str, zone: tzinfo) -> Iterator[tuple[str, str]]:
+    yield "GPU", f"{gpu.index} of {node}" + (", no longer in the node" if gpu.removed else "")
+    yield "Name", gpu.name or "unknown"
+    yield "UUID", gpu.uuid
+    for name, key in _FACTS.items():
+        yield name, gpu.info.get(key, "unknown")
+    yield "Driver", gpu.driver_version or "unknown"
+    for name, words in _COUNTS.items():
+        if counts := [f"{gpu.error_counts[key]:.0f} {word}" for key, word in words.items() if key in gpu.error_counts]:
+            yield name, ", ".join(counts)
+    yield "As of", _time(gpu.last_seen_seconds, zone)
+    yield "Times failed", ", ".join(f"{count} {reason}" for reason, count in gpu.faults_total.items()) or "0"
+    for problem in gpu.problems:
+        yield "Problem", f"{problem.reason} ({problem.action}): {problem.detail}"
+
+
+def _detail(event: Event, history: NodeHistory) -> str:
+    words = [event.detail]
+    if event.kind is EventKind.PROBLEM:
+        words.insert(0, f"{event.reason} ({event.action}):")
+    elif event.kind is EventKind.RESOLVED:
+        words.insert(0, f"{event.reason}:")
+    if event.times > 1:
+        words.append(f"{event.times} times.")
+    if victims := describe_victims(event.victims):
+        words.append(f"It hit {victims}.")
+    if event.index is None and event.pci_address:
+        words.append(f"At {event.pci_address}.")
+    if any(gpu.removed and gpu.uuid == event.uuid for gpu in history.gpus) and len(history.gpus) > 1:
+        words.append(f"That was {event.uuid}, which is no longer in the node.")
+    return " ".join(words)

@@ -1,0 +1,83 @@
+"""Answers Nomad's calls from snapshots. It knows nothing of gRPC."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ... import __version__
+from ...model import SnapshotSource
+from ...runtime.errors import UserError
+from .device_cache import DeviceCache, DeviceList
+from .devices import NomadDevice, unreadable
+from .fingerprint import fingerprint
+from .messages import messages
+from .options import read_options, schema
+from .stats import stats
+
+GROUPS_NEEDED = ("modes", "memory", "mig")
+"""Without these, a sliced GPU would be offered whole, or with no size."""
+GROUPS_WANTED = ("ecc_locations", "compat")
+GROUPS_UNUSED = ("fans", "nvlink", "gpm", "peaks", "workloads")
+"""They feed no attribute, no stat and no rule that can fail a GPU."""
+
+_DEVICE_PLUGIN = 3
+_DEFAULT_INTERVAL_SECONDS = 1.0
+_SHORTEST_INTERVAL_SECONDS = 0.05
+
+
+class Plugin:
+    """The device plugin's methods. Nomad drops a plugin whose stream ends, so no error may end a stream."""
+
+    def __init__(self, open_source: Callable[[], SnapshotSource]) -> None:
+        """Nomad starts a plugin twice just to ask about it, so the source is opened only at the first read."""
+        self._options = read_options(b"")
+        self.devices = DeviceCache(open_source, lambda: self._options.enabled)
+
+    def info(self, _: Any) -> Any:
+        return messages.PluginInfo(type=_DEVICE_PLUGIN, api_versions=["v0.1.0"], version=__version__, name="nvgpu")
+
+    def config_schema(self, _: Any) -> Any:
+        return schema()
+
+    def set_config(self, request: Any) -> Any:
+        self._options = read_options(request.packed)
+        return messages.Empty()
+
+    def reserve(self, request: Any) -> Any:
+        ids = list(request.ids)
+        if self._unknown(ids):  # a plugin that has just been restarted may not have read them yet
+            self.devices.read()
+        if unknown := self._unknown(ids):
+            raise UserError(f"unknown device ids: {', '.join(unknown)}")
+        return messages.Reserved(reservation={"environment": {"NVIDIA_VISIBLE_DEVICES": ",".join(ids)} if ids else {}})
+
+    def fingerprints(self, _: Any, ended: Callable[[], bool]) -> Iterator[Any]:
+        sent, listed = None, self.devices.read()
+        while not ended():
+            if (message := fingerprint(self._offered(listed))) != sent:
+                yield (sent := message)
+            pause_seconds = min(self._options.fingerprint_period_seconds, listed.retry_at - time.monotonic())
+            changed = self.devices.wait_for_change(listed, max(pause_seconds, _SHORTEST_INTERVAL_SECONDS), ended)
+            listed = changed or self.devices.read()
+
+    def stats(self, request: Any, ended: Callable[[], bool]) -> Iterator[Any]:
+        asked_seconds = request.interval.seconds + request.interval.nanos / 1e9
+        interval_seconds = max(asked_seconds or _DEFAULT_INTERVAL_SECONDS, _SHORTEST_INTERVAL_SECONDS)
+        shown: tuple[NomadDevice, ...] = ()
+        due = time.monotonic()
+        while not ended():
+            listed = self.devices.read_unless_backing_off()
+            # Nomad ignores a message without devices, and would go on showing the old figures.
+            shown = self._offered(listed) or unreadable(shown, "gone")
+            yield stats(shown, listed.timestamp_seconds)
+            due = max(due + interval_seconds, time.monotonic())
+            self.devices.wait(ended, due - time.monotonic())
+
+    def _offered(self, listed: DeviceList) -> tuple[NomadDevice, ...]:
+        return tuple(each for each in listed.devices if self._options.ignored_ids.isdisjoint((each.id, each.gpu_uuid)))
+
+    def _unknown(self, ids: list[str]) -> list[str]:
+        known = {device.id for device in self._offered(self.devices.latest)}
+        return [each for each in ids if each not in known]

@@ -1,0 +1,123 @@
+"""Periods of time, as a user writes and reads them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from ...runtime.errors import UserError
+
+HOUR_SECONDS = 3600
+DAY_SECONDS = 24 * HOUR_SECONDS
+MAX_DAYS = 1100
+
+_AGO = re.compile(r"(?:now-)?([0-9]{1,6})([smhdw])")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": HOUR_SECONDS, "d": DAY_SECONDS, "w": 7 * DAY_SECONDS}
+_UNIX_TIME = re.compile(r"[0-9]{9,10}(\.[0-9]*)?")
+_ISO_TIME = re.compile(
+    r"(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d(?::\d\d)?)(?:\.\d+)? ?(?P<offset>Z|[+-]\d\d:?\d\d)?)?", re.I
+)
+
+
+class Period(NamedTuple):
+    """The time after one Unix second, up to and including another."""
+
+    start: int
+    end: int
+
+    @property
+    def seconds(self) -> int:
+        return self.end - self.start
+
+    def split(self, longest_seconds: int) -> list[Period]:
+        """Parts of about equal length, none of them longer than `longest_seconds`."""
+        count = -(-self.seconds // longest_seconds)
+        edges = [self.start + self.seconds * part // count for part in range(count)] + [self.end]
+        return list(map(Period, edges, edges[1:]))
+
+    def without(self, others: Iterable[Period]) -> list[Period]:
+        """The parts that none of the others covers."""
+        left, start = [], self.start
+        for other in sorted(others):
+            left.append(Period(start, min(other.start, self.end)))
+            start = max(start, other.end)
+        return [part for part in (*left, Period(start, self.end)) if part.seconds > 0]
+
+
+def time_zone(name: str) -> tzinfo:
+    """Raises UserError."""
+    try:
+        return timezone.utc if name.upper() == "UTC" else ZoneInfo(name)
+    except (LookupError, OSError, ValueError):
+        raise UserError(f"--timezone: this machine knows no zone {name!r:.60}; write it like Europe/Berlin") from None
+
+
+def parse_time(text: str, zone: tzinfo, now_seconds: int) -> int:
+    """Unix seconds. A time without an offset is in `zone`. Raises UserError."""
+    text = text.strip()
+    if text == "now":
+        return now_seconds
+    if ago := _AGO.fullmatch(text):
+        return now_seconds - int(ago[1]) * _UNIT_SECONDS[ago[2]]
+    if _UNIX_TIME.fullmatch(text):
+        return round(float(text))
+    try:
+        if parts := _ISO_TIME.fullmatch(text):
+            # Python 3.10 reads neither `Z` nor an offset without a colon.
+            offset = re.sub(r"(\d\d):?(\d\d)", r"\1:\2", (parts["offset"] or "").upper().replace("Z", "+0000"))
+            moment = datetime.fromisoformat(f"{parts['day']}T{parts['time'] or '00:00'}{offset}")
+            if 1970 < moment.year < 9000:
+                moment = moment.replace(tzinfo=moment.tzinfo or zone)
+                if parts["time"]:  # a day has one start, even where the clocks change at midnight
+                    _check_unique(moment)
+                return int(moment.timestamp())
+    except ValueError:
+        pass
+    raise UserError(f"{text!r:.60} is not a time; write it like 2026-03-01, 2026-03-01T14:30, 7d (ago) or now")
+
+
+def _check_unique(moment: datetime) -> None:
+    """When the clocks change, one hour of local time comes twice, or never."""
+    first, second = moment, moment.replace(fold=1)
+    if first.timestamp() != second.timestamp():
+        how = "comes twice" if first.timestamp() < second.timestamp() else "does not exist"
+        raise UserError(
+            f"{moment:%Y-%m-%d %H:%M} {how} in {moment.tzinfo}, since the clocks change; "
+            f"write it with an offset: {first.isoformat()} or {second.isoformat()}"
+        )
+
+
+def parse_month(text: str, zone: tzinfo, now_seconds: int) -> Period:
+    """A calendar month in `zone`: `2026-03`, `this` or `last`. Raises UserError."""
+    this = datetime.fromtimestamp(now_seconds, zone).replace(day=1)
+    named = {"this": this, "last": this - timedelta(days=1)}
+    month = f"{named[text]:%Y-%m}" if text in named else text.strip()
+    if not re.fullmatch(r"2\d{3}-(0[1-9]|1[0-2])", month):
+        raise UserError(f"--month: {text!r:.60} is not a month; write it like 2026-03, this or last")
+    first = datetime(int(month[:4]), int(month[5:]), 1, tzinfo=zone)
+    return Period(int(first.timestamp()), int((first + timedelta(days=31)).replace(day=1).timestamp()))
+
+
+def time_text(seconds: float, zone: tzinfo) -> str:
+    return f"{datetime.fromtimestamp(seconds, zone):%Y-%m-%d %H:%M}"
+
+
+def iso_text(seconds: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(round(seconds), zone).isoformat()
+
+
+def period_text(period: Period, zone: tzinfo) -> str:
+    return f"{time_text(period.start, zone)} to {time_text(period.end, zone)}"
+
+
+def length_text(seconds: float) -> str:
+    """The two largest units, such as `3 d 4 h` or `12 min`."""
+    if seconds < 60:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    days, rest_hours = divmod(round(seconds / HOUR_SECONDS), 24)
+    parts = ((days, "d"), (rest_hours, "h")) if hours >= 24 else ((hours, "h"), (minutes, "min"))
+    return " ".join(f"{count} {unit}" for count, unit in parts if count)

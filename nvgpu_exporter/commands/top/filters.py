@@ -1,0 +1,100 @@
+"""Narrows a fleet to what was asked for. A node's own totals stay whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from ...model import Owner
+from .fleet import Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle
+
+
+@dataclass(frozen=True)
+class Filters:
+    """The filter flags of `top`. They combine."""
+
+    nodes: tuple[str, ...] = ()
+    """Shell patterns."""
+    namespaces: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    free_bytes: float | None = None
+    """0 asks for GPUs that nobody holds."""
+    idle: bool = False
+    jobs: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()
+    """Shell patterns for NAME or NAMESPACE/NAME."""
+    sick: bool = False
+
+    def apply(self, fleet: Fleet) -> None:
+        if self == Filters():
+            return
+        named = [node for node in fleet.nodes if any(fnmatchcase(node.name, each) for each in self.nodes or ("*",))]
+        kept = [node for node in named if self._narrow(node, fleet.warnings)]
+        hid_some = len(kept) < len(named or fleet.nodes)
+        fleet.nothing_matches = hid_some and all(node.is_unread and not node.allocation for node in kept)
+        fleet.nodes = kept
+        on_a_node = self.nodes or self.free_bytes is not None or self.sick
+        fleet.unscheduled = [pod for pod in fleet.unscheduled if not on_a_node and self._picks_pod(pod)]
+
+    def _narrow(self, node: Node, warnings: list[str]) -> bool:
+        allocation = node.allocation
+        by_holder = bool(self.namespaces or self.users or self.idle or self.jobs or self.pods)
+        for gpu in node.gpus:
+            gpu.holders = {key: holder for key, holder in gpu.holders.items() if self._picks_holder(holder)}
+            # A lost GPU lists no holders, so it also matches by its victims.
+            has_owner = not by_holder or bool(gpu.holders) or any(self._picks([owner], None) for owner in gpu.victims)
+            gpu.matches = has_owner and self._has_room(gpu) and (gpu.is_sick or not self.sick)
+        if allocation:
+            allocation.pods = [pod for pod in allocation.pods if self._picks_pod(pod)]
+        # A node that could not be read may hold what is looked for, so it is never hidden.
+        if node.is_unread or any(gpu.matches for gpu in node.gpus):
+            return True
+        if self.sick:
+            return (node.is_sick and (not by_holder or any(gpu.holders for gpu in node.gpus))) or bool(node.fault)
+        if node.obstacle and self.free_bytes is not None:
+            warnings.append(f"node {node.name}: it {node.obstacle}, so none of its GPUs is free")
+            return False
+        if by_holder and not (allocation and allocation.pods):
+            return False
+        if self.free_bytes is None:
+            return True
+        return bool(allocation and not node.gpus and self._counts_room(node.name, allocation, warnings))
+
+    def _picks(self, owners: list[Owner], utilization_ratio: float | None) -> bool:
+        return (
+            (not self.namespaces or any(owner.namespace in self.namespaces for owner in owners))
+            and (not self.users or any(owner.user in self.users for owner in owners))
+            and (not self.jobs or any(owner.slurm_job in self.jobs for owner in owners))
+            and (not self.pods or any(_is_named(owner, pattern) for owner in owners for pattern in self.pods))
+            and (not self.idle or is_idle(utilization_ratio))
+        )
+
+    def _picks_holder(self, holder: Holder) -> bool:
+        owners = [Owner(namespace=holder.namespace, pod=holder.pod), holder.allocated_to, *holder.owners]
+        return self._picks(owners, holder.utilization_ratio)
+
+    def _picks_pod(self, pod: Pod) -> bool:
+        if pod.places:
+            return any(self._picks_holder(holder) for _, holder in pod.places)
+        return self._picks([Owner(namespace=pod.namespace, pod=pod.name)], pod.utilization_ratio)
+
+    def _has_room(self, gpu: FleetGpu) -> bool:
+        if self.free_bytes is None:
+            return True
+        return (gpu.room_bytes or 0) >= self.free_bytes if self.free_bytes else bool(gpu.free or gpu.free_slices)
+
+    def _counts_room(self, name: str, allocation: NodeAllocation, warnings: list[str]) -> bool:
+        """For a node known only by Kubernetes' counts. A share of a time-sliced GPU promises no memory."""
+        spare = [each for each in allocation.resources.values() if each.allocated < each.total]
+        spare = [each for each in spare if each.kind != "shared" or not each.allocated]
+        if allocation.unschedulable or not spare:
+            return False
+        if any((each.memory_bytes or 0) >= (self.free_bytes or 0) for each in spare):
+            return True
+        if any(each.memory_bytes is None for each in spare):
+            warnings.append(f"node {name}: it has a free GPU of unknown size; add --prometheus or --exporter")
+        return False
+
+
+def _is_named(owner: Owner, pattern: str) -> bool:
+    return bool(owner.pod) and fnmatchcase(f"{owner.namespace}/{owner.pod}" if "/" in pattern else owner.pod, pattern)

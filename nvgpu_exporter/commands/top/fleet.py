@@ -1,0 +1,276 @@
+"""Nodes, their GPUs, and who holds them, whichever source told us. What is not known is None."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...model import Owner, sum_if_known
+
+MIB, GIB = 2**20, 2**30
+UNITS = {"MiB": MIB, "GiB": GIB}
+IDLE_BELOW_RATIO = 0.01
+WHOLE_GPU = "nvidia.com/gpu"
+
+READINGS = (
+    "utilization_ratio",
+    "memory_used_bytes",
+    "memory_free_bytes",
+    "memory_total_bytes",
+    "power_watts",
+    "temperature_celsius",
+)
+"""The catalogue keys that are fields of `FleetGpu`."""
+MODES = ("compute_mode", "mig_mode_enabled")
+"""Likewise, but 0 unless a source says otherwise."""
+PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
+MIG_ACTIVITY = "graphics_active_seconds_total"
+"""With MIG on, the driver gives no utilization. This counter's rate stands in."""
+
+UNREACHABLE, DRIVER_DOWN, RELEASED, NO_EXPORTER = "unreachable", "driver down", "released", "no exporter"
+
+
+def mean(values: list[float | None]) -> float | None:
+    whole = sum_if_known(values)
+    return whole / len(values) if values and whole is not None else None
+
+
+def is_idle(utilization_ratio: float | None) -> bool:
+    return utilization_ratio is not None and utilization_ratio < IDLE_BELOW_RATIO
+
+
+@dataclass(slots=True)
+class Holder:
+    """A pod, a job or any other owner, on one GPU or MIG instance."""
+
+    namespace: str
+    pod: str
+    gpu_instance: int | None
+    owners: list[Owner] = field(default_factory=list)
+    """Those of its processes. Empty where it was given the GPU and is not seen running there."""
+    memory_used_bytes: float | None = None
+    utilization_ratio: float | None = None
+    allocated: bool = False
+    allocated_bytes: float | None = None
+    """None on a time-sliced GPU, where no amount is promised."""
+    allocated_to: Owner = field(default_factory=Owner)
+    """The job and user that a batch scheduler named."""
+
+    @property
+    def is_pod(self) -> bool:
+        return bool(self.namespace and self.pod)
+
+    def names(self, label: str) -> list[str]:
+        return sorted({name for owner in (*self.owners, self.allocated_to) if (name := getattr(owner, label))})
+
+
+@dataclass(slots=True)
+class Slice:
+    """A MIG instance."""
+
+    profile: str
+    memory_total_bytes: float | None = None
+    memory_free_bytes: float | None = None
+    uuids: list[str] = field(default_factory=list)
+    """Those of its MIG devices, which a job names in CUDA_VISIBLE_DEVICES."""
+
+
+@dataclass(slots=True)
+class SharedGpu:
+    """A GPU as a scheduler that shares by memory sees it."""
+
+    index: int
+    total_bytes: int
+    allocated_bytes: int = 0
+    healthy: bool = True
+
+
+@dataclass(slots=True)
+class FleetGpu:
+    """One GPU: its readings, its verdict and its holders."""
+
+    uuid: str = ""
+    index: int | None = None
+    minor_number: int | None = None
+    name: str = ""
+    measured: bool = True
+    """False for a GPU that only Kubernetes has told us of."""
+    up: bool = False
+    health: str = "unknown"
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """(reason, action)"""
+    victims: list[Owner] = field(default_factory=list)
+    """Who was on it when its problems began."""
+    utilization_ratio: float | None = None
+    memory_used_bytes: float | None = None
+    memory_free_bytes: float | None = None
+    memory_total_bytes: float | None = None
+    power_watts: float | None = None
+    temperature_celsius: float | None = None
+    compute_mode: float = 0
+    mig_mode_enabled: float = 0
+    slices: dict[int, Slice] = field(default_factory=dict)
+    holders: dict[object, Holder] = field(default_factory=dict)
+    owners_known: bool = True
+    """False where its processes cannot be seen. It may then have holders that are not listed."""
+    system_bytes: float = 0.0
+    """The memory of the desktop's and the driver's own processes, which are no holders."""
+    share: SharedGpu | None = None
+
+    # Worked out by `join`, before any filter.
+    allocated_bytes: float | None = None
+    room_bytes: float | None = None
+    """The most that one new job could get."""
+    free: bool = False
+    """Nobody holds the whole GPU, and it can take a job."""
+    free_slices: dict[int, Slice] = field(default_factory=dict)
+    """Its MIG instances of which the same is true."""
+    idle: bool = False
+    """It is held, and does nothing."""
+
+    matches: bool = True
+    """Filters clear this, and leave the GPU in place, so that its node's totals stay whole."""
+
+    @property
+    def is_sick(self) -> bool:
+        """An exporter has told of it, and does not call it ok."""
+        return self.measured and self.health != "ok"
+
+    def holder(self, owner: Owner, gpu_instance: int | None) -> Holder:
+        """All the containers and programs of a pod or a job are one holder, since that is what a scheduler serves."""
+        tenant = (owner.namespace, owner.pod) if owner.namespace and owner.pod else owner.slurm_job or owner
+        key = tenant, gpu_instance
+        if key not in self.holders:
+            self.holders[key] = Holder(owner.namespace, owner.pod, gpu_instance)
+        return self.holders[key]
+
+    def add_allocation(self, owner: Owner, gpu_instance: int | None) -> None:
+        named = owner._replace(container="")
+        holder = self.holder(named, gpu_instance)
+        holder.allocated, holder.allocated_to = True, named
+
+    def add_use(self, owner: Owner, gpu_instance: int | None, used_bytes: float | None, ratio: float | None) -> None:
+        holder = self.holder(owner, gpu_instance)
+        if holder.owners:
+            used_bytes = sum_if_known((holder.memory_used_bytes, used_bytes))
+            ratio = sum_if_known((holder.utilization_ratio, ratio))
+        holder.owners.append(owner)
+        holder.memory_used_bytes, holder.utilization_ratio = used_bytes, ratio and min(ratio, 1.0)
+
+
+@dataclass(slots=True)
+class Pod:
+    """A Kubernetes pod that asks for GPUs, with what it was given."""
+
+    namespace: str
+    name: str
+    shares: dict[int, int] = field(default_factory=dict)
+    """Bytes, by `SharedGpu.index`."""
+    counts: dict[str, int] = field(default_factory=dict)
+    """By resource name."""
+    pending: bool = False
+    pending_bytes: int = 0
+
+    # Worked out by `join`.
+    places: list[tuple[FleetGpu, Holder]] = field(default_factory=list)
+    memory_used_bytes: float | None = None
+    utilization_ratio: float | None = None
+
+    @property
+    def allocated_bytes(self) -> int:
+        return sum(self.shares.values()) + self.pending_bytes
+
+
+@dataclass(slots=True)
+class Resource:
+    """An `nvidia.com/*` resource, which Kubernetes only counts."""
+
+    kind: str
+    """`whole`, `mig` or `shared`."""
+    total: int
+    allocated: int = 0
+    memory_bytes: int | None = None
+    """Of one of them."""
+
+
+class Sharing(NamedTuple):
+    """The GPU memory of a node whose scheduler shares GPUs by memory."""
+
+    scheduler: str
+    """`gpushare` or `hami`."""
+    unit: str
+    total_bytes: int
+    unhealthy_bytes: int
+    """What the kubelet no longer offers, because a GPU is sick or the device plugin is down. It names no GPU."""
+
+
+@dataclass(slots=True)
+class NodeAllocation:
+    """What Kubernetes knows of a node."""
+
+    address: str
+    """Its InternalIP, if it has one."""
+    unschedulable: str = ""
+    """Why it takes no new pods."""
+    sharing: Sharing | None = None
+    allocated_bytes: int = 0
+    """With what is pending."""
+    pending_bytes: int = 0
+    resources: dict[str, Resource] = field(default_factory=dict)
+    pods: list[Pod] = field(default_factory=list)
+    unfinished: set[tuple[str, str]] = field(default_factory=set)
+    """Namespace and name of every pod there, with those that ask for no GPU, or claim one through DRA."""
+
+
+@dataclass(slots=True)
+class Node:
+    """One machine: what its exporter read, and what Kubernetes allocated there."""
+
+    name: str
+    endpoint: str = ""
+    """The exporter's `host:port`."""
+    source: str = ""
+    """`nvml`, `demo` or `replay`."""
+    fault: str = ""
+    """Why it has no readings."""
+    cause: str = ""
+    gpus: list[FleetGpu] = field(default_factory=list)
+    allocation: NodeAllocation | None = None
+    health: str = "unknown"
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    """Its own verdict, as in `FleetGpu`: what belongs to no listed GPU."""
+
+    @property
+    def is_sick(self) -> bool:
+        return self.health in ("degraded", "failed")
+
+    @property
+    def obstacle(self) -> str:
+        """Why none of its GPUs should get new work, if that is so."""
+        problems = [*self.problems, *(problem for gpu in self.gpus for problem in gpu.problems)]
+        if any(action == "reboot_node" for _, action in problems):
+            return "needs a reboot"
+        return "has failed" if self.health == "failed" else ""
+
+    @property
+    def is_unread(self) -> bool:
+        """It has an exporter, which gave no readings."""
+        return self.fault not in ("", NO_EXPORTER)
+
+    @property
+    def shared_gpus(self) -> dict[int, tuple[SharedGpu, FleetGpu]]:
+        return {gpu.share.index: (gpu.share, gpu) for gpu in self.gpus if gpu.share}
+
+
+@dataclass(slots=True)
+class Fleet:
+    """All that one run of `top` shows."""
+
+    nodes: list[Node] = field(default_factory=list)
+    unscheduled: list[Pod] = field(default_factory=list)
+    """Pods that ask for GPUs and have no node."""
+    warnings: list[str] = field(default_factory=list)
+    has_use: bool = False
+    """Whether a source of readings was asked."""
+    nothing_matches: bool = False
+    """The filters took away nodes, and left none, or only those that could not be read."""

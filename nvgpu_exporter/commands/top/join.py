@@ -1,0 +1,213 @@
+"""Sets real use beside each allocation, and works out what is free and what is idle."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from ...model import Owner, sum_if_known
+from .fleet import (
+    EXCLUSIVE_PROCESS,
+    MIB,
+    NO_EXPORTER,
+    PROHIBITED,
+    UNREACHABLE,
+    WHOLE_GPU,
+    Fleet,
+    FleetGpu,
+    Holder,
+    Node,
+    NodeAllocation,
+    is_idle,
+    mean,
+)
+
+_OVERHEAD_BYTES = 512 * MIB
+"""Used memory that no process accounts for, on a GPU whose processes are all known."""
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def join(measured: list[Node] | None, cluster: Fleet | None) -> Fleet:
+    """One fleet from both sources, which it changes in place. Either is None if no such source was asked."""
+    fleet = cluster or Fleet()
+    fleet.has_use = measured is not None
+    if measured is not None:
+        fleet.nodes = _pair(measured, fleet.nodes)
+    names = Counter(node.name for node in fleet.nodes)
+    for node in fleet.nodes:
+        if names[node.name] > 1 and not node.allocation:
+            node.name = f"{node.name}@{node.endpoint}"
+        _complete(node)
+    fleet.nodes.sort(key=lambda node: _DIGITS.sub(lambda digits: digits[0].zfill(12), node.name))  # gpu-9, gpu-10
+    fleet.unscheduled.sort(key=lambda pod: (pod.namespace, pod.name))
+    return fleet
+
+
+def _pair(measured: list[Node], listed: list[Node]) -> list[Node]:
+    """Matches each exporter's node with the Kubernetes node of that name.
+
+    An exporter in a container may not know its node's name, and a dead one gives none. Those match by UUID or address.
+    """
+    waiting = {node.name: node for node in listed}
+    aliases = {gpu.uuid: node.name for node in listed for gpu in node.gpus if gpu.uuid}
+    aliases |= {node.allocation.address: node.name for node in listed if node.allocation and node.allocation.address}
+    hosts = Counter(name.partition(".")[0] for name in waiting)
+    aliases |= {host: name for name in waiting if hosts[host := name.partition(".")[0]] == 1}
+    measured = sorted(measured, key=lambda node: (node.fault == UNREACHABLE, node.name not in waiting))
+    for node in measured:
+        host = node.endpoint.rpartition(":")[0].strip("[]")
+        own = node.name.lower()  # as the kubelet writes a host's name
+        names = (own, host, *map(aliases.get, (*(gpu.uuid for gpu in node.gpus), host, own)))
+        if name := next((name for name in names if name in waiting), None):
+            _merge(node, waiting.pop(name))
+    for node in waiting.values():
+        node.fault, node.cause = NO_EXPORTER, "nothing reports this node's use"
+    return [*measured, *waiting.values()]
+
+
+def _merge(node: Node, listed: Node) -> None:
+    node.name, node.allocation = listed.name, listed.allocation
+    # HAMi names a GPU by UUID, and gpushare by minor number, which need not be NVML's index.
+    gpus: dict[object, FleetGpu] = {}
+    for gpu in sorted(node.gpus, key=lambda gpu: gpu.up):
+        gpus[gpu.uuid] = gpus[gpu.minor_number] = gpu
+    for shared in listed.gpus:
+        if same := gpus.get(shared.uuid or shared.minor_number):
+            same.share = shared.share
+        else:
+            node.gpus.append(shared)
+
+
+def _complete(node: Node) -> None:
+    node.gpus.sort(key=lambda gpu: (not gpu.measured, gpu.index or 0, gpu.minor_number or 0))
+    allocation = node.allocation
+    if allocation:
+        _mark_allocations(node, allocation)
+        _correct_kind(node, allocation)
+    is_time_sliced = bool(allocation and any(each.kind == "shared" for each in allocation.resources.values()))
+    is_closed = bool(node.obstacle or (allocation and _takes_no_pods(allocation)))
+    for gpu in node.gpus:
+        gpu.holders = dict(sorted(gpu.holders.items(), key=lambda item: _rank(item[1])))
+        gpu.owners_known &= gpu.up or not gpu.measured
+        _fill_in_use(gpu)
+        _size_allocations(gpu, is_time_sliced)
+        _find_room(gpu, allocation, is_time_sliced, is_closed)
+        gpu.idle = bool(gpu.holders) and is_idle(gpu.utilization_ratio)
+    if allocation:
+        _sum_pods(node, allocation)
+
+
+def _rank(holder: Holder) -> tuple[object, ...]:
+    return holder.gpu_instance or 0, -(holder.memory_used_bytes or 0), holder.namespace, holder.pod, holder.owners
+
+
+def _mark_allocations(node: Node, allocation: NodeAllocation) -> None:
+    allocation.pods.sort(key=lambda pod: (pod.namespace, pod.name))
+    pods = {(pod.namespace, pod.name): pod for pod in allocation.pods}
+    for gpu in node.gpus:
+        if gpu.share:  # the scheduler chose the GPU; the ids that the kubelet handed out may name another
+            gpu.holders = {key: holder for key, holder in gpu.holders.items() if holder.owners}
+            present = {(holder.namespace, holder.pod) for holder in gpu.holders.values()}
+            for pod in allocation.pods:
+                if gpu.share.index in pod.shares and (pod.namespace, pod.name) not in present:
+                    gpu.holder(Owner(namespace=pod.namespace, pod=pod.name), None)
+        promised = set()
+        for key, holder in list(gpu.holders.items()):
+            name = holder.namespace, holder.pod
+            if not (owner := pods.get(name)):
+                if holder.is_pod and not holder.owners and name not in allocation.unfinished:  # the kubelet lags
+                    del gpu.holders[key]
+                holder.allocated &= not gpu.share
+                continue
+            owner.places.append((gpu, holder))
+            holder.allocated = gpu.share.index in owner.shares if gpu.share else bool(owner.counts)
+            if gpu.share and holder.allocated and name not in promised:
+                holder.allocated_bytes = owner.shares[gpu.share.index]
+                promised.add(name)
+
+
+def _correct_kind(node: Node, allocation: NodeAllocation) -> None:
+    """A node that offers twice as many `nvidia.com/gpu` as it has GPUs offers parts, even if no label says so."""
+    resource = allocation.resources.get(WHOLE_GPU)
+    if resource and resource.kind == "whole" and 0 < 2 * len(node.gpus) <= resource.total:
+        resource.kind = "mig" if resource.total <= sum(len(gpu.slices) for gpu in node.gpus) else "shared"
+
+
+def _all_use_is_named(gpu: FleetGpu) -> bool:
+    """Whether known pods and jobs account for all used memory. Only then does one with no workload use nothing."""
+    running = [holder for holder in gpu.holders.values() if holder.owners]
+    named_bytes = sum_if_known([holder.memory_used_bytes for holder in running])
+    if gpu.memory_used_bytes is None or named_bytes is None or not gpu.owners_known:
+        return False
+    return all(holder.is_pod or holder.names("slurm_job") for holder in running) and _has_no_unseen_user(gpu)
+
+
+def _fill_in_use(gpu: FleetGpu) -> None:
+    for holder in gpu.holders.values():
+        if not holder.owners and _all_use_is_named(gpu):
+            holder.memory_used_bytes = holder.utilization_ratio = 0.0
+        elif holder.utilization_ratio is None and gpu.utilization_ratio == 0:
+            holder.utilization_ratio = 0.0
+
+
+def _size_allocations(gpu: FleetGpu, is_time_sliced: bool) -> None:
+    """Whoever alone was given a GPU or a MIG instance was given all its memory."""
+    if gpu.share:
+        gpu.allocated_bytes = gpu.share.allocated_bytes
+        return
+    given = [holder for holder in gpu.holders.values() if holder.allocated]
+    holder_counts = Counter(holder.gpu_instance for holder in given)
+    for holder in given:
+        device = gpu if holder.gpu_instance is None else gpu.slices.get(holder.gpu_instance)
+        if device and holder_counts[holder.gpu_instance] == 1 and not is_time_sliced:
+            holder.allocated_bytes = device.memory_total_bytes
+    gpu.allocated_bytes = sum_if_known([holder.allocated_bytes for holder in given]) if given else None
+
+
+def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced: bool, is_closed: bool) -> None:
+    if gpu.measured and not gpu.up and gpu.health != "failed":
+        return
+    share, holders = gpu.share, gpu.holders.values()
+    is_unusable = gpu.health == "failed" or gpu.compute_mode == PROHIBITED or (share and not share.healthy)
+    if is_unusable or is_closed:
+        gpu.room_bytes = 0.0
+    elif share and allocation and allocation.sharing:
+        sharing = allocation.sharing
+        unpromised_bytes = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
+        rooms = (share.total_bytes - share.allocated_bytes, unpromised_bytes, gpu.memory_free_bytes)
+        gpu.room_bytes = max(min(room for room in rooms if room is not None), 0)
+        gpu.free = not holders and gpu.room_bytes > 0 and _has_no_unseen_user(gpu)
+    elif gpu.slices or not gpu.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
+        is_exclusive = gpu.compute_mode == EXCLUSIVE_PROCESS
+        taken = {holder.gpu_instance for holder in holders if (holder.allocated or is_exclusive) and not is_time_sliced}
+        sizes: dict[int | None, float | None] = {number: part.memory_free_bytes for number, part in gpu.slices.items()}
+        sizes = sizes or {None: gpu.memory_free_bytes}
+        rooms_bytes = [room for number, room in sizes.items() if number not in taken]
+        if None not in rooms_bytes and (gpu.owners_known or not is_exclusive):
+            gpu.room_bytes = max(filter(None, rooms_bytes), default=0.0)
+        held = {holder.gpu_instance for holder in holders}
+        if held < sizes.keys() and _has_no_unseen_user(gpu):  # a holder on no known instance may be on any
+            gpu.free = not gpu.slices
+            gpu.free_slices = {number: part for number, part in sorted(gpu.slices.items()) if number not in held}
+
+
+def _has_no_unseen_user(gpu: FleetGpu) -> bool:
+    """Whether nobody but the listed holders uses it. Memory that none of them has shows an unseen process."""
+    named_bytes = gpu.system_bytes + sum(holder.memory_used_bytes or 0 for holder in gpu.holders.values())
+    return gpu.owners_known and (gpu.memory_used_bytes or 0) - named_bytes < _OVERHEAD_BYTES
+
+
+def _takes_no_pods(allocation: NodeAllocation) -> bool:
+    """The scheduler would put no further GPU pod there."""
+    all_given = all(each.allocated >= each.total for each in allocation.resources.values())
+    return bool(allocation.unschedulable) or (all_given and not allocation.sharing)
+
+
+def _sum_pods(node: Node, allocation: NodeAllocation) -> None:
+    all_named = bool(node.gpus) and all(map(_all_use_is_named, node.gpus))
+    for pod in allocation.pods:
+        if pod.places:
+            pod.memory_used_bytes = sum_if_known([holder.memory_used_bytes for _, holder in pod.places])
+            pod.utilization_ratio = mean([holder.utilization_ratio for _, holder in pod.places])
+        elif all_named and not pod.pending:
+            pod.memory_used_bytes = pod.utilization_ratio = 0.0

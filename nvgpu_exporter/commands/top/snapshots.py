@@ -1,0 +1,46 @@
+"""A snapshot, this machine's or an exporter's, as a node."""
+
+from ...model import DriverState, Gpu, Snapshot, Verdict
+from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, FleetGpu, Node, Slice
+
+
+def node_of(snapshot: Snapshot, endpoint: str = "") -> Node:
+    node = Node(snapshot.node, endpoint, snapshot.source, gpus=[_gpu(gpu) for gpu in snapshot.gpus])
+    _add_verdict(node, snapshot.verdict)
+    driver = snapshot.driver
+    if driver.state is DriverState.DOWN:
+        node.fault, node.cause = DRIVER_DOWN, "; ".join(filter(None, (driver.cause, driver.cure))) or driver.reason
+    elif driver.state is DriverState.RELEASED:
+        node.fault = RELEASED
+    return node
+
+
+def _add_verdict(subject: Node | FleetGpu, verdict: Verdict | None) -> None:
+    if verdict:
+        subject.health = verdict.health.name.lower()
+        subject.problems = sorted({(problem.reason, problem.action) for problem in verdict.problems})
+
+
+def _gpu(read: Gpu) -> FleetGpu:
+    gpu = FleetGpu(read.uuid, read.index, read.minor_number, read.name, up=read.up, owners_known=read.owners_known)
+    for key in READINGS:
+        setattr(gpu, key, read.readings.get(key))
+    for key in MODES:
+        setattr(gpu, key, read.readings.get(key, 0))
+    if gpu.utilization_ratio is None:
+        gpu.utilization_ratio = read.rates.get(MIG_ACTIVITY)
+    _add_verdict(gpu, read.verdict)
+    if read.verdict:
+        gpu.victims = sorted({victim for problem in read.verdict.problems for victim in problem.victims})
+    for instance in read.mig_instances:
+        sizes = instance.readings.get("memory_total_bytes"), instance.readings.get("memory_free_bytes")
+        uuids = sorted(device.uuid for device in read.mig_devices if device.gpu_instance == instance.gpu_instance)
+        gpu.slices[instance.gpu_instance] = Slice(instance.profile, *sizes, uuids)
+    for workload in read.workloads:
+        if workload.is_system:
+            gpu.system_bytes += workload.memory_used_bytes or 0
+        elif workload.processes:
+            gpu.add_use(workload.owner, workload.gpu_instance, workload.memory_used_bytes, workload.utilization_ratio)
+    for given in read.allocations:
+        gpu.add_allocation(given.owner, given.gpu_instance)
+    return gpu

@@ -1,0 +1,113 @@
+"""How figures and owners are written. What is not known is a dash, never a zero."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+from ...table import Cell
+from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Holder, Node, Pod, Slice, is_idle
+
+BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
+HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}
+"""Best first."""
+IDLE_STYLE = "magenta"
+OWNERS_UNKNOWN = "(owners unknown)"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def gib(size_bytes: float | None) -> str:
+    return "-" if size_bytes is None else f"{size_bytes / GIB:.1f}"
+
+
+def amount(size_bytes: float | None, unit: str) -> str:
+    if size_bytes is None:
+        return "-"
+    return f"{size_bytes / UNITS[unit]:.1f}".removesuffix(".0") if unit == "GiB" else f"{size_bytes / UNITS[unit]:.0f}"
+
+
+def percentage(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means full."""
+    return f"{part * 100 // whole if whole else 0}%"
+
+
+def share_of(part: int, whole: int, unit: str = "") -> str:
+    figures = f"{amount(part, unit)}/{amount(whole, unit)} {unit}" if unit else f"{part}/{whole}"
+    return f"{figures} ({percentage(part, whole)})"
+
+
+def figure(value: float | None, suffix: str) -> Cell:
+    return UNKNOWN if value is None else Cell(f"{value:.0f}{suffix}")
+
+
+def percent(ratio: float | None, bar: bool = True) -> Cell:
+    return UNKNOWN if ratio is None else Cell(f"{ratio * 100:.0f}%", "", ratio if bar else None)
+
+
+def memory(used_bytes: float | None, total_bytes: float | None, idle: bool = False) -> Cell:
+    if used_bytes is None and total_bytes is None:
+        return UNKNOWN
+    ratio = used_bytes / total_bytes if used_bytes is not None and total_bytes else None
+    return Cell(f"{gib(used_bytes)}/{gib(total_bytes)}", IDLE_STYLE if idle else "", ratio)
+
+
+def health(word: str) -> Cell:
+    return Cell(word, HEALTH_STYLES[word])
+
+
+def fault_style(node: Node) -> str:
+    return "yellow" if node.fault == NO_EXPORTER else "red"
+
+
+def fault(node: Node) -> str:
+    return ": ".join(filter(None, (node.fault, node.cause)))
+
+
+def owner(holder: Holder) -> str:
+    if holder.pod or holder.namespace:
+        return "/".join(filter(None, (holder.namespace, holder.pod)))
+    names = holder.names("container") or holder.names("user") or holder.names("command")
+    return " ".join([*names, *(f"job {job}" for job in holder.names("slurm_job"))]) or "(unnamed)"
+
+
+def owners(gpus: Iterable[FleetGpu]) -> Cell:
+    """The busiest first, since a narrow terminal cuts the list short."""
+    names: list[str] = []
+    for gpu in gpus:
+        names += map(owner, sorted(gpu.holders.values(), key=lambda holder: -(holder.utilization_ratio or 0)))
+        names += [OWNERS_UNKNOWN] if gpu.up and not gpu.owners_known else []
+    return Cell(", ".join(dict.fromkeys(names)))
+
+
+def free_slice(part: Slice) -> Cell:
+    return Cell(f"free: MIG {' '.join([part.profile, *part.uuids])}", HEALTH_STYLES["ok"])
+
+
+def free_slices(gpu: FleetGpu) -> Cell:
+    profiles = Counter(part.profile for part in gpu.free_slices.values())
+    text = ", ".join(f"{count} x MIG {profile}" for profile, count in profiles.items())
+    return Cell(f"free: {text}", HEALTH_STYLES["ok"])
+
+
+def worst(words: Iterable[str]) -> str:
+    return max(words, key=list(HEALTH_STYLES).index, default="unknown")
+
+
+def holder_in_full(gpu: FleetGpu, holder: Holder) -> Cell:
+    name = owner(holder)
+    facts = [command for command in holder.names("command") if command != name]
+    facts += (f"as {user}" for user in holder.names("user") if user not in name.split())
+    notes = [" ".join(facts)] if facts else []
+    if holder.gpu_instance is not None:
+        part = gpu.slices.get(holder.gpu_instance)
+        notes.append(f"MIG {part.profile}" if part and part.profile else f"MIG instance {holder.gpu_instance}")
+    if idle := is_idle(holder.utilization_ratio):
+        notes.append("idle" if holder.owners or holder.memory_used_bytes is None else "no process")
+    return Cell(f"{name} ({', '.join(notes)})" if notes else name, IDLE_STYLE if idle else "")
+
+
+def counts(pod: Pod) -> str:
+    return ", ".join(f"{count} {name}" for name, count in pod.counts.items())

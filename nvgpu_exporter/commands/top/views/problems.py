@@ -1,0 +1,72 @@
+"""A row per problem: what is wrong with a node or a GPU, what to do, and whom it hit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from ....health.actions import ACTIONS, REPAIRS
+from ....model import describe_victims
+from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
+from ..fleet import Fleet, Node
+from . import cells
+from .cells import BLANK, UNKNOWN
+
+_COLUMNS = (Column("NODE"), Column("GPU", right=True), Column("HEALTH"), Column("ACTION"), Column("REASON"))
+_FIRST = ("failed", "degraded")
+
+
+class _Entry(NamedTuple):
+    """A node or a GPU that is not ok."""
+
+    node: str
+    gpu: Cell
+    health: Cell
+    problems: list[tuple[str, str]]
+    note: str
+    uuid: str = ""
+
+
+def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
+    """The worst first, and below them what each action means. No lines if all is well."""
+    entries = [entry for node in fleet.nodes for entry in _entries(node)]
+    entries.sort(key=lambda entry: (*_FIRST, entry.health.text).index(entry.health.text))
+    rows, actions = [], set[str]()
+    for entry in entries:
+        note = Cell("; ".join(filter(None, (entry.note, entry.uuid if details else ""))))
+        # On a terminal, a long note would squeeze the columns. In a pipe, each line has to stand alone.
+        below = indented(partial(paragraph, note), screen) if screen.width and note.text else []
+        steps = next_steps(entry.problems) or {"": []}
+        actions |= steps.keys()
+        for action, reasons in steps.items():
+            row = [Cell(entry.node), entry.gpu, entry.health, Cell(action or "-"), Cell(",".join(reasons) or "-")]
+            rows.append(Row([*row, BLANK if screen.width else note]))
+        rows[-1] = rows[-1]._replace(below=below)
+    meanings = [Cell(f"{action}: {ACTIONS[action]}") for action in reversed(ACTIONS) if action in actions]
+    lines = table([*_COLUMNS, Column("NOTE")], rows, screen) if rows else []
+    return lines + ([[], *(line for cell in meanings for line in paragraph(cell, screen))] if meanings else [])
+
+
+def _entries(node: Node) -> Iterator[_Entry]:
+    if node.is_sick:
+        yield _Entry(node.name, UNKNOWN, cells.health(node.health), node.problems, "")
+    if node.fault:
+        yield _Entry(node.name, UNKNOWN, Cell(node.fault, cells.fault_style(node)), [], node.cause)
+    # Where the node's own state explains it, a row for each GPU with no verdict would say nothing more.
+    is_explained = bool(node.fault) or any(reason == "driver_stalled" for reason, _ in node.problems)
+    for gpu in node.gpus:
+        if gpu.matches and gpu.is_sick and not (is_explained and gpu.health == "unknown"):
+            victims = describe_victims(gpu.victims)
+            note = "it has no verdict" if gpu.health == "unknown" else victims and f"it hit {victims}"
+            yield _Entry(node.name, cells.figure(gpu.index, ""), cells.health(gpu.health), gpu.problems, note, gpu.uuid)
+
+
+def next_steps(problems: list[tuple[str, str]]) -> dict[str, list[str]]:
+    """The reasons for each action, strongest action first. A stronger repair stands in for a weaker one."""
+    strength = {action: number for number, action in enumerate(ACTIONS)}
+    ordered = sorted(problems, key=lambda problem: -strength.get(problem[1], 0))
+    steps: dict[str, list[str]] = {}
+    for reason, action in ordered:
+        steps.setdefault(ordered[0][1] if action in REPAIRS else action, []).append(reason)
+    return steps

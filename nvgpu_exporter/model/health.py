@@ -1,0 +1,88 @@
+"""Problems, verdicts and events."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+
+from .raw import Owner
+
+
+class Health(IntEnum):
+    """How well a GPU or a node is. The number is the value of `health_status`."""
+
+    OK = 0
+    DEGRADED = 1
+    FAILED = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One thing that is wrong with a GPU or a node, and what to do about it."""
+
+    reason: str
+    action: str
+    health: Health
+    detail: str
+    """One sentence for a person, with the figures that tripped the rule."""
+    victims: tuple[Owner, ...] = ()
+    """Who was on the GPU when the problem began."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The health of a GPU or a node, with the problems that explain it."""
+
+    health: Health
+    problems: tuple[Problem, ...] = ()
+    """Worst first."""
+
+
+class EventKind(str, Enum):
+    """What an `Event` records."""
+
+    PROBLEM = "problem"  # a degraded or failed problem began, or got worse
+    RESOLVED = "resolved"  # it ended
+    XID = "xid"
+    BOOT = "boot"
+    RELEASE = "release"  # the exporter let go of the driver
+    DRIVER = "driver"  # the driver's version changed
+    CLEAR = "clear"  # somebody ran `nvgpu-exporter clear`
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One entry in the node's history."""
+
+    id: int
+    """Greater than that of every earlier event of this node, also after a restart. Not consecutive."""
+    timestamp_seconds: float
+    kind: EventKind
+    detail: str
+    """One sentence for a person. It never names an owner."""
+    uuid: str = ""
+    """The GPU's. Empty for an event of the node."""
+    index: int | None = None
+    reason: str = ""
+    """As in `Problem`; an Xid's is such as `xid_79`."""
+    action: str = ""
+    health: Health | None = None
+    """How bad the problem or the Xid is, or was. None for the other kinds."""
+    victims: tuple[Owner, ...] = ()
+    """Who was on the GPU at that moment."""
+    kernel_line: str = ""
+    """What the kernel logged. It can name a pid and a command, so it is redacted like an owner."""
+    boot_id: str = ""
+    times: int = 1
+    """How many Xids a burst had."""
+    pci_address: str = ""
+    """Of an Xid or a logged fault, as `0000:3b:00`. It alone names an NVSwitch, or a GPU that was never listed."""
+
+
+@dataclass(frozen=True, slots=True)
+class XidCount:
+    """How often a GPU has had one Xid, and when it last did."""
+
+    code: int
+    count: int
+    last_timestamp_seconds: float

@@ -1,0 +1,75 @@
+"""Removes the pids and owner labels that the outputs may not show."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TypeVar
+
+from . import ALLOCATION_LABELS, Allocation, Event, Gpu, NodeHistory, Owner, Problem, Snapshot
+
+_PID = re.compile(r"\b(pid[= ])\d+")
+_COMMAND = re.compile(r"\b(name=)(?:.{0,15}(?=,|$)|[^,]*)")  # a command has at most 15 bytes, which may be commas
+
+WithVictims = TypeVar("WithVictims", Problem, Event)
+
+
+def redact_owner(owner: Owner, labels: Collection[str]) -> Owner:
+    """The owner with only these labels; the others are empty."""
+    return Owner(*[value if label in labels else "" for label, value in zip(Owner._fields, owner, strict=True)])
+
+
+def redact(snapshot: Snapshot, labels: Collection[str], with_pids: bool) -> Snapshot:
+    """The snapshot as an output may show it. Totals are not changed: `account` has summed them by the same labels."""
+    allowed = frozenset(labels)
+    return replace(
+        snapshot,
+        gpus=tuple(_redact_gpu(gpu, allowed, with_pids) for gpu in snapshot.gpus),
+        events=tuple(_redact_event(event, allowed, with_pids) for event in snapshot.events),
+    )
+
+
+def redact_history(history: NodeHistory, labels: Collection[str], with_pids: bool) -> NodeHistory:
+    """The history as an output may show it. It may have been recorded under other settings."""
+    allowed = frozenset(labels)
+    return replace(
+        history,
+        gpus=tuple(replace(gpu, problems=_redact_problems(gpu.problems, allowed)) for gpu in history.gpus),
+        events=tuple(_redact_event(event, allowed, with_pids) for event in history.events),
+    )
+
+
+def _redact_victims(hit: WithVictims, labels: frozenset[str]) -> WithVictims:
+    if not hit.victims or len(labels) == len(Owner._fields):
+        return hit
+    victims = dict.fromkeys(redact_owner(victim, labels) for victim in hit.victims)
+    return replace(hit, victims=tuple(victim for victim in victims if any(victim)))
+
+
+def _redact_problems(problems: tuple[Problem, ...], labels: frozenset[str]) -> tuple[Problem, ...]:
+    return tuple(_redact_victims(problem, labels) for problem in problems)
+
+
+def _redact_event(event: Event, labels: frozenset[str], with_pids: bool) -> Event:
+    line = event.kernel_line
+    if line and not with_pids:
+        line = _PID.sub(r"\1(hidden)", line)
+    if line and "command" not in labels:
+        line = _COMMAND.sub(r"\1(hidden)", line)
+    return _redact_victims(event if line == event.kernel_line else replace(event, kernel_line=line), labels)
+
+
+def _redact_gpu(gpu: Gpu, labels: frozenset[str], with_pids: bool) -> Gpu:
+    processes = gpu.processes if with_pids else None
+    allocations, verdict = gpu.allocations, gpu.verdict
+    if len(labels) < len(Owner._fields):
+        processes = processes and tuple(each._replace(owner=redact_owner(each.owner, labels)) for each in processes)
+        allocations = tuple(dict.fromkeys(_redact_allocation(allocation, labels) for allocation in allocations))
+        verdict = verdict and replace(verdict, problems=_redact_problems(verdict.problems, labels))
+    return replace(gpu, processes=processes, allocations=allocations, verdict=verdict)
+
+
+def _redact_allocation(allocation: Allocation, labels: frozenset[str]) -> Allocation:
+    shown = {label: getattr(allocation, label) for label in ALLOCATION_LABELS if label in labels}
+    return Allocation(**shown, gpu_instance=allocation.gpu_instance)

@@ -1,1 +1,0 @@
-"""A Nomad device plugin. Importing its `server` loads gRPC."""

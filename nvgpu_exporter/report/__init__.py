@@ -1,1 +1,0 @@
-"""Bills, and the story of one job, from the history in Prometheus."""

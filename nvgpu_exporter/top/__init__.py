@@ -1,1 +1,0 @@
-"""`top`: the sources fill a `Fleet`, `join` sets use beside allocation, `filters` narrow it, and `views` show it."""

@@ -1,0 +1,126 @@
+"""Our prolog and epilog under a real Slurm, whose numbers for the GPUs are neither NVML's nor the minor numbers."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nvgpu_exporter import Monitor
+from nvgpu_exporter.host import slurm as slurm_module
+from nvgpu_exporter.host.slurm_files import running_jobs
+from tests.support.programs import ROOT
+from tests.support.slurm import Slurm
+from tests.support.waiting import wait_for
+
+SCRIPT = ROOT / "deploy/slurm/gpu-mapping.sh"
+MINORS = {0: 3, 1: 0, 2: 1, 6: 2}
+"""By NVML's index. The demo's GPU 6 has MIG instances."""
+WHOLE_GPUS = "".join(f"Name=gpu Type=whole File={{folder}}/nvidia{minor}\n" for minor in (1, 3, 0))
+SLICE = "Name=gpu Type=slice MultipleFiles={folder}/nvidia2,{folder}/nvidia-cap390,{folder}/nvidia-cap391\n"
+SHARDS = "Name=shard Count=6\n"
+
+
+def write(path, text, mode=0o644):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(mode)
+
+
+def node(resources, gres):
+    types = "GresTypes=gpu,shard" if SHARDS in gres else "GresTypes=gpu"
+    lines = types, "Prolog={folder}/hook", "Epilog={folder}/hook", "PrologFlags=Alloc"
+    server = Slurm(*lines, node_options=f"Gres={resources}", gres=gres)
+    folder = server.folder
+    for name in ("0", "1", "2", "3", "-cap390", "-cap391"):
+        (folder / f"nvidia{name}").symlink_to(os.devnull)
+    for index, minor in MINORS.items():
+        facts = f"Model: \t\t NVIDIA H100\nGPU UUID: \t GPU-{index}a\nBus Type: \t PCIe\nDevice Minor: \t {minor}\n"
+        write(folder / f"proc/driver/nvidia/gpus/0000:{index:02}:00.0/information", facts)
+    minors = "config 1\ngpu2/gi1/access 282\ngpu2/gi13/access 390\ngpu2/gi13/ci0/access 391\n"
+    write(folder / "proc/driver/nvidia-caps/mig-minors", minors)
+    variables = f"NVGPU_SLURM_MAPPING_DIR={folder}/jobs NVGPU_PATH_PROCFS={folder}/proc NVGPU_SLURM_TIMEOUT_TENTHS=600"
+    write(folder / "hook", f"#!/bin/sh\nexport {variables}\nexec {SCRIPT}\n", 0o755)
+    return server
+
+
+@pytest.fixture
+def slurm():
+    with node("gpu:slice:1,gpu:whole:3", SLICE + WHOLE_GPUS) as server:
+        yield server
+
+
+@pytest.fixture
+def start_monitor(servers, tmp_path, monkeypatch):
+    monkeypatch.setattr(slurm_module, "STEP_SCAN_SECONDS", 0)
+    changes = [{"set": {"processes": [], "allocations": []}}]
+    changes += [{"gpu": i, "set": {"uuid": f"GPU-{i}a", "minor_number": minor}} for i, minor in MINORS.items()]
+    write(tmp_path / "script.json", json.dumps({"changes": changes, "order": [0, 1, 2, 6]}))
+    options = {"demo": True, "sim_script": tmp_path / "script.json", "read_timeout": 30}
+    return lambda slurm: servers.enter_context(Monitor(slurm_mapping_dir=slurm.folder / "jobs", **options))
+
+
+def allocations(monitor):
+    gpus = monitor.snapshot().gpus
+    return {(each.slurm_job, each.user, gpu.uuid, each.gpu_instance) for gpu in gpus for each in gpu.allocations}
+
+
+def test_jobs_are_billed_for_the_gpus_that_slurm_gave_them_until_they_end(slurm, start_monitor):
+    monitor = start_monitor(slurm)
+    two, sliced = (slurm.submit("sleep 600", f"--gres={gres}") for gres in ("gpu:whole:2", "gpu:slice:1"))
+    slurm.submit("sleep 600")
+    given = {(two, "root", "GPU-2a", None), (two, "root", "GPU-0a", None), (sliced, "root", "GPU-6a", 13)}
+    wait_for(lambda: allocations(monitor) == given and {two, sliced} <= running_jobs(Path("/proc")).keys())
+
+    first, second = monitor.snapshot(), monitor.snapshot()
+    growth = {
+        (after.owner.slurm_job, gpu.uuid): after.unused_seconds - before.unused_seconds
+        for earlier, gpu in zip(first.gpus, second.gpus, strict=True)
+        for before, after in zip(earlier.allocation_totals, gpu.allocation_totals, strict=True)
+    }
+    sizes = {(two, "GPU-2a"): 1, (two, "GPU-0a"): 1, (sliced, "GPU-6a"): 1 / 7}
+    assert {key: seconds / growth[two, "GPU-0a"] for key, seconds in growth.items()} == pytest.approx(sizes)
+
+    # One file comes back as if its epilog had been missed.
+    kept = slurm.folder / f"jobs/GPU-0a_{two}"
+    os.link(kept, slurm.folder / "kept")
+    slurm.cancel_jobs()
+    assert not list(kept.parent.iterdir())
+    (slurm.folder / "kept").rename(kept)
+    wait_for(lambda: not allocations(monitor))
+
+
+def test_two_jobs_with_shards_of_one_gpu_both_have_it(start_monitor):
+    with node("gpu:whole:3,shard:6", WHOLE_GPUS + SHARDS) as slurm:
+        monitor = start_monitor(slurm)
+        whole, *shared = (slurm.submit("sleep 600", f"--gres={gres}") for gres in ("gpu:2", "shard:1", "shard:1"))
+        given = {(whole, "GPU-2a"), (whole, "GPU-0a"), *((job, "GPU-1a") for job in shared)}
+        wait_for(lambda: allocations(monitor) == {(job, "root", uuid, None) for job, uuid in given})
+
+
+def test_no_gpu_is_guessed_where_slurms_list_is_garbled():
+    with node("gpu:slice:1,gpu:whole:3,shard:6", SLICE + WHOLE_GPUS + SHARDS) as slurm:
+        variables = "SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURMD_NODENAME=node1 SLURM_JOB_ID=9 SLURM_JOB_GPUS=0,3"
+        slurm.run("env", *variables.split(), slurm.folder / "hook")
+        assert not list((slurm.folder / "jobs").iterdir())
+
+
+def test_a_job_runs_and_the_node_stays_in_service_when_the_folder_cannot_be_made(slurm):
+    (slurm.folder / "jobs").touch()
+    job = slurm.submit("echo done", "--gres=gpu:whole:1")
+    wait_for(lambda: not slurm.jobs())
+    assert ((slurm.folder / f"slurm-{job}.out").read_text(), slurm.node_state()) == ("done\n", "idle")
+
+
+def test_the_prolog_ends_in_time_while_a_file_of_the_driver_hangs(slurm, tmp_path):
+    hung = tmp_path / "driver/nvidia/gpus/0000:01:00.0/information"
+    hung.parent.mkdir(parents=True)
+    os.mkfifo(hung)
+    variables = {
+        "SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "SLURMD_NODENAME": "node1", "SLURM_JOB_ID": "9", "SLURM_JOB_GPUS": "0",
+        "NVGPU_SLURM_MAPPING_DIR": str(tmp_path), "NVGPU_PATH_PROCFS": str(tmp_path), "NVGPU_SLURM_TIMEOUT_TENTHS": "3",
+    }  # fmt: skip
+    done = subprocess.run([*slurm.enter, SCRIPT], env=slurm.environment | variables, capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    hung.open("w").close()  # returns once the prolog's reader is there, and lets it end
