@@ -95,6 +95,7 @@ READINGS: tuple[Reading, ...] = (
     _row("modes", "mig_mode_pending", u.FLAG, "Whether MIG mode will be on after the next reset.", Call("MigMode", (), 1), exported=False),
     _row("modes", "ecc_mode_enabled", u.FLAG, "Whether ECC is on.", Field("ECC_CURRENT"), Call("EccMode", (), 0)),
     _row("modes", "ecc_mode_pending", u.FLAG, "Whether ECC will be on after the next reset.", Field("ECC_PENDING"), Call("EccMode", (), 1), exported=False),
+    _row("modes", "uptime_seconds", u.SECONDS, "Time since the driver started the GPU. A reset or a driver reload sets it to 0. Since driver 620.", Computed("GpuUptime_v1"), priority=VITAL),
     _row("compat", "display_attached", u.FLAG, "Whether a display is connected.", Call("DisplayMode"), exported=False),
     _row("compat", "display_active", u.FLAG, "Whether a display is initialized on the GPU.", Call("DisplayActive"), exported=False),
     _row("modes", "vgpu_licensed", u.FLAG, "Whether the vGPU software has a licence. Absent where none is needed.", Computed("GridLicensableFeatures")),
@@ -175,15 +176,14 @@ READINGS: tuple[Reading, ...] = (
       for index, (cause, field) in enumerate((("correctable", "REMAPPED_COR"), ("uncorrectable", "REMAPPED_UNC")))),
     _row("ecc", "row_remap_pending", u.FLAG, "Whether a row remap waits for a GPU reset.", Field("REMAPPED_PENDING"), Call("RemappedRows", (), 2)),
     _row("ecc", "row_remap_failed", u.FLAG, "Whether a row remap has ever failed.", Field("REMAPPED_FAILURE"), Call("RemappedRows", (), 3), priority=VITAL),
-    *(_row("ecc", f"retired_pages_total.{cause}", u.SMALL_COUNT, "Memory pages taken out of use.", Field(field), by="cause")
+    *(_row("ecc", f"retired_pages_total.{cause}", u.SMALL_COUNT, "Memory pages taken out of use.", Field(field), by="cause", priority=VITAL)
       for cause, field in (("single_bit", "RETIRED_SBE"), ("double_bit", "RETIRED_DBE"))),
     _row("ecc", "page_retirement_pending", u.FLAG, "Whether a page retirement waits for a reboot.", Field("RETIRED_PENDING"), Call("RetiredPagesPendingStatus")),
     _row("ecc", "recovery_action", u.CODE, "What the driver asks for: 0 nothing, 1 GPU reset, 2 node reboot, 3 drain P2P, 4 drain and reset, 5 recover the IMEX domain, 6 bus reset, 7 system reboot.", Field("GET_GPU_RECOVERY_ACTION"), priority=VITAL),
     _row("ecc", "reset_required", u.FLAG, "Whether the driver asks for a GPU reset. Only before driver 570.", Field("RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION), priority=VITAL),
     _row("ecc", "drain_and_reset_recommended", u.FLAG, "Whether the driver asks for a reset once the GPU is drained. Only before driver 570.", Field("DRAIN_AND_RESET_STATUS", drivers=_BEFORE_RECOVERY_ACTION)),
-    # These two fail a GPU, but are not vital: each costs a call, and is set only after an uncorrectable ECC error, which is.
-    _row("ecc", "sram_threshold_exceeded", u.FLAG, "Whether uncorrectable SRAM errors have passed NVIDIA's threshold for replacement. Needs root.", Computed("SramEccErrorStatus")),
-    _row("ecc", "memory_unrepairable", u.FLAG, "Whether the GPU has bad memory that it cannot repair.", Computed("UnrepairableMemoryFlag_v1")),
+    _row("ecc", "sram_threshold_exceeded", u.FLAG, "Whether uncorrectable SRAM errors have passed NVIDIA's threshold for replacement. Needs root.", Computed("SramEccErrorStatus"), priority=VITAL),
+    _row("ecc", "memory_unrepairable", u.FLAG, "Whether the GPU has bad memory that it cannot repair.", Computed("UnrepairableMemoryFlag_v1"), priority=VITAL),
     *(_row("ecc", f"repair_pending.{part}", u.FLAG, "Whether the repair of a memory channel or a TPC waits for a reset.", Call("RepairStatus", (), pick), by="part")
       for pick, part in enumerate(("channel", "tpc"))),
 

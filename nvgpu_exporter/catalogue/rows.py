@@ -58,7 +58,7 @@ def kind_of(metric: str) -> str:
 class Priority(IntEnum):
     """The order of a read. When the driver is slow, every GPU gets its readings of one priority before the next."""
 
-    VITAL = 0  # what the rules that fail a GPU need
+    VITAL = 0  # what the rules that fail a GPU need, and what shows that it was reset
     CORE = 1  # the gauges of mindprince's exporter, and what billing needs
     EXTRA = 2
 

@@ -1,4 +1,4 @@
-"""Small readings that take more than a catalogue row can say: fans, clock events, the vGPU licence, memory damage."""
+"""Small readings that take more than a catalogue row can say: fans, clock events, uptime, licence, memory damage."""
 
 from __future__ import annotations
 
@@ -49,6 +49,15 @@ def split_clock_events(read: GpuRead) -> None:
         active = int(readings["clock_events_mask"])
         known = active | int(readings.get("clock_events_supported_mask", _REASONS_OF_EVERY_DRIVER))
         readings.update({key: 1.0 if active & bit else 0.0 for key, bit in _REASON_KEYS if known & bit})
+
+
+def read_uptime(read: GpuRead) -> None:
+    store_members(read, read.calls.ask("GpuUptime_v1", _uptime, read.handle), {"uptime_seconds": "uptime"})
+
+
+def _uptime(handle: object) -> Any:
+    """The oldest pynvml that we support lacks it."""
+    return nvml.nvmlDeviceGetGpuUptime_v1(handle) if hasattr(nvml, "nvmlDeviceGetGpuUptime_v1") else Missing.UNSUPPORTED
 
 
 def read_licence(read: GpuRead) -> None:

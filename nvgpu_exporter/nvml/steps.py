@@ -16,6 +16,7 @@ ReadStep = Callable[[GpuRead], None]
 
 COMPUTED: dict[ReadStep, tuple[str, ...]] = {
     computed.split_clock_events: ("clock_event_active",),
+    computed.read_uptime: ("uptime_seconds",),
     computed.read_fans: ("fan_speed_ratio",),
     computed.read_licence: ("vgpu_licensed", "vgpu_license_missing"),
     computed.read_sram_errors: ("sram_threshold_exceeded", "sram_errors_total"),

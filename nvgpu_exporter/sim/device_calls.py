@@ -176,6 +176,7 @@ _GETTERS = {
     "CudaComputeCapability": _numbers(2, lambda gpu: gpu["compute_capability"]),
     "VirtualizationMode": _number("virtualization"),
     "DriverModel_v2": _numbers(2, lambda gpu: gpu["driver_model"]),
+    "GpuUptime_v1": _number("uptime_seconds"),
     "ComputeMode": _number("compute_mode"),
     "PersistenceMode": _number("persistence_mode"),
     "DisplayMode": _number("display_attached"),

@@ -65,6 +65,7 @@ class SimGpu(TypedDict, total=False):
     compute_capability: list[int]  # major, minor
     virtualization: int  # NVML_GPU_VIRTUALIZATION_MODE_*
     driver_model: list[int]  # current, pending: NVML_DRIVER_*
+    uptime_seconds: int
     compute_mode: int  # NVML_COMPUTEMODE_*
     persistence_mode: int
     display_attached: int

@@ -23,6 +23,7 @@ NOT_COMPARED = {
     **{row.metric: _COMPAT for row in READINGS if row.group == "nvidia_smi"},
     "pcie_errors_total": "not in the report",
     "fabric_health_mask": "the report has its parts in words; the summary is compared",
+    "uptime_seconds": "not in the report",
     "mig_slots": "not in the report",
     "gpm_supported": "not in the report",
     "pcie_bytes_total": _GPM,

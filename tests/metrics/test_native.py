@@ -30,8 +30,8 @@ def test_every_kind_of_reading_appears_in_the_demo(everything):
     served = {sample.name.removeprefix("nvidia_gpu_") for sample in everything.samples}
     only_in_trouble = {"driver_down_info", "health_problem", "problem_victim", "faults_total", "node_problem"}
     only_in_trouble.add("workload_system_info")  # the demo has no Xorg
-    only_before_570 = {"reset_required", "drain_and_reset_recommended"}
-    assert served == ({row.metric for row in READINGS if row.exported} | set(NAMES)) - only_in_trouble - only_before_570
+    other_drivers = {"reset_required", "drain_and_reset_recommended", "uptime_seconds"}
+    assert served == ({row.metric for row in READINGS if row.exported} | set(NAMES)) - only_in_trouble - other_drivers
 
 
 def test_labels_are_as_documented(everything):

@@ -70,6 +70,12 @@ def test_each_fan_is_read_and_may_run_past_its_maximum(exporter):
     assert metrics.by("uuid", "fanspeed_percent") == {UUIDS[7]: 40}
 
 
+def test_uptime_is_there_only_where_the_driver_gives_it(start_exporter):
+    script = {"order": [0, 1], "changes": [{"gpu": 1, "set": {"uptime_seconds": 86_400}}]}
+    metrics = start_exporter(*DEMO, "--read-timeout=20s", script=script).scrape_until(all_up(2))
+    assert metrics.by("uuid", "uptime_seconds") == {UUIDS[1]: 86_400}
+
+
 def test_every_scrape_reads_anew(exporter):
     for celsius in (41, 77, 52):
         exporter.play({"gpu": 0, "set": {"temperature": celsius}})

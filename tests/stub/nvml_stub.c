@@ -39,6 +39,12 @@ static u64 now_microseconds(void) {
     return now.tv_sec * 1000000ULL + now.tv_nsec / 1000;
 }
 
+static u32 seconds_since_boot(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec;
+}
+
 static u32 setting(const char *name, u32 fallback, u32 most) {
     const char *text = getenv(name);
     unsigned long value = text && *text ? strtoul(text, NULL, 10) : fallback;
@@ -165,6 +171,7 @@ GET_TEXT(VbiosVersion, "96.00.74.00.01")
 GET(Architecture, nvmlDeviceArchitecture_t, NVML_DEVICE_ARCH_HOPPER)
 GET_PAIR(CudaComputeCapability, int, 9, 0)
 GET(VirtualizationMode, nvmlGpuVirtualizationMode_t, NVML_GPU_VIRTUALIZATION_MODE_NONE)
+GET(GpuUptime_v1, nvmlGpuUptime_v1_t, ((nvmlGpuUptime_v1_t){seconds_since_boot()}))
 GET(ComputeMode, nvmlComputeMode_t, NVML_COMPUTEMODE_DEFAULT)
 GET(PersistenceMode, nvmlEnableState_t, NVML_FEATURE_ENABLED)
 GET(DisplayMode, nvmlEnableState_t, NVML_FEATURE_DISABLED)
