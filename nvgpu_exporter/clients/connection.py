@@ -1,138 +1,114 @@
-"""An HTTP connection on which each request has one deadline, from the name lookup to the last byte.
+"""urllib3, with one deadline for each request, from the name lookup to the last byte, and a limit on the answer.
 
-A socket's own timeout starts again with each byte, so it does not limit a server that sends its answer slowly.
+urllib3's own timeout starts again with each byte, and does not cover the lookup. So a request runs on a thread, and
+its socket is shut down when the time is up. Import this module only to send a request: urllib3 takes memory.
 """
 
 from __future__ import annotations
 
-import http.client
-import io
+import contextlib
+import logging
 import socket
 import ssl
-import time
-import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import TimeoutError as FutureTimeoutError
-from typing import Any, NamedTuple
+from typing import Any
+
+import urllib3
+from urllib3.exceptions import DecodeError, HTTPError, NewConnectionError, ProtocolError, ProxyError
 
 from .. import __version__
 from ..runtime.threads import start_or_run
 
-REQUEST_ERRORS = (OSError, ValueError, zlib.error, http.client.HTTPException)
-"""What `HttpConnection.exchange` raises. The deadline is a TimeoutError, which is an OSError."""
+logging.getLogger("urllib3").propagate = False  # it logs whole URLs, and a query string may hold a token
 
 
-class HttpAnswer(NamedTuple):
-    """A server's status code and its whole body, uncompressed."""
+class HttpConnection:
+    """A connection to the server at `origin`. It connects when needed, and follows no redirect. For one thread.
 
-    status: int
-    body: bytes
+    `pools` says how to connect. After a request has failed, make a new connection.
+    """
 
+    def __init__(self, origin: str, pools: urllib3.PoolManager, timeout_seconds: float, max_bytes: int) -> None:
+        self._origin, self._pools, self._timeout_seconds, self._max_bytes = origin, pools, timeout_seconds, max_bytes
+        self._socket: socket.socket | None = None
+        self._is_late = False
+        pool: Any = pools.connection_from_url(origin)
+        pool.ConnectionCls = self._watched(pool.ConnectionCls)
+        self._pool = pool
 
-class HttpConnection(http.client.HTTPConnection):
-    """A connection to one server, with TLS if `tls` is given. It connects when needed. For one thread."""
+    @classmethod
+    def direct(cls, origin: str, tls: ssl.SSLContext | None, timeout_seconds: float, max_bytes: int) -> HttpConnection:
+        """A connection through no proxy."""
+        return cls(origin, urllib3.PoolManager(ssl_context=tls), timeout_seconds, max_bytes)
 
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, timeout_seconds: float, max_bytes: int):
-        super().__init__(host, port)
-        self.default_port = http.client.HTTPS_PORT if tls else http.client.HTTP_PORT  # left out of the Host header
-        self._tls, self._timeout_seconds, self._max_bytes = tls, timeout_seconds, max_bytes
-        self._deadline_seconds = 0.0
+    def exchange(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> tuple[int, bytes]:
+        """The status and the uncompressed body. Raises TimeoutError, another OSError, or ValueError."""
+        all_headers = urllib3.HTTPHeaderDict({"User-Agent": f"nvgpu/{__version__}", "Accept-Encoding": "gzip"})
+        all_headers.update(headers)
 
-    def exchange(self, method: str, target: str, headers: Mapping[str, str], body: bytes | None = None) -> HttpAnswer:
-        """Send one request and read its answer. Raises one of REQUEST_ERRORS."""
-        self._deadline_seconds = time.monotonic() + self._timeout_seconds
-        try:
-            self.request(method, target, body, {"User-Agent": f"nvgpu/{__version__}", **headers})
-            with self.getresponse() as response:
-                return HttpAnswer(response.status, self._read_body(response))
-        except BaseException:
-            self.close()  # the rest of this answer must not be read as the next one
-            raise
-
-    def connect(self) -> None:
-        sock = self._connect_tcp()
-        try:
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            if self._tls:
-                sock.settimeout(self._seconds_left())  # Python applies it to the whole handshake
-                sock = self._tls.wrap_socket(sock, server_hostname=self.host)
-        except BaseException:
-            sock.close()
-            raise
-        self.sock = _DeadlineSocket(sock, self._seconds_left)
-
-    def _connect_tcp(self) -> socket.socket:
-        *others, last = self._look_up()
-        for address in others:
-            try:
-                return socket.create_connection(address, self._seconds_left())
-            except OSError:
-                continue
-        return socket.create_connection(last, self._seconds_left())
-
-    def _look_up(self) -> list[tuple[str, int]]:
-        """The host's IP addresses. The system's lookup has no timeout, so a name is looked up on a thread."""
-
-        def addresses(flags: int = 0) -> list[tuple[str, int]]:
-            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM, flags=flags)
-            return [(socket.getnameinfo(each[4], socket.NI_NUMERICHOST)[0], self.port) for each in found]
+        def send() -> tuple[int, bytes]:
+            with self._pools.urlopen(
+                method,
+                self._origin + target,
+                body=body,
+                headers=all_headers,
+                redirect=False,
+                retries=False,
+                timeout=self._timeout_seconds,
+                preload_content=False,
+            ) as response:
+                return response.status, self._read(response.stream())
 
         try:
-            return addresses(socket.AI_NUMERICHOST)
-        except socket.gaierror:
-            pass
-        try:
-            return start_or_run(addresses, "name-lookup").result(self._seconds_left())
+            return start_or_run(send, "http").result(self._timeout_seconds)
         except FutureTimeoutError:  # before Python 3.11, this is not the built-in one
+            self._is_late = True
+            if self._socket:
+                with contextlib.suppress(OSError):
+                    self._socket.shutdown(socket.SHUT_RDWR)
             raise TimeoutError from None
-
-    def _seconds_left(self) -> float:
-        if (seconds := self._deadline_seconds - time.monotonic()) <= 0:
-            raise TimeoutError
-        return seconds
-
-    def _read_body(self, response: http.client.HTTPResponse) -> bytes:
-        body = response.read(self._max_bytes + 1)
-        if len(body) <= self._max_bytes and response.getheader("Content-Encoding") == "gzip":
-            body = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(body, self._max_bytes + 1)
-        if len(body) > self._max_bytes:
-            raise ValueError(f"its answer is larger than the limit of {self._max_bytes // 2**20} MiB")
-        return body
-
-
-class _DeadlineSocket:
-    """The part of a socket that http.client uses. Each send and receive gets only the time that is left."""
-
-    def __init__(self, sock: socket.socket, seconds_left: Callable[[], float]) -> None:
-        self._sock, self._seconds_left = sock, seconds_left
-
-    def sendall(self, data: bytes) -> None:
-        unsent = memoryview(data)
-        while unsent:
-            self._sock.settimeout(self._seconds_left())
-            unsent = unsent[self._sock.send(unsent) :]
-
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_DeadlineReader(self._sock, self._seconds_left))
+        except HTTPError as error:
+            raise _cause(error) from None
 
     def close(self) -> None:
-        self._sock.close()
+        self._pool.close()
+        self._pools.clear()
+
+    def _watched(self, base: Any) -> type:
+        """The pool's class of connection, which also tells us its socket. One that connects too late sends nothing."""
+
+        def connect(connection: Any) -> None:
+            base.connect(connection)
+            self._socket = connection.sock
+            if self._is_late:
+                raise TimeoutError
+
+        return type(base.__name__, (base,), {"connect": connect})
+
+    def _read(self, chunks: Iterable[bytes]) -> bytes:
+        body = bytearray()
+        try:
+            for chunk in chunks:
+                body += chunk
+                if len(body) > self._max_bytes:
+                    raise ValueError(f"its answer is larger than the limit of {self._max_bytes // 2**20} MiB")
+        except (ProtocolError, urllib3.exceptions.SSLError):
+            raise OSError("its answer was cut off before the end") from None
+        return bytes(body)
 
 
-class _DeadlineReader(io.RawIOBase):
-    """Reads a socket. Each read gets only the time that is left."""
-
-    def __init__(self, sock: socket.socket, seconds_left: Callable[[], float]) -> None:
-        self._sock, self._seconds_left = sock, seconds_left
-        self._file = sock.makefile("rb", buffering=0)  # keeps the socket open until the answer has been read
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int | None:
-        self._sock.settimeout(self._seconds_left())
-        return self._file.readinto(buffer)
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+def _cause(error: HTTPError) -> Exception:
+    """The system's error within urllib3's, whose text names Python objects and the whole URL."""
+    if isinstance(error, urllib3.exceptions.TimeoutError) and not isinstance(error, NewConnectionError):
+        return TimeoutError()
+    if isinstance(error, DecodeError):
+        return ValueError("its compressed answer is damaged")
+    cause = error.__cause__ or next((each for each in error.args if isinstance(each, Exception)), None)
+    if isinstance(cause, HTTPError):
+        cause = _cause(cause)
+    if isinstance(error, ProxyError):
+        return OSError(f"the proxy failed ({getattr(cause, 'strerror', None) or cause})")
+    return cause if isinstance(cause, OSError) else ValueError(f"it does not answer in HTTP: {str(cause).strip()}")

@@ -10,26 +10,33 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import quote, unquote, urlencode, urlsplit
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlencode, urlsplit
 
 from ..model import NodeHistory, Snapshot
 from ..model.json import decode
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
-from .connection import REQUEST_ERRORS, HttpAnswer, HttpConnection
 
 EXPORTER_PORT = 9445
 MAX_BYTES = 64 * 2**20
 _SNAPSHOT_PATH, _EVENTS_PATH = "/api/v1/snapshot", "/api/v1/events"
 _FORM_HEADERS = {"Content-Type": "application/x-www-form-urlencoded"}
 _HINTS = {
-    401: "; check --remote.username and --remote.password-file",
+    401: "; check --remote.username and --remote.password-file, or --remote.header",
     404: "; check the URL",
     **dict.fromkeys((301, 302, 303, 307, 308), "; redirects are not followed, so give the final URL"),
 }
+_SHORTEST_SECRET = 4
 
 T = TypeVar("T")
+
+
+class HttpAnswer(NamedTuple):
+    """A server's status code and its whole body, uncompressed."""
+
+    status: int
+    body: bytes
 
 
 class RemoteError(UserError):
@@ -46,6 +53,8 @@ class Address:
     path: str = ""
     login: str = field(default="", repr=False)
     """`user:password`, if the URL had them."""
+    query: str = field(default="", repr=False)
+    """The URL's query string, which goes with each request. It is never shown, since it may hold a token."""
 
     @classmethod
     def parse(cls, url: str, default_port: int = EXPORTER_PORT) -> Address:
@@ -53,26 +62,38 @@ class Address:
         url = url.strip()
         has_scheme = "://" in url
         if re.search(r"[/?#].*@", url.split("://", 1)[-1]):  # the rest of a password would be read as the path
-            raise UserError("a URL has an @ after its host; percent-encode each / ? # of a password, and @ of a path")
+            raise UserError("a URL has an @ after its host; percent-encode each / ? # of a password, and any later @")
         try:
             parts = urlsplit(url if has_scheme else f"http://{url}")
             port = parts.port or ({"http": 80, "https": 443}.get(parts.scheme) if has_scheme else default_port)
             host = (parts.hostname or ("localhost" if parts.port else "")).encode("idna").decode()
             path = quote(parts.path.rstrip("/"), safe="/%:@")
+            query = quote(parts.query, safe="/%:&=+,;")
         except ValueError:
             port = None
         if not port or parts.scheme not in ("http", "https") or not host or " " in host or not host.isprintable():
-            shown = printable(url.rpartition("@")[2][:200])
+            shown = printable(url.rpartition("@")[2].partition("?")[0][:200])
             raise UserError(f"'{shown}' is not an address; write it like node-7:{default_port} or https://node-7/gpu")
-        login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else ""
-        return cls(parts.scheme, host, port, path, login)
+        try:
+            login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}").decode()
+        except UnicodeError:
+            raise UserError(f"the user name or password in the URL of {host} is not UTF-8") from None
+        return cls(parts.scheme, host, port, path, login if parts.username else "", query)
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
+
+    def with_query(self, target: str) -> str:
+        """A request's path and query, with this address's query string added."""
+        return f"{target}{'&' if '?' in target else '?'}{self.query}" if self.query else target
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}{self.path}"
+        return self.origin + self.path
 
 
 def basic_authorization(login: str) -> str:
-    return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"
+    return f"Basic {base64.b64encode(login.encode()).decode()}"
 
 
 def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
@@ -92,7 +113,7 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
 class Client:
     """An HTTP client with a total deadline and a size limit for each request. Any thread may use it.
 
-    It follows no redirect and uses no proxy, so a password goes only to the server that the user named.
+    It follows no redirect and uses no proxy, so a password or a header goes only to the server that the user named.
     """
 
     timeout_seconds: float = 5.0
@@ -100,6 +121,8 @@ class Client:
     tls: ssl.SSLContext | None = None
     ca_flag: str = "--remote.ca-file"
     """What an error tells the user to check when the server's certificate is not trusted."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Sent with each request. Their values are secrets."""
 
     def snapshot(self, address: Address) -> Snapshot:
         """A running exporter's snapshot. The address may be that of its /metrics. Raises RemoteError."""
@@ -133,18 +156,23 @@ class Client:
         headers: Mapping[str, str] | None = None,
     ) -> HttpAnswer:
         """Any request, on a new connection. `target` is the whole path and query. An HTTP error is no RemoteError."""
-        own = {"Accept": "application/json", "Accept-Encoding": "gzip"}
-        if authorization := basic_authorization(address.login) if address.login else self.authorization:
+        from .connection import HttpConnection
+
+        own = {"Accept": "application/json"}
+        if authorization := self._authorization(address):
             own["Authorization"] = authorization
         tls = (self.tls or tls_context(None, None, None)) if address.scheme == "https" else None
-        connection = HttpConnection(address.host, address.port, tls, self.timeout_seconds, MAX_BYTES)
         try:
-            with contextlib.closing(connection):
-                return connection.exchange(method, target, {**own, **(headers or {})}, body)
+            with contextlib.closing(HttpConnection.direct(address.origin, tls, self.timeout_seconds, MAX_BYTES)) as to:
+                all_headers = {**own, **self.headers, **(headers or {})}
+                return HttpAnswer(*to.exchange(method, address.with_query(target), all_headers, body))
         except TimeoutError:
             raise RemoteError(f"{address} did not answer within {self.timeout_seconds:g} s") from None
-        except REQUEST_ERRORS as error:
+        except (OSError, ValueError) as error:
             raise RemoteError(f"cannot read {address}: {explain(error, self.ca_flag)}") from None
+
+    def _authorization(self, address: Address) -> str:
+        return basic_authorization(address.login) if address.login else self.authorization
 
     def _json(self, address: Address, target: str, form: bytes | None = None) -> Any:
         if form is None:
@@ -153,12 +181,29 @@ class Client:
             status, body = self.request(address, "POST", target, form, _FORM_HEADERS)
         data = parse_json(body)
         if status != 200:
-            said = data.get("error") if isinstance(data, dict) else None  # where Prometheus gives its reason
-            hint = f": {printable(said[:300])}" if isinstance(said, str) else _HINTS.get(status, "")
-            raise RemoteError(f"{address} answered with HTTP {status}{hint}")
+            raise RemoteError(f"{address} answered with HTTP {status}{self._refusal(address, status, body, data)}")
+        if data is None and body.startswith(b"{"):  # an answer that states no length can end anywhere
+            raise RemoteError(f"cannot read {address}: its answer was cut off before the end, or is damaged")
         if data is None:
             raise RemoteError(f"{address} did not answer with JSON; check the URL")
         return data
+
+    def _refusal(self, address: Address, status: int, body: bytes, data: Any) -> str:
+        """The server's reason: Prometheus gives it in JSON, and Mimir in plain text. A web page is not shown."""
+        if isinstance(data, dict) and isinstance(data.get("error"), str):
+            return f": {self._redact(address, data['error'])}"
+        text = " ".join(body[:10_000].decode(errors="replace").split())
+        is_plain = text and not text.startswith("<") and status >= 400
+        return _HINTS.get(status, "") + (f" (it said: {self._redact(address, text)})" if is_plain else "")
+
+    def _redact(self, address: Address, text: str) -> str:
+        """A server's words, shortened, and without what it repeats of our secrets."""
+        values = [self._authorization(address), *self.headers.values(), address.query]
+        values += [value.partition(" ")[2] for value in values] + [value for _, value in parse_qsl(address.query)]
+        for secret in sorted(values, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "***")
+        return printable(text[:300])
 
 
 def parse_json(body: bytes) -> Any:

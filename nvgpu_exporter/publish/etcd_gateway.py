@@ -6,9 +6,10 @@ import contextlib
 import json
 import ssl
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from ..clients.connection import REQUEST_ERRORS, HttpAnswer, HttpConnection
+from ..clients.connection import HttpConnection
 from ..clients.http import Address, explain, parse_json
 from ..runtime.errors import UserError
 from .credentials import Credentials
@@ -36,7 +37,7 @@ def parse_endpoint(text: str, credentials: Credentials) -> Address:
         return address
     if "://" in text:
         raise UserError(f"{address} would not use the etcd certificates that are set; write https://")
-    return Address("https", address.host, address.port, address.path)
+    return replace(address, scheme="https")
 
 
 class Gateway:
@@ -46,6 +47,7 @@ class Gateway:
         self.address = address
         self._credentials, self._timeout_seconds = credentials, timeout_seconds
         self._connection: HttpConnection | None = None
+        self._tls: ssl.SSLContext | None = None
         self._token: str | None = None
         """None before the login; empty where the server needs none."""
 
@@ -55,11 +57,12 @@ class Gateway:
         try:
             yield
         except Exception:
-            self._token = None
-            self._disconnect()
-            self._connection = None
+            self._token, self._tls = None, None
             raise
-        self._disconnect()
+        finally:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
 
     def call(self, method: str, request: Mapping[str, object]) -> dict[str, Any]:
         """Raises UserError."""
@@ -95,16 +98,17 @@ class Gateway:
             raise EtcdError(str(answer.get("message") or f"HTTP {status}")[:300].removeprefix("etcdserver: "))
         return answer
 
-    def _exchange(self, target: str, body: bytes, headers: Mapping[str, str]) -> HttpAnswer:
-        if self._connection is None:
-            host, port = self.address.host, self.address.port
-            tls = self._credentials.tls() if self.address.scheme == "https" else None
-            self._connection = HttpConnection(host, port, tls, self._timeout_seconds, _MAX_ANSWER_BYTES)
+    def _exchange(self, target: str, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+        if self._tls is None and self.address.scheme == "https":
+            self._tls = self._credentials.tls()
         try:
-            return self._connection.exchange("POST", target, headers, body)
+            self._connection = self._connection or HttpConnection.direct(
+                self.address.origin, self._tls, self._timeout_seconds, _MAX_ANSWER_BYTES
+            )
+            return self._connection.exchange("POST", self.address.with_query(target), headers, body)
         except TimeoutError:
             raise PublishError(f"no answer within {self._timeout_seconds:g} s") from None
-        except REQUEST_ERRORS as error:
+        except (OSError, ValueError) as error:
             raise PublishError(self._explain(error)) from None
 
     def _explain(self, error: Exception) -> str:
@@ -115,7 +119,3 @@ class Gateway:
             return f"it closed the connection ({advice})"
         cause = explain(error, "--etcd.ca-file")
         return f"{cause} ({advice})" if getattr(error, "reason", "") in _NOT_TLS else cause
-
-    def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()  # its next request connects again

@@ -1,14 +1,31 @@
 """How a command reaches a running exporter, or Prometheus."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import SecretStr, model_validator
+from pydantic import BeforeValidator, SecretStr, model_validator
 
 from ..clients.http import Client, basic_authorization, tls_context
+from ..runtime.errors import UserError
 from ..runtime.files import read_secret
 from .base import Flag, Settings
 from .values import Duration, duration
+
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~\t]+", re.ASCII)
+
+
+def _headers(value: object) -> object:
+    """A repeated flag, or a variable with one header on each line."""
+    lines = value.strip().splitlines() if isinstance(value, str) else value
+    if not isinstance(lines, list | tuple):
+        return value
+    headers = tuple(str(line).strip() for line in lines)
+    if not all(map(_HEADER.fullmatch, headers)):
+        raise ValueError("write a header in ASCII, like 'X-Scope-OrgID: team-a'")
+    if len({header.partition(":")[0].lower() for header in headers}) < len(headers):
+        raise ValueError("a header is given twice")
+    return headers
 
 
 class RemoteSettings(Settings):
@@ -26,6 +43,17 @@ class RemoteSettings(Settings):
         Path | None, Flag("--remote.password-file", "File with the password for basic auth.", "FILE")
     ] = None
     remote_token_file: Annotated[Path | None, Flag("--remote.token-file", "File with a bearer token.", "FILE")] = None
+    remote_header: Annotated[
+        tuple[SecretStr, ...],
+        BeforeValidator(_headers),
+        Flag(
+            "--remote.header",
+            "A header for each request, such as Mimir's `X-Scope-OrgID: team-a`. Repeat it for more. "
+            "For a secret use the variable, with one header on each line.",
+            "'NAME: VALUE'",
+            repeatable=True,
+        ),
+    ] = ()
     remote_ca_file: Annotated[
         Path | None, Flag("--remote.ca-file", "CA certificate to trust, in place of the system's.", "FILE")
     ] = None
@@ -47,9 +75,13 @@ class RemoteSettings(Settings):
         authorization = ""
         if self.remote_token_file:
             authorization = f"Bearer {read_secret(self.remote_token_file).strip()}"
+            if not authorization.isascii():
+                raise UserError(f"the token in {self.remote_token_file} is not ASCII")
         elif self.remote_password_file:
             authorization = basic_authorization(f"{self.remote_username}:{read_secret(self.remote_password_file)}")
         elif self.remote_password:
             authorization = basic_authorization(f"{self.remote_username}:{self.remote_password.get_secret_value()}")
         files = (self.remote_ca_file, self.remote_cert_file, self.remote_key_file)
-        return Client(self.remote_timeout, authorization, tls_context(*files) if any(files) else None)
+        pairs = (header.get_secret_value().split(":", 1) for header in self.remote_header)
+        headers = {name: value.strip() for name, value in pairs}
+        return Client(self.remote_timeout, authorization, tls_context(*files) if any(files) else None, headers=headers)

@@ -120,10 +120,15 @@ def test_bad_credentials_are_explained(flag, message):
         (200, "", b'{"node": 7}', "sent no snapshot"),
         (200, "Content-Encoding: gzip\r\n", b"junk", "cannot read"),
         (401, "", b"", "HTTP 401; check --remote.username"),
+        (401, "", b"no org id\n", r"or --remote.header \(it said: no org id\)$"),
+        (502, "", b"<html>Bad Gateway</html>", "HTTP 502$"),
+        (200, "Content-Length: 99\r\n", b'{"node": ', "cut off before the end$"),
+        (200, "Transfer-Encoding: chunked\r\n", b'2\r\n{"\r\n', "cut off before the end$"),
+        (200, "", b'{"node": ', "cut off before the end"),
         (302, "Location: /elsewhere\r\n", b"", "redirects are not followed"),
         (400, "", b'{"error": "bad \\u001b query"}', r"HTTP 400: bad \\x1b query"),
     ],
-    ids=range(7),
+    ids=range(12),
 )
 def test_a_useless_answer_is_one_line(serve, status, headers, body, message):
     with pytest.raises(RemoteError, match=message):
@@ -154,9 +159,9 @@ def test_a_server_that_sends_slowly_for_ever_is_cut_off(serve, start):
 
 
 def test_a_name_lookup_that_hangs_is_within_the_deadline(monkeypatch, servers):
-    ended, look_up = threading.Event(), socket.getaddrinfo
+    ended = threading.Event()
     servers.callback(ended.set)
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: look_up(*a, **k) if k["flags"] else ended.wait(60))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: ended.wait(60) and [])
     with pytest.raises(RemoteError, match=r"did not answer within 0\.2 s"):
         Client(0.2).snapshot(Address.parse("localhost:9"))
 
@@ -173,6 +178,43 @@ def test_a_body_is_sent_with_any_method(serve):
     assert form == ["/prefix/query", "application/x-www-form-urlencoded", f"q=a+{long}"]
     patched = CLIENT.request(address, "PATCH", "/node", b"{}", {"Content-Type": "a/b"})
     assert patched == (409, b'["/node", "a/b", "{}"]')
+
+
+def test_headers_and_the_query_string_go_with_each_request(serve, monkeypatch):
+    def answer(request):
+        request.rfile.read(int(request.headers["Content-Length"] or 0))
+        send(request, json.dumps([request.path, request.headers["X-Scope-OrgID"], request.headers["X-Key"]]).encode())
+
+    address = Address.parse(serve(answer) + "/prom/?extra_label=team%3Da&b=c d")
+    client = load(RemoteSettings, ["--remote.header", "X-Scope-OrgID: a|b", "--remote.header=X-Key:c: d"]).client()
+    assert client.get_json(address, "/q", {"x": "1"}) == ["/prom/q?x=1&extra_label=team%3Da&b=c%20d", "a|b", "c: d"]
+    monkeypatch.setenv("NVGPU_REMOTE_HEADER", "X-Scope-OrgID: a,b\r\nX-Key: c\n")
+    client = load(RemoteSettings, []).client()
+    assert client.post_form(address, "/q", {"x": "1"}) == ["/prom/q?extra_label=team%3Da&b=c%20d", "a,b", "c"]
+
+
+@pytest.mark.parametrize("header", ["s3cret", "X Key: s3cret", "X-Key: s3cret\r\nHost: b", "X-Key: s3creté", "s3cret:"])
+def test_a_bad_header_is_refused_and_not_shown(header):
+    with pytest.raises(UserError, match=r"--remote\.header: write a header") as error:
+        load(RemoteSettings, ["--remote.header", header])
+    assert "s3cret" not in str(error.value)
+
+
+def test_a_secret_that_the_server_repeats_is_not_shown(serve):
+    host = serve(lambda request: send(request, f"{request.path} {request.headers['X-Key']}".encode(), 403))
+    settings = load(RemoteSettings, ["--remote.header=X-Key: s3cret-1"])
+    with pytest.raises(RemoteError, match=r"HTTP 403 \(it said: /q\?\*\*\* \*\*\*\)") as error:
+        settings.client().get_json(Address.parse(f"{host}?token=s3cret-2"), "/q")
+    assert "s3cret" not in f"{error.value} {settings} {settings.client()}"
+
+
+def test_a_redirect_takes_no_header_to_another_server(serve):
+    asked = []
+    other = serve(lambda request: asked.append(request.headers))
+    host = serve(lambda request: send(request, b"", 307, f"Location: http://{other}/\r\n"))
+    with pytest.raises(RemoteError, match="redirects are not followed"):
+        Client(60, headers={"X-Key": "s3cret"}).snapshot(Address.parse(host))
+    assert not asked
 
 
 def test_nobody_listens():
