@@ -12,7 +12,7 @@ from tests.support.exporter import run
 def command(request):
     """Its settings and its usage."""
     module = importlib.import_module(f"nvgpu_exporter.commands.{request.param}")
-    return getattr(module, f"{request.param.removesuffix('_plugin').title()}Settings"), module._USAGE
+    return getattr(module, f"{request.param.removesuffix('.command').title()}Settings"), module._USAGE
 
 
 def printed(command, flag, capsys):
