@@ -1,4 +1,4 @@
-"""The source of the dashboards. `python3 -m grafana.source` writes the JSON files."""
+"""The source of the dashboards and their recording rules. `python3 -m grafana.source` writes the files."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,10 @@ from pathlib import Path
 from .fleet import FLEET
 from .gpu import GPU
 from .job import JOB
+from .records import RECORDS
 from .workloads import WORKLOADS
 
 FILES = {
     Path(__file__).parents[1] / f"{name}.json": json.dumps(dashboard, indent=2) + "\n"
     for name, dashboard in {"fleet": FLEET, "gpu": GPU, "workloads": WORKLOADS, "job": JOB}.items()
-}
+} | {Path(__file__).parents[2] / "deploy" / "prometheus" / "records.yml": RECORDS}

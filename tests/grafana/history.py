@@ -5,15 +5,16 @@ import subprocess
 
 from tests.grafana.viewer import panels
 from tests.support.exporter import Metrics, run
-from tests.support.programs import require
+from tests.support.programs import ROOT, require
 from tests.support.prometheus import Prometheus
 
 START = 1_750_003_200  # on a boundary of Prometheus's blocks, so that promtool needs few passes
+RECORDS = ROOT / "deploy" / "prometheus" / "records.yml"
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
-def prometheus_with(samples):
-    """`samples` are (name, labels, [(seconds from START, value)])."""
+def prometheus_with(samples, rolled_up=None):
+    """`samples` are (name, labels, [(seconds from START, value)]). `rolled_up` is when the recording rules ran."""
     server = Prometheus(flags=["--storage.tsdb.retention.time=100y"])
     with (server.folder / "history").open("w") as history:
         for name, labels, points in samples:
@@ -24,7 +25,23 @@ def prometheus_with(samples):
     command = [require("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
     command.append("--max-block-duration=2000h")  # promtool reads the whole file once for each block
     subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
+    if rolled_up:
+        roll_up(server, *(START + seconds for seconds in rolled_up))
     return server
+
+
+def roll_up(server, start, end):
+    """Runs the recording rules over the past of a Prometheus that is stopped, as docs/dashboards.md says."""
+    command = [require("promtool"), "tsdb", "create-blocks-from", "rules", "--max-block-duration=500h"]
+    command += [f"--start={start}", f"--end={end}", f"--url={server.url}", "--output-dir=rolled-up", RECORDS]
+    server.start()
+    try:
+        subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
+    finally:
+        server.stop()
+    (server.folder / "log").unlink()  # or the next start would find it ready at once
+    for block in (server.folder / "rolled-up").glob("*"):
+        block.rename(server.folder / "data" / block.name)
 
 
 def demo_samples(*dashboards):
