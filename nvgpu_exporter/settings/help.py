@@ -55,7 +55,7 @@ def full_help(usage: Usage, flags: Sequence[FlagHelp]) -> str:
         default = f", default {flag.default}" if flag.default else ""
         topics.setdefault(flag.topic, []).append((flag.spelling, f"{flag.text} [{flag.variable}{default}]"))
     sections = [_section(topic, rows) for topic, rows in topics.items()]
-    return _page(usage, sections, "A flag wins over its variable. A duration is written like 500ms, 3s or 1m30s.")
+    return _page(usage, sections, "A flag wins over its variable. A duration is written like 500ms, 3s, 1h30m or 7d.")
 
 
 def _short_default(flag: FlagHelp) -> str:

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from .base import Flag, Settings
-from .values import Duration, OptionalDuration, Words, duration, split_commas
+from .values import Duration, OptionalDuration, Secret, Words, duration, split_commas
 
 _BROKER = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::(?P<port>[0-9]{1,5}))?", re.ASCII)
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
@@ -68,7 +68,7 @@ class EtcdSettings(Settings):
         OptionalDuration, Flag("--etcd.lease-ttl", "Let the keys expire this long after the last write.", "DURATION")
     ] = None
     etcd_username: Annotated[str, Flag("--etcd.username", "The etcd user to log in as.", "NAME")] = ""
-    etcd_password: Annotated[SecretStr | None, Flag("--etcd.password", _PASSWORD, "TEXT")] = None
+    etcd_password: Annotated[Secret, Flag("--etcd.password", _PASSWORD, "TEXT")] = None
     etcd_password_file: Annotated[Path | None, Flag("--etcd.password-file", "File with the password.", "FILE")] = None
     etcd_ca_file: Annotated[Path | None, Flag("--etcd.ca-file", _CA, "FILE")] = None
     etcd_cert_file: Annotated[Path | None, Flag("--etcd.cert-file", _CERT, "FILE")] = None
@@ -108,7 +108,7 @@ class KafkaSettings(Settings):
         str, Flag("--kafka.client-host", "The message's `host`.", "NAME", variables=("ClientHost",))
     ] = "localhost"
     kafka_username: Annotated[str, Flag("--kafka.username", "The user to log in as. Turns SASL on.", "NAME")] = ""
-    kafka_password: Annotated[SecretStr | None, Flag("--kafka.password", _PASSWORD, "TEXT")] = None
+    kafka_password: Annotated[Secret, Flag("--kafka.password", _PASSWORD, "TEXT")] = None
     kafka_password_file: Annotated[Path | None, Flag("--kafka.password-file", "File with the password.", "FILE")] = None
     kafka_sasl_mechanism: Annotated[
         Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"],

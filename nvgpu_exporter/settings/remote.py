@@ -10,7 +10,7 @@ from ..clients.http import Client, basic_authorization, tls_context
 from ..runtime.errors import UserError
 from ..runtime.files import read_secret
 from .base import Flag, Settings
-from .values import Duration, duration
+from .values import Duration, Secret, duration
 
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~\t]+", re.ASCII)
 
@@ -36,7 +36,7 @@ class RemoteSettings(Settings):
     ] = duration("5s")
     remote_username: Annotated[str, Flag("--remote.username", "User name for basic auth.", "NAME")] = ""
     remote_password: Annotated[
-        SecretStr | None,
+        Secret,
         Flag("--remote.password", "Password for basic auth. Use the variable: other users can see a flag.", "TEXT"),
     ] = None
     remote_password_file: Annotated[

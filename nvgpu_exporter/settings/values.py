@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, cast
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, SecretStr
 
 from ..runtime.durations import parse_duration
 
@@ -13,11 +13,21 @@ def duration(text: str) -> float:
     return cast(float, text)
 
 
+def _seconds(value: object) -> float:
+    return parse_duration(str(value.total_seconds() if isinstance(value, timedelta) else value))
+
+
 def _duration(value: object) -> float:
-    seconds = parse_duration(str(value.total_seconds() if isinstance(value, timedelta) else value))
-    if seconds <= 0:
+    if not (seconds := _seconds(value)):
         raise ValueError("the duration must be more than zero")
     return seconds
+
+
+def _utf8(value: object) -> object:
+    """Python keeps the bytes of a flag or variable that are not UTF-8 as surrogates."""
+    if isinstance(value, str) and any("\ud800" <= char <= "\udfff" for char in value):
+        raise ValueError("it is not UTF-8")
+    return value
 
 
 def split_commas(value: object) -> object:
@@ -33,7 +43,10 @@ Duration = Annotated[float, BeforeValidator(_duration)]
 
 OptionalDuration = Annotated[
     float | None,
-    BeforeValidator(lambda value: None if value in (None, "off", "false", "0", "0s") else _duration(value)),
+    BeforeValidator(lambda value: None if value in (None, "off", "false") else _seconds(value) or None),
 ]
+
+Secret = Annotated[SecretStr | None, BeforeValidator(_utf8)]
+"""A password or token. It is never shown."""
 
 Words = Annotated[tuple[str, ...], BeforeValidator(split_commas)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, cast, get_origin, get_type_hints, is_typeddict
 
 from ..runtime.errors import UserError
-from ..runtime.files import read_text
+from ..runtime.files import read_saved_text
 from .machine import Change, Script, SimGpu
 
 MAX_BYTES = 16 * 2**20
@@ -15,7 +15,7 @@ MAX_BYTES = 16 * 2**20
 
 def read_script(path: Path) -> Script:
     try:
-        script = json.loads(read_text(path, MAX_BYTES))
+        script = json.loads(read_saved_text(path, MAX_BYTES))
         _check(script, Script, "the script")
         for change in script.get("changes", []):
             _check(change, Change, "a change")

@@ -227,3 +227,12 @@ def test_no_piece_of_a_password_passes_for_the_address(url):
     with pytest.raises(UserError, match="percent-encode") as error:
         Address.parse(url)
     assert "cret" not in str(error.value)
+
+
+def test_a_latin_1_password_is_refused_in_a_variable_and_in_a_url(monkeypatch):
+    monkeypatch.setenv("NVGPU_REMOTE_PASSWORD", "p\udce4ss")
+    with pytest.raises(UserError, match=r"^NVGPU_REMOTE_PASSWORD: it is not UTF-8$"):
+        load(RemoteSettings, ["--remote.username=ada"])
+    for password in ("p\udce4ss", "p%E4ss"):
+        with pytest.raises(UserError, match="password in the URL of node-7 is not UTF-8"):
+            Address.parse(f"http://ada:{password}@node-7")

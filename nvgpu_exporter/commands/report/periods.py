@@ -8,14 +8,13 @@ from datetime import datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from ...runtime.durations import parse_duration
 from ...runtime.errors import UserError
 
 HOUR_SECONDS = 3600
 DAY_SECONDS = 24 * HOUR_SECONDS
 MAX_DAYS = 1100
-
-_AGO = re.compile(r"(?:now-)?([0-9]{1,6})([smhdw])")
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": HOUR_SECONDS, "d": DAY_SECONDS, "w": 7 * DAY_SECONDS}
+_MAX_DAYS_AGO = 36500
 _UNIX_TIME = re.compile(r"[0-9]{9,10}(\.[0-9]*)?")
 _ISO_TIME = re.compile(
     r"(?P<day>\d{4}-\d\d-\d\d)(?:[T ](?P<time>\d\d:\d\d(?::\d\d)?)(?:\.\d+)? ?(?P<offset>Z|[+-]\d\d:?\d\d)?)?", re.I
@@ -60,8 +59,6 @@ def parse_time(text: str, zone: tzinfo, now_seconds: int) -> int:
     text = text.strip()
     if text == "now":
         return now_seconds
-    if ago := _AGO.fullmatch(text):
-        return now_seconds - int(ago[1]) * _UNIT_SECONDS[ago[2]]
     if _UNIX_TIME.fullmatch(text):
         return round(float(text))
     try:
@@ -74,6 +71,8 @@ def parse_time(text: str, zone: tzinfo, now_seconds: int) -> int:
                 if parts["time"]:  # a day has one start, even where the clocks change at midnight
                     _check_unique(moment)
                 return int(moment.timestamp())
+        elif text[-1:].isalpha():  # a bare number could be a date
+            return now_seconds - round(parse_duration(text.removeprefix("now-"), _MAX_DAYS_AGO))
     except ValueError:
         pass
     raise UserError(f"{text!r:.60} is not a time; write it like 2026-03-01, 2026-03-01T14:30, 7d (ago) or now")

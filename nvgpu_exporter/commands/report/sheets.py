@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...runtime.errors import UserError
-from ...runtime.files import read_text
+from ...runtime.files import read_saved_text
 
 _MAX_BYTES = 8 * 2**20
 _SEPARATORS = "\t;,|"
@@ -28,7 +28,7 @@ def read_sheet(path: Path, keys: dict[str, str], value: str) -> list[SheetRow]:
 
     `keys` gives the name to use for each accepted title of a key column. Other columns are ignored. Raises UserError.
     """
-    text = read_text(path, _MAX_BYTES, legacy_encoding="cp1252")  # what Excel saves on Windows
+    text = read_saved_text(path, _MAX_BYTES)
     titles = keys | {value: value}
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...clients.http import Address, Client, RemoteError, tls_context
 from ...runtime.errors import UserError
-from ...runtime.files import read_text
+from ...runtime.files import read_saved_text
 from ...runtime.threads import start_or_run
 from .fleet import UNREACHABLE, Node
 from .snapshots import node_of
@@ -23,7 +23,7 @@ _MAX_FILE_BYTES = 2**20
 def read_addresses(path: Path) -> list[Address]:
     """Addresses apart by lines, spaces or commas. `#` starts a comment."""
     addresses = []
-    for number, line in enumerate(read_text(path, _MAX_FILE_BYTES).split("\n"), 1):
+    for number, line in enumerate(read_saved_text(path, _MAX_FILE_BYTES).split("\n"), 1):
         for word in line.replace(",", " ").split():
             if word.startswith("#"):
                 break

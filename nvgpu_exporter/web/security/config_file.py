@@ -70,11 +70,21 @@ class ConfigFile:
 
     def _read(self, path: Path) -> str:
         self._texts[path] = None
-        text = self._texts[path] = read_text(path, MAX_FILE_BYTES)
+        text = self._texts[path] = self._text(path)
         return text
 
+    def _text(self, path: Path) -> str:
+        """The other files are PEM, in which only the comments can be in another encoding."""
+        return read_text(path, MAX_FILE_BYTES, "strict" if path == self._path else "replace")
+
+    def _text_or_none(self, path: Path) -> str | None:
+        try:
+            return self._text(path)
+        except (UserError, ValueError):
+            return None
+
     def _reload(self) -> None:
-        if all(_text_or_none(path) == text for path, text in self._texts.items()):
+        if all(self._text_or_none(path) == text for path, text in self._texts.items()):
             return
         try:
             loaded = self._load()
@@ -86,10 +96,3 @@ class ConfigFile:
         else:
             self._loaded = loaded
             log.info("reloaded the web config")
-
-
-def _text_or_none(path: Path) -> str | None:
-    try:
-        return read_text(path, MAX_FILE_BYTES)
-    except (UserError, ValueError):
-        return None
