@@ -2,6 +2,7 @@ import copy
 import json
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter import model as m
-from nvgpu_exporter.model.json import from_json, to_json
+from nvgpu_exporter.model.json import decode, from_json, to_json
 from tests.support.programs import ROOT
 
 OWNER = m.Owner("ada", "python", "trainer", "ml", "llm-0", "42")
@@ -81,21 +82,35 @@ def test_fields_of_newer_and_older_exporters():
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        ((), [], "snapshot should be an object"),
-        ((), {"status": "success"}, "snapshot.node should be present"),
-        (("gpus", 0, "index"), True, "snapshot.gpus[0].index should be a whole number"),
-        (("gpus", 0, "name"), None, "snapshot.gpus[0].name should be text"),
-        (("gpus", 0, "readings", "x"), "5", "snapshot.gpus[0].readings['x'] should be a number"),
-        (("timestamp_seconds",), math.nan, "snapshot.timestamp_seconds should be in range"),
-        (("timestamp_seconds",), 10**400, "snapshot.timestamp_seconds should be in range"),
-        (("gpus", 0, "verdict", "health"), 0, "snapshot.gpus[0].verdict.health should be one of ok, degraded, failed"),
-        (("gpus",), {}, "snapshot.gpus should be a list"),
+        ((), [], "snapshot should be a valid dictionary"),
+        ((), {"status": "success"}, "snapshot.node is missing"),
+        (("gpus", 0, "index"), True, "snapshot.gpus[0].index should be a valid integer"),
+        (("gpus", 0, "name"), None, "snapshot.gpus[0].name should be a valid string"),
+        (("gpus", 0, "readings", "x"), "5", "snapshot.gpus[0].readings.x should be a valid number"),
+        (("timestamp_seconds",), math.nan, "snapshot.timestamp_seconds should be a finite number"),
+        (("timestamp_seconds",), 10**400, "snapshot.timestamp_seconds should be a valid number"),
+        (("worker_errors",), 2**64, f"snapshot.worker_errors should be less than {2**64}"),
+        (("gpus", 0, "verdict", "health"), 0, "snapshot.gpus[0].verdict.health should be 'ok', 'degraded' or 'failed'"),
+        (("gpus",), {}, "snapshot.gpus should be a valid tuple"),
     ],
 )
 def test_what_is_not_ours_is_refused_by_name(path, value, message):
     with pytest.raises(ValueError) as error:
         from_json(changed(path, value))
     assert str(error.value) == message
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "value"),
+    [
+        (float | None, None, None),
+        (float | None, 2, 2.0),
+        (Mapping[int, m.Health], {"79": "failed"}, {79: m.Health.FAILED}),
+        (tuple[m.Owner, ...], [{"user": "ad\udce4", "new": 1}], (m.Owner("ad\udce4"),)),
+    ],
+)
+def test_a_part_is_decoded_by_its_hint(kind, data, value):
+    assert repr(decode(kind, data, "part")) == repr(value)
 
 
 JSON = st.recursive(
