@@ -65,7 +65,5 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: connection.shutdown(socket.SHUT_RD))
     setup: Setup = pickle.load(sys.stdin.buffer)
     if setup.scenario is not None:
-        from ..sim.library import install
-
-        install(setup.scenario)
+        setup.scenario.install()
     os._exit(_serve(connection, setup))  # a normal exit could wait for the library's own exit handlers

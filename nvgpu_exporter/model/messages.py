@@ -18,7 +18,7 @@ class Setup(NamedTuple):
     budget_seconds: float
     """How long one read may take."""
     scenario: Any = None
-    """A `sim.world.Scenario`, or None for the real driver."""
+    """Its `install()` puts a simulation, a replay or a journal below pynvml. None reads the driver directly."""
 
 
 class ReadRequest(NamedTuple):

@@ -32,6 +32,12 @@ class Scenario(NamedTuple):
         """No other process has opened the driver before this one."""
         return self.listening_since_seconds is not None
 
+    def install(self) -> None:
+        """From now on, this process's pynvml talks to the simulator."""
+        from .library import install  # only a worker needs pynvml
+
+        install(self)
+
 
 def is_active(change: Change, now_unix_seconds: float) -> bool:
     return change.get("at", 0) <= now_unix_seconds < change.get("until", float("inf"))

@@ -1,40 +1,46 @@
-"""What nvidia-smi shows, by our keys and in our units. It shares no code with `--replay`, so each checks the other."""
+"""What nvidia-smi shows, by our keys and in our units. It shares no table with `sim.capture`, so each checks the other."""
 
 # ruff: noqa: E501
 
+from __future__ import annotations
+
 import re
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, fromstring
 
 MIB = 2**20
 NOT_AVAILABLE = "N/A"
+NO_VALUE = re.compile(r"N/A|\[?(Not Supported|Unknown Error|Insufficient Permissions|GPU is lost)\]?")
 _UNITS = {"": 1, "x": 1, "C": 1, "W": 1, "%": 0.01, "MiB": MIB, "MHz": 1e6, "us": 1e-6, "KiB": 1024}
 _FLAG = {"Enabled": 1, "Disabled": 0, "Yes": 1, "No": 0, "Active": 1, "Not Active": 0}
 
 
-def _number(text):
-    match = re.fullmatch(r"P?(-?[\d.]+) ?(\S*)", text)
+def _number(text: str) -> float | None:
+    match = re.fullmatch(r"P?(-?\d+(?:\.\d+)?) ?(\S*)", text)
     return float(match[1]) * _UNITS[match[2]] if match and match[2] in _UNITS else None
 
 
 class Place(NamedTuple):
+    """Where the report has a value, and how to read it."""
+
     paths: str
-    """Apart by spaces, for the schemas of different drivers. The first that has a value counts."""
-    parse: object = _number
+    """Separated by spaces, for the schemas of different drivers. The first that has a value counts."""
+    parse: Callable[[str], float | str | None] = _number
     slack: float = 0
     """How far rounding, or movement between two looks, may take a true reading outside what was shown."""
 
 
-def _codes(*words):
+def _codes(*words: str) -> Callable[[str], int | None]:
     return {word: code for code, word in enumerate(words) if word}.get
 
 
-def _power(*names, slack=0.01):
+def _power(*names: str, slack: float = 0.01) -> Place:
     sections = ("gpu_power_readings", "gpu_power_readings/gpu_ceiling_power_limit", "power_readings")
     return Place(" ".join(f"{section}/{name}" for name in names for section in sections), slack=slack)
 
 
-def _reason(name):
+def _reason(name: str) -> Place:
     return Place(
         " ".join(f"clocks_{word}_reasons/clocks_{word}_reason_{name}" for word in ("event", "throttle")), _FLAG.get
     )
@@ -50,7 +56,7 @@ _TIMES_HELD = {"sw_power_cap": "sw_power_cap", "sync_boost": "sync_boost", "sw_t
                "hw_thermal_slowdown": "hw_therm_slowdown", "hw_power_brake_slowdown": "hw_power_brake"}  # fmt: skip
 
 _DRIVER = {
-    "version": Place("driver_version kmd_version", lambda text: text.split()[0]),
+    "driver_version": Place("driver_version kmd_version", lambda text: text.split()[0]),
     "cuda_version": Place("cuda_version", lambda text: text.split()[0]),
 }
 MEMORY = {
@@ -128,32 +134,41 @@ PLACES = {
 # fmt: on
 
 
+TAGS = frozenset(
+    {path.rpartition("/")[2] for place in (*_DRIVER.values(), *PLACES.values()) for path in place.paths.split()}
+    | {"status"}
+)
+"""Those whose text is compared."""
+
+
 class Shown(NamedTuple):
-    value: object
-    """NOT_AVAILABLE where nvidia-smi says so. What it does not mention has no `Shown`."""
+    """A value in the report. What the report does not mention has none."""
+
+    value: float | str
+    """NOT_AVAILABLE where nvidia-smi says so."""
     slack: float = 0
 
 
-def _at(element, places):
+def _at(element: Element, places: dict[str, Place]) -> Iterator[tuple[str, Shown]]:
     for key, place in places.items():
-        texts = [text.strip() for text in map(element.findtext, place.paths.split()) if text is not None]
-        values = [place.parse(text) for text in texts if text != NOT_AVAILABLE]
+        texts = [text.strip() for text in map(element.findtext, place.paths.split()) if text]
+        values = [place.parse(text) for text in texts if not NO_VALUE.fullmatch(text)]
         if known := [value for value in values if value is not None]:
             yield key, Shown(known[0], place.slack)
         elif texts and not values:
             yield key, Shown(NOT_AVAILABLE)
 
 
-def _ecc_totals(gpu):
+def _ecc_totals(gpu: Element) -> Iterator[tuple[str, Shown]]:
     for span in ("volatile", "aggregate"):
         for kind, bits, word in (("corrected", "single", "correctable"), ("uncorrected", "double", "uncorrectable")):
-            parts = [part for part in gpu.iterfind(f"ecc_errors/{span}/*") if re.match(f"[sd]ram_{word}", part.tag)]
-            counts = [_number(part.text) for part in parts or gpu.iterfind(f"ecc_errors/{span}/{bits}_bit/total")]
+            parts = [part for part in gpu.iterfind(f"ecc_errors/{span}/*") if re.match(f"[sd]ram_{word}", part.tag) and not len(part)]  # fmt: skip
+            counts = [_number(part.text or "") for part in parts or gpu.iterfind(f"ecc_errors/{span}/{bits}_bit/total")]
             if known := [count for count in counts if count is not None]:
                 yield f"ecc_errors_total.{kind}.{span}", Shown(sum(known))
 
 
-def _gpu(gpu):
+def _gpu(gpu: Element) -> Iterator[tuple[str, Shown]]:
     yield from _at(gpu, PLACES)
     yield from _ecc_totals(gpu)
     if gpu.findtext("fabric/state") == "Completed":
@@ -166,35 +181,7 @@ def _gpu(gpu):
         yield from _at(process, {f"memory of pid {process.findtext('pid')}": Place("used_memory", slack=MIB)})
 
 
-def _links(lines):
-    """One GPU's lines of `nvidia-smi nvlink` with -s, -gt d and -e."""
-    totals = {}
-    for link, text in re.findall(r"Link (\d+): (.+)", lines):
-        if match := re.fullmatch(r"Data ([TR]x): (\d+ KiB)", text):
-            found = ("bytes_total", f".{match[1].lower()}", _number(match[2]))
-        elif match := re.fullmatch(r"(Replay|Recovery|CRC) Errors: (\d+)", text):
-            found = ("errors_total", f".{match[1].lower()}", int(match[2]))
-        elif match := re.fullmatch(r"[\d.]+ GB/s|(<inactive>)", text):
-            found = ("up", "", int(not match[1]))
-            totals["nvlink_links"] = totals.get("nvlink_links", 0) + 1
-        else:
-            continue
-        metric, label, value = found
-        yield f"nvlink_link_{metric}.{link}{label}", Shown(value)
-        total = "nvlink_links_up" if metric == "up" else f"nvlink_{metric}{label}"
-        totals[total] = totals.get(total, 0) + value
-    yield from ((key, Shown(value)) for key, value in totals.items())
-
-
-def look(run):
-    """{(UUID, key): Shown}. `run` gives nvidia-smi's output for some arguments."""
-    report = ElementTree.fromstring(run("-q", "-x"))
-    shown = {("driver", key): each for key, each in _at(report, _DRIVER)}
-    for gpu in report.iterfind("gpu"):
-        shown.update(((gpu.findtext("uuid"), key), each) for key, each in _gpu(gpu))
-    for flags in (["-s"], ["-gt", "d"], ["-e"]):
-        for uuid, lines in re.findall(r"\(UUID: (\S+)\)((?:\n(?!GPU ).*)*)", run("nvlink", *flags)):
-            shown.update(((uuid, key), each) for key, each in _links(lines))
-    for uuid, version in re.findall(r"(GPU-\S+), ([\d.]+)", run("--query-gpu=uuid,compute_cap", "--format=csv")):
-        shown[uuid, "compute_capability"] = Shown(version)
-    return shown
+def shown_in(xml: str) -> dict[str, dict[str, Shown]]:
+    """By UUID and key. Each GPU also has the driver's versions."""
+    report = fromstring(xml)
+    return {gpu.findtext("uuid") or "": dict([*_at(report, _DRIVER), *_gpu(gpu)]) for gpu in report.iterfind("gpu")}

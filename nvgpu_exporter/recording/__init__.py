@@ -1,0 +1,1 @@
+"""Recordings of NVML calls: `record` makes one, and `--replay` plays it below pynvml."""
