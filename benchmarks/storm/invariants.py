@@ -27,6 +27,16 @@ _KEPT_WHILE_DOWN = (
     "faults_total",
     "problem_victim",
     "allocation_",
+    "workload_held_",
+    "workload_busy_",
+    "workload_idle_seconds",
+    "workload_reclaimable_",
+    "workload_spinning_seconds",
+    "workload_failed_",
+    "workload_energy_",
+    "slurm_job_",
+    "capacity_",
+    "unallocated_",
 )
 _XID_CODE = re.compile(r'[{,](?:xid="|reason="xid_)(\d+)"')
 

@@ -7,7 +7,7 @@ read or a release, nobody knows when an owner left, so only the owners seen on b
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class BillingStep(NamedTuple):
     """The time of the read before this one, or None if the driver was released in between."""
     is_complete: bool
     """Whether an owner with no share has left. If not, it may only have been missed."""
+    has_failed: bool
+    """The verdict of the read before this one."""
     is_steady: bool = False
     """Whether nobody came or went. Only then do this read's shares, with its utilization, fit the time before it."""
 
@@ -55,9 +57,37 @@ class Account(NamedTuple):
     busy_seconds: float = 0.0
     idle_seconds: float = 0.0
     energy_joules: float = 0.0
+    reclaimable_seconds: float = 0.0
+    spinning_seconds: float = 0.0
+    held_failed_seconds: float = 0.0
+    idle_failed_seconds: float = 0.0
 
 
 Accounts = Mapping[Key, Account]
+
+
+class Amount(NamedTuple):
+    """GPU time, the part of it in which the GPU had failed, and its energy."""
+
+    seconds: float = 0.0
+    failed_seconds: float = 0.0
+    joules: float = 0.0
+
+
+class Books(NamedTuple):
+    """All of one GPU's time and energy, and where it went."""
+
+    read_seconds: float | None = None
+    watched: Amount = Amount()
+    billed: Amount = Amount()
+    """To every owner so far, also those whose accounts have expired."""
+    unallocated: Amount = Amount()
+
+    def with_billed(self, to_workloads: Iterable[Account], to_allocations: Iterable[Account]) -> Books:
+        """Of an allocation, only the unused time counts. The rest is in its tenant's workloads."""
+        amounts = [Amount(each.held_seconds, each.held_failed_seconds, each.energy_joules) for each in to_workloads]
+        amounts += [Amount(each.idle_seconds, each.idle_failed_seconds, each.energy_joules) for each in to_allocations]
+        return self._replace(billed=Amount(*map(sum, zip(self.billed, *amounts, strict=True))))
 
 
 def admit(
@@ -88,19 +118,20 @@ def admit(
     return accounts, {key: combine(parts) for key, parts in admitted.items()}
 
 
-def bill(accounts: Accounts, shares: Mapping[Key, Share], step: BillingStep, max_gap_seconds: float) -> Accounts:
-    """The accounts after one more read, which showed these shares."""
-    after = {}
+def bill(
+    accounts: Accounts, shares: Mapping[Key, Share], step: BillingStep, max_gap_seconds: float
+) -> tuple[Accounts, list[Account]]:
+    """The accounts after one more read, which showed these shares; and what that read has added to each."""
+    after, charges = {}, []
     for key, account in accounts.items():
         last, share = account.share, shares.get(key)
         if last and step.now_seconds - account.billed_seconds <= max_gap_seconds:
-            if share:
-                account = _charge(account, share if step.is_steady else last, step)
-            elif not step.is_complete:
+            if not share and not step.is_complete:
                 after[key] = account
                 continue
-            elif account.billed_seconds == step.continues_seconds:
-                account = _charge(account, last, step)
+            if share or account.billed_seconds == step.continues_seconds:
+                charges.append(_charge(account, share if share and step.is_steady else last, step))
+                account = _add(account, charges[-1], share.reclaimed_seconds if share else 0.0)
         after[key] = account._replace(share=None) if account.share and not share else account
     for key, share in shares.items():
         after[key] = (after.get(key) or Account())._replace(
@@ -109,7 +140,21 @@ def bill(accounts: Accounts, shares: Mapping[Key, Share], step: BillingStep, max
             billed_joules=step.meter_joules,
             utilization_known=share.busy_ratio is not None,
         )
-    return after
+    return after, charges
+
+
+def balance(books: Books, accounts: Sequence[Account], step: BillingStep, limits: AccountingLimits) -> Books:
+    """The books after one more read. What no owner was billed is unallocated, once none can still be billed for it."""
+    seconds = step.now_seconds - (step.now_seconds if books.read_seconds is None else books.read_seconds)
+    seconds = seconds if seconds <= limits.max_gap_seconds else 0.0
+    watched = Amount(
+        books.watched.seconds + seconds, books.watched.failed_seconds + seconds * step.has_failed, step.meter_joules
+    )
+    unallocated = books.unallocated
+    if not any(each.share and each.billed_seconds < step.now_seconds for each in accounts):
+        parts = zip(unallocated, watched, books.billed, strict=True)
+        unallocated = Amount(*(max(before, round(whole - billed, 6)) for before, whole, billed in parts))
+    return Books(step.now_seconds, watched, books.billed, unallocated)
 
 
 def has_same_owners(accounts: Accounts, shares: Mapping[Key, Share]) -> bool:
@@ -130,13 +175,32 @@ def close_overlapped(accounts: Accounts, present: Collection[Key]) -> Accounts:
 
 
 def _charge(account: Account, share: Share, step: BillingStep) -> Account:
+    """The totals of only the time since the account was last billed."""
     seconds = step.now_seconds - account.billed_seconds
     busy_ratio = share.busy_ratio or 0.0
     idle_ratio = 0.0 if share.busy_ratio is None else max(share.held_ratio - busy_ratio, 0.0)
-    return account._replace(
+    return Account(
         billed_seconds=step.now_seconds,
-        held_seconds=account.held_seconds + seconds * share.held_ratio,
-        busy_seconds=account.busy_seconds + seconds * busy_ratio,
-        idle_seconds=account.idle_seconds + seconds * idle_ratio,
-        energy_joules=account.energy_joules + (step.meter_joules - account.billed_joules) * share.energy_ratio,
+        held_seconds=seconds * share.held_ratio,
+        busy_seconds=seconds * busy_ratio,
+        idle_seconds=seconds * idle_ratio,
+        energy_joules=(step.meter_joules - account.billed_joules) * share.energy_ratio,
+        spinning_seconds=seconds * min(share.spinning_ratio, idle_ratio),
+        held_failed_seconds=seconds * share.held_ratio * step.has_failed,
+        idle_failed_seconds=seconds * idle_ratio * step.has_failed,
+    )
+
+
+def _add(account: Account, charge: Account, reclaimed_seconds: float) -> Account:
+    idle_seconds = account.idle_seconds + charge.idle_seconds
+    return account._replace(
+        billed_seconds=charge.billed_seconds,
+        held_seconds=account.held_seconds + charge.held_seconds,
+        busy_seconds=account.busy_seconds + charge.busy_seconds,
+        idle_seconds=idle_seconds,
+        energy_joules=account.energy_joules + charge.energy_joules,
+        reclaimable_seconds=min(account.reclaimable_seconds + reclaimed_seconds, idle_seconds),
+        spinning_seconds=account.spinning_seconds + charge.spinning_seconds,
+        held_failed_seconds=account.held_failed_seconds + charge.held_failed_seconds,
+        idle_failed_seconds=account.idle_failed_seconds + charge.idle_failed_seconds,
     )

@@ -39,3 +39,10 @@ def measure(
         if 0 <= joules <= _MAX_WATTS * (now_seconds - point.at_seconds + _LATE_SECONDS):
             return EnergyMeter(meter.total_joules + joules, now)
     return meter._replace(doubted=now) if earlier else EnergyMeter(meter.total_joules, now)
+
+
+def mean_watts(before: EnergyMeter, after: EnergyMeter) -> float | None:
+    """Between two states of the meter. The counter moves in steps, so a time under a second gives no figure."""
+    if not (before.trusted and after.trusted) or (seconds := after.trusted.at_seconds - before.trusted.at_seconds) < 1:
+        return None
+    return (after.total_joules - before.total_joules) / seconds

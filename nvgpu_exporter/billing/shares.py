@@ -8,22 +8,46 @@ from typing import NamedTuple
 
 from ..model import Allocation, Gpu, MigInstance, Owner, Process, sum_if_known
 from .tenants import Tenant, find_tenants, is_system, tenant_of
+from .work import WORKING_ABOVE_RATIO, Load, load_of_instance
 
 Key = tuple[Owner, int | None]
-"""An owner, and the GPU instance that it is on."""
+"""An owner or a tenant, and the GPU instance that it is on."""
 
 
 class Share(NamedTuple):
-    """One owner's part of a GPU. The first three ratios are of the whole GPU."""
+    """One owner's part of a GPU. The first four ratios are of the whole GPU."""
 
     held_ratio: float
     busy_ratio: float | None
     energy_ratio: float
+    spinning_ratio: float = 0.0
     processes: int = 0
     memory_used_bytes: float | None = None
     utilization_ratio: float | None = None
     """Of the GPU, or of the GPU instance that the owner is on."""
-    is_system: bool = False
+    tenants: tuple[Key, ...] = ()
+    """None for the system's processes. Several where owners differ only in a hidden label."""
+    reclaimed_seconds: float = 0.0
+    """The idle GPU time that this read has shown to be reclaimable."""
+
+
+class TenantUse(NamedTuple):
+    """What one tenant holds and does."""
+
+    share: Share
+    working: bool | None
+    is_spinning: bool
+    is_unused: bool
+
+
+class _Device(NamedTuple):
+    """A whole GPU or a GPU instance."""
+
+    gpu_instance: int | None
+    size: float
+    memory_total_bytes: float | None
+    is_handed_out: bool
+    """By a scheduler. If not, those who run on it hold all of it, evenly."""
 
 
 @dataclass(slots=True)
@@ -33,12 +57,15 @@ class Division:
     workloads: list[tuple[Key, Share]] = field(default_factory=list)
     allocations: list[tuple[Key, Share]] = field(default_factory=list)
     """Here an allocation is busy while its tenant has a process, and has energy only while it has none."""
+    tenants: dict[Key, TenantUse] = field(default_factory=dict)
     main_owners: dict[Key, Owner] = field(default_factory=dict)
     """By tenant, the owner with the largest share. It is billed while the tenant's processes cannot be seen."""
 
 
-def divide(gpu: Gpu, allocations: Collection[Allocation], main_owners: Mapping[Key, Owner]) -> Division:
-    """`main_owners` are those of the last division."""
+def divide(
+    gpu: Gpu, load: Load, allocations: Collection[Allocation], has_kubelet: bool, main_owners: Mapping[Key, Owner]
+) -> Division:
+    """`has_kubelet` says that every pod which was given this GPU is listed. `main_owners` are the last division's."""
     processes: dict[int | None, list[Process]] = {}
     for process in gpu.processes or ():
         processes.setdefault(process.gpu_instance, []).append(process)
@@ -47,16 +74,21 @@ def divide(gpu: Gpu, allocations: Collection[Allocation], main_owners: Mapping[K
         allocated.setdefault(allocation.gpu_instance, []).append(allocation)
 
     division = Division()
-    for instance, size in _sizes(gpu, processes | allocated).items():
+    for number, size in _sizes(gpu, processes | allocated).items():
         system: dict[Owner, list[Process]] = {}
         others: list[Process] = []
-        for process in processes.get(instance, ()):
+        for process in processes.get(number, ()):
             (system.setdefault(process.owner, []) if is_system(process) else others).append(process)
-        tenants = find_tenants(others, allocated.get(instance, ()), gpu.owners_known)
-        for name, share in _tenant_shares(tenants, size, measured_utilization(gpu, instance)).items():
-            _add_tenant(division, (name, instance), tenants[name], share, main_owners)
-        for owner, own in system.items():
-            division.workloads.append(((owner, instance), _use(own)._replace(is_system=True)))
+        tenants = find_tenants(others, allocated.get(number, ()), gpu.owners_known)
+        instance = _instance(gpu, number)
+        # A pod that runs here with no allocation got its part from a scheduler that shares GPUs by memory.
+        is_handed_out = number in allocated or (number is None and has_kubelet and any(name.pod for name in tenants))
+        device = _Device(number, size, (instance or gpu).readings.get("memory_total_bytes"), is_handed_out)
+        own_load = load if number is None else load_of_instance(instance)
+        for name, use in _tenant_uses(tenants, processes.get(number, ()), own_load, device).items():
+            division.tenants[name, number] = use
+            _add_tenant(division, (name, number), tenants[name], use.share, main_owners)
+        division.workloads += [((owner, number), _use(own)) for owner, own in system.items()]
     return division
 
 
@@ -64,24 +96,25 @@ def combine(shares: Sequence[Share]) -> Share:
     """The one share of several owners on the same GPU or GPU instance."""
     if len(shares) == 1:
         return shares[0]
-    held, busy, energy, processes, memory, utilization, system = zip(*shares, strict=True)
+    held, busy, energy, spinning, processes, memory, utilization, tenants, reclaimed = zip(*shares, strict=True)
     return Share(
-        sum(held),
-        sum_if_known(busy),
-        sum(energy),
-        sum(processes),
-        sum_if_known(memory),
-        _total_utilization(utilization),
-        all(system),
+        held_ratio=sum(held),
+        busy_ratio=sum_if_known(busy),
+        energy_ratio=sum(energy),
+        spinning_ratio=sum(spinning),
+        processes=sum(processes),
+        memory_used_bytes=sum_if_known(memory),
+        utilization_ratio=_total_utilization(utilization),
+        tenants=tuple(dict.fromkeys(tenant for some in tenants for tenant in some)),
+        reclaimed_seconds=sum(reclaimed),
     )
 
 
-def measured_utilization(gpu: Gpu, gpu_instance: int | None) -> float | None:
+def kernel_ratio_of(gpu: Gpu, gpu_instance: int | None) -> float | None:
     """That of the whole GPU or GPU instance."""
     if gpu_instance is None:
         return gpu.readings.get("utilization_ratio")
-    instance = _instance(gpu, gpu_instance)
-    return instance.rates.get("graphics_active_seconds_total") if instance else None
+    return load_of_instance(_instance(gpu, gpu_instance)).kernel_ratio
 
 
 def _placed(gpu: Gpu, allocations: Collection[Allocation]) -> Iterator[Allocation]:
@@ -94,45 +127,107 @@ def _placed(gpu: Gpu, allocations: Collection[Allocation]) -> Iterator[Allocatio
         yield from [replace(allocation, gpu_instance=instance) for instance in instances] or [allocation]
 
 
-def _tenant_shares(tenants: Mapping[Owner, Tenant], size: float, measured: float | None) -> dict[Owner, Share]:
-    """Time goes evenly to those that a scheduler gave the GPU; with no scheduler, to all. Energy follows the work."""
-    holders = {name for name, tenant in tenants.items() if tenant.allocations} or set(tenants)
-    utilizations = {name: _tenant_utilization(tenant) for name, tenant in tenants.items()}
-    running = [name for name, tenant in tenants.items() if tenant.programs or tenant.may_be_unseen]
-    if len(running) == 1 or measured == 0:
-        utilizations.update((name, measured) for name in running if utilizations[name] is None)
-    total = sum_if_known(list(utilizations.values()))
+def _tenant_uses(
+    tenants: Mapping[Owner, Tenant], processes: Sequence[Process], load: Load, device: _Device
+) -> dict[Owner, TenantUse]:
+    kernels, video = _kernel_ratios(tenants, load), _video_ratios(tenants, processes, load)
+    used = {name: _busiest(kernels[name], video[name]) for name in tenants}
+    held = {name: 1 / len(tenants) for name in tenants}
+    if device.is_handed_out:
+        held = _held_ratios(tenants, used, device.memory_total_bytes)
+    # The GPU's own utilization is of one moment, and misses a service's short requests.
+    had_burst = load.had_burst and not load.is_spinning and all(each.utilization_ratio is None for each in processes)
 
-    shares = {}
-    for name, utilization in utilizations.items():
-        held = energy = size / len(holders) if name in holders else 0.0
-        # Two tenants at 50% each fill the GPU, and neither wastes its half.
-        busy = None if utilization is None else min(held, size * utilization)
-        if total is not None and utilization is not None:
-            energy = size * utilization / max(total, 1.0) + held * max(1.0 - total, 0.0)
-        shares[name] = Share(held, busy, energy)
-    return shares
+    uses, size = {}, device.size
+    for name, energy_ratio in _energy_ratios(held, used).items():
+        is_spinning = load.is_spinning and bool(kernels[name]) and not video[name]
+        work = video[name] if load.is_spinning else used[name]
+        is_alone = 0 < len(processes) == len(tenants[name].processes)
+        share = Share(
+            held_ratio=size * held[name],
+            # Two tenants at 50% each fill the GPU, and neither wastes its half.
+            busy_ratio=None if work is None else size * min(held[name], work),
+            energy_ratio=size * energy_ratio,
+            spinning_ratio=size * held[name] * is_spinning,
+            tenants=((name, device.gpu_instance),),
+        )
+        working = None if work is None else work > WORKING_ABOVE_RATIO or (had_burst and is_alone)
+        uses[name] = TenantUse(share, working, is_spinning, tenants[name].is_unused)
+    return uses
 
 
-def _tenant_utilization(tenant: Tenant) -> float | None:
-    if not tenant.programs:
-        return None if tenant.may_be_unseen else 0.0
-    return _total_utilization([process.utilization_ratio for own in tenant.programs.values() for process in own])
+def _kernel_ratios(tenants: Mapping[Owner, Tenant], load: Load) -> dict[Owner, float | None]:
+    """Where the driver has no figure for each process, a sole tenant has the GPU's."""
+    is_sole = sum(not tenant.is_unused for tenant in tenants.values()) == 1
+    fallback = load.kernel_ratio if is_sole or load.kernel_ratio == 0 else None
+    ratios = {}
+    for name, tenant in tenants.items():
+        own = _total_utilization([process.utilization_ratio for process in tenant.processes])
+        ratios[name] = fallback if own is None or (tenant.may_be_unseen and not tenant.programs) else own
+    return ratios
+
+
+def _video_ratios(
+    tenants: Mapping[Owner, Tenant], processes: Sequence[Process], load: Load
+) -> dict[Owner, float | None]:
+    """Where the driver names no user of the video engines, it is one of those that run kernels, or else anyone."""
+    if not load.video_ratio or any(process.video_ratio for process in processes):
+        return {name: sum(each.video_ratio or 0.0 for each in tenant.processes) for name, tenant in tenants.items()}
+    running = [name for name, tenant in tenants.items() if not tenant.is_unused]
+    active = [name for name in running if any(each.utilization_ratio for each in tenants[name].processes)]
+    users = active or running
+    ratio = load.video_ratio / len(users) if active or len(users) == 1 else None
+    return {name: ratio if name in users else 0.0 for name in tenants}
+
+
+def _busiest(kernel_ratio: float | None, video_ratio: float | None) -> float | None:
+    if kernel_ratio is None or video_ratio is None:
+        return None
+    return min(max(kernel_ratio, video_ratio), 1.0)
+
+
+def _held_ratios(
+    tenants: Mapping[Owner, Tenant], used: Mapping[Owner, float | None], total_bytes: float | None
+) -> dict[Owner, float]:
+    """On a GPU that a scheduler hands out. Each round takes only from what the rounds before it have left."""
+    held = dict.fromkeys(tenants, 0.0)
+
+    def grant(claims: Mapping[Owner, float]) -> None:
+        left, claimed = max(1.0 - sum(held.values()), 0.0), sum(claims.values())
+        for name, claim in claims.items():
+            held[name] += claim * left / claimed if claimed > left else claim
+
+    def memory_ratio(tenant: Tenant) -> float:
+        used_bytes = sum_if_known([process.memory_used_bytes for process in tenant.processes])
+        is_known = used_bytes is not None and (tenant.programs or tenant.is_unused)
+        return (used_bytes or 0) / total_bytes if total_bytes and is_known else 1 / len(tenants)
+
+    grant({name: tenant.given_ratio for name, tenant in tenants.items() if tenant.given_ratio is not None})
+    grant({name: memory_ratio(tenant) for name, tenant in tenants.items() if tenant.given_ratio is None})
+    grant({name: max((ratio or 0.0) - held[name], 0.0) for name, ratio in used.items()})
+    return held
+
+
+def _energy_ratios(held: Mapping[Owner, float], used: Mapping[Owner, float | None]) -> Mapping[Owner, float]:
+    """The energy of the time in use follows the use, and the rest follows the held time."""
+    total = sum_if_known(list(used.values()))
+    if total is None:
+        return held
+    return {name: (used[name] or 0.0) / max(total, 1.0) + held[name] * max(1.0 - total, 0.0) for name in held}
 
 
 def _add_tenant(division: Division, key: Key, tenant: Tenant, share: Share, main_owners: Mapping[Key, Owner]) -> None:
     instance = key[1]
-    is_unused = not (tenant.programs or tenant.may_be_unseen)
-    allocated = share if is_unused else Share(share.held_ratio, share.held_ratio, 0.0)
+    allocated = share if tenant.is_unused else Share(share.held_ratio, share.held_ratio, 0.0, tenants=share.tenants)
     for owner in tenant.allocations:
         division.allocations.append(((owner, instance), _part(allocated, 1 / len(tenant.allocations))))
     if tenant.programs:
         uses = {owner: _use(own) for owner, own in tenant.programs.items()}
-        weights = dict(zip(uses, _weights(list(uses.values())), strict=True))
+        weights = dict(zip(uses, _weights(list(tenant.programs.values())), strict=True))
         division.workloads += [((owner, instance), _part(share, weights[owner], use)) for owner, use in uses.items()]
         division.main_owners[key] = max(weights, key=weights.__getitem__)
     elif tenant.may_be_unseen:
-        owner = division.main_owners[key] = main_owners.get(key, tenant.allocations[0])
+        owner = division.main_owners[key] = main_owners.get(key, next(iter(tenant.allocations)))
         division.workloads.append(((owner, instance), share))
 
 
@@ -140,12 +235,17 @@ def _use(processes: Sequence[Process]) -> Share:
     """What these processes use, with no share of the GPU yet."""
     memory = sum_if_known([process.memory_used_bytes for process in processes])
     utilization = _total_utilization([process.utilization_ratio for process in processes])
-    return Share(0.0, 0.0, 0.0, len(processes), memory, utilization)
+    return Share(0.0, 0.0, 0.0, processes=len(processes), memory_used_bytes=memory, utilization_ratio=utilization)
 
 
-def _weights(programs: Sequence[Share]) -> list[float]:
-    """By utilization, so that an idle launcher holds nothing. Else by memory, else evenly."""
-    for values in ([each.utilization_ratio for each in programs], [each.memory_used_bytes for each in programs]):
+def _weights(programs: Sequence[Sequence[Process]]) -> list[float]:
+    """By use, so that an idle launcher holds nothing. Else by memory, else evenly."""
+    used = [
+        _total_utilization([_busiest(each.utilization_ratio, each.video_ratio or 0) for each in own])
+        for own in programs
+    ]
+    memory = [sum_if_known([each.memory_used_bytes for each in own]) for own in programs]
+    for values in (used, memory):
         if total := sum_if_known(values):
             return [(value or 0.0) / total for value in values]
     return [1 / len(programs)] * len(programs)
@@ -153,9 +253,13 @@ def _weights(programs: Sequence[Share]) -> list[float]:
 
 def _part(share: Share, weight: float, use: Share | None = None) -> Share:
     """This part of a tenant's share, with the processes, memory and utilization of `use`."""
-    busy = None if share.busy_ratio is None else share.busy_ratio * weight
-    gauges = (use.processes, use.memory_used_bytes, use.utilization_ratio) if use else ()
-    return Share(share.held_ratio * weight, busy, share.energy_ratio * weight, *gauges)
+    return (use or share)._replace(
+        held_ratio=share.held_ratio * weight,
+        busy_ratio=None if share.busy_ratio is None else share.busy_ratio * weight,
+        energy_ratio=share.energy_ratio * weight,
+        spinning_ratio=share.spinning_ratio * weight,
+        tenants=share.tenants,
+    )
 
 
 def _total_utilization(ratios: Sequence[float | None]) -> float | None:
@@ -168,9 +272,19 @@ def _instance(gpu: Gpu, gpu_instance: int | None) -> MigInstance | None:
 
 
 def _sizes(gpu: Gpu, in_use: Collection[int | None]) -> dict[int | None, float]:
+    """The instances of a GPU that has no room for another share all of it."""
     sizes = {gpu_instance: _size(gpu, _instance(gpu, gpu_instance)) for gpu_instance in in_use}
-    whole = max(sum(sizes.values()), 1.0)
+    made = sum(_size(gpu, instance) for instance in gpu.mig_instances) if _is_full(gpu) else 1.0
+    whole = max(sum(sizes.values()), made)
     return {gpu_instance: size / whole for gpu_instance, size in sizes.items()}
+
+
+def _is_full(gpu: Gpu) -> bool:
+    """Its memory can run out before its slices do, as with four 1g.20gb of an H100's seven."""
+    total_bytes, slots = gpu.readings.get("memory_total_bytes"), gpu.readings.get("mig_slots", 7)
+    taken_bytes = sum_if_known([instance.readings.get("memory_total_bytes") for instance in gpu.mig_instances])
+    # The smallest instance has a little less than one slot's part of the memory.
+    return bool(total_bytes and taken_bytes and total_bytes - taken_bytes < 0.6 * total_bytes / slots)
 
 
 def _size(gpu: Gpu, instance: MigInstance | None) -> float:

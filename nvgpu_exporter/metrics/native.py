@@ -31,7 +31,7 @@ def native_scheme(snapshot: Snapshot) -> Families:
         labels = {"minor_number": number_label(gpu.minor_number), "uuid": gpu.uuid, "name": gpu.name}
         facts = {fact: gpu.info.get(fact, "") for fact in INFO}
         out.put("info", labels | {"node": snapshot.node, "index": str(gpu.index)} | facts)
-        for part in (_readings, _mig, _health, _workloads, _allocations, _processes):
+        for part in (_readings, _mig, _health, _workloads, _allocations, _capacity, _processes):
             part(out, gpu, labels)
     return out
 
@@ -127,8 +127,17 @@ def _workloads(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
         out.put("workload_busy_seconds_total", own, workload.busy_seconds)
         out.put("workload_idle_seconds_total", own, workload.idle_seconds)
         out.put("workload_energy_joules_total", own, workload.energy_joules)
+        out.put("workload_reclaimable_seconds_total", own, workload.reclaimable_seconds)
+        out.put("workload_spinning_seconds_total", own, workload.spinning_seconds)
+        out.put("workload_failed_seconds_total", own, workload.failed_seconds)
         if workload.is_system:
             out.put("workload_system_info", own)
+        if workload.tenant is not None:
+            out.put("workload_tenant_info", own | {"tenant": str(workload.tenant)})
+        if workload.working is not None:
+            out.put("workload_working", own, workload.working)
+            out.put("workload_spinning", own, workload.spinning)
+            out.put("workload_idle_duration_seconds", own, workload.idle_duration_seconds)
     if not gpu.up:
         return
     out.put("owners_known", labels, gpu.owners_known)
@@ -144,12 +153,30 @@ def _allocated(labels: Labels, gpu_instance: int | None, owner: Owner) -> Labels
 
 def _allocations(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     for allocation in gpu.allocations:
-        out.put("allocation_info", _allocated(labels, allocation.gpu_instance, allocation.owner))
+        own = _allocated(labels, allocation.gpu_instance, allocation.owner)
+        out.put("allocation_info", own)
+        if allocation.tenant is not None:
+            out.put("allocation_tenant_info", own | {"tenant": str(allocation.tenant)})
+        if allocation.is_unused:
+            out.put("allocation_idle_duration_seconds", own, allocation.idle_duration_seconds)
     for total in gpu.allocation_totals:
         own = _allocated(labels, total.gpu_instance, total.owner)
         out.put("allocation_seconds_total", own, total.allocated_seconds)
         out.put("allocation_unused_seconds_total", own, total.unused_seconds)
         out.put("allocation_unused_energy_joules_total", own, total.unused_energy_joules)
+        out.put("allocation_unused_failed_seconds_total", own, total.unused_failed_seconds)
+    for job in gpu.slurm_jobs:
+        said = {"slurm_account": job.account, "slurm_partition": job.partition, "slurm_array_task": job.array_task}
+        out.put("slurm_job_info", labels | {"slurm_job": job.slurm_job} | said)
+
+
+def _capacity(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
+    if capacity := gpu.capacity:
+        out.put("capacity_seconds_total", labels, capacity.seconds)
+        out.put("capacity_energy_joules_total", labels, capacity.energy_joules)
+        out.put("unallocated_seconds_total", labels, capacity.unallocated_seconds)
+        out.put("unallocated_failed_seconds_total", labels, capacity.unallocated_failed_seconds)
+        out.put("unallocated_energy_joules_total", labels, capacity.unallocated_energy_joules)
 
 
 def _processes(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:

@@ -9,7 +9,16 @@ if TYPE_CHECKING:
     from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
     from .snapshot import STAND_IN_PREFIX, Gpu, Snapshot, SnapshotSource
     from .victims import describe_victims
-    from .workloads import ALLOCATION_LABELS, POD_LABELS, Allocation, AllocationTotal, Workload, sum_if_known
+    from .workloads import (
+        ALLOCATION_LABELS,
+        POD_LABELS,
+        Allocation,
+        AllocationTotal,
+        Capacity,
+        SlurmJob,
+        Workload,
+        sum_if_known,
+    )
 
 __all__ = [
     "ALLOCATION_LABELS",
@@ -17,6 +26,7 @@ __all__ = [
     "STAND_IN_PREFIX",
     "Allocation",
     "AllocationTotal",
+    "Capacity",
     "Driver",
     "DriverState",
     "Event",
@@ -31,6 +41,7 @@ __all__ = [
     "Owner",
     "Problem",
     "Process",
+    "SlurmJob",
     "Snapshot",
     "SnapshotSource",
     "Status",

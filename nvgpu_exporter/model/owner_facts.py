@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
-from . import Allocation
+from . import Allocation, SlurmJob
 from .raw import Owner, RawGpu
 
 
@@ -16,11 +16,13 @@ class OwnerFacts(NamedTuple):
     owners: Mapping[int, Owner] = MappingProxyType({})
     """By pid. A pid that is missing has an unknown owner."""
     allocations: Mapping[str, tuple[Allocation, ...]] = MappingProxyType({})
-    """By the UUID of the GPU, also for its MIG devices."""
+    """By the UUID of the GPU, also for its MIG devices. While the kubelet answers, every GPU has an entry."""
     sources: Mapping[str, bool] = MappingProxyType({})
     """Whether each source in use works: `processes`, `kubelet`, `slurm`."""
     sees_host_pids: bool = True
     """False in a pid namespace of our own, where the driver's lists can lack the processes outside it."""
+    slurm_jobs: Mapping[str, SlurmJob] = MappingProxyType({})
+    """By the job's number."""
 
 
 class OwnerSource(Protocol):

@@ -79,6 +79,8 @@ class Process(NamedTuple):
     gpu_instance: int | None = None
     compute_instance: int | None = None
     owner: Owner = Owner()
+    video_ratio: float | None = None
+    """As `utilization_ratio`, of the video encoder or decoder, whichever it used more."""
 
 
 class MigDevice(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import ALLOCATION_LABELS, Allocation, Event, Gpu, NodeHistory, Owner, Problem, Snapshot
 
@@ -65,11 +65,16 @@ def _redact_gpu(gpu: Gpu, labels: frozenset[str], with_pids: bool) -> Gpu:
     allocations, verdict = gpu.allocations, gpu.verdict
     if len(labels) < len(Owner._fields):
         processes = processes and tuple(each._replace(owner=redact_owner(each.owner, labels)) for each in processes)
-        allocations = tuple(dict.fromkeys(_redact_allocation(allocation, labels) for allocation in allocations))
+        allocations = _redact_allocations(allocations, labels)
         verdict = verdict and replace(verdict, problems=_redact_problems(verdict.problems, labels))
-    return replace(gpu, processes=processes, allocations=allocations, verdict=verdict)
+    jobs = gpu.slurm_jobs if "slurm_job" in labels else ()
+    return replace(gpu, processes=processes, allocations=allocations, slurm_jobs=jobs, verdict=verdict)
 
 
-def _redact_allocation(allocation: Allocation, labels: frozenset[str]) -> Allocation:
-    shown = {label: getattr(allocation, label) for label in ALLOCATION_LABELS if label in labels}
-    return Allocation(**shown, gpu_instance=allocation.gpu_instance)
+def _redact_allocations(allocations: tuple[Allocation, ...], labels: frozenset[str]) -> tuple[Allocation, ...]:
+    """Of those that differ only in a hidden label, the one that is most in use stands for all."""
+    hidden: dict[str, Any] = {label: "" for label in ALLOCATION_LABELS if label not in labels}
+    groups: dict[tuple[Owner, int | None], list[Allocation]] = {}
+    for allocation in (replace(each, **hidden) for each in allocations):
+        groups.setdefault((allocation.owner, allocation.gpu_instance), []).append(allocation)
+    return tuple(min(group, key=lambda each: (each.is_unused, each.tenant or 0)) for group in groups.values())

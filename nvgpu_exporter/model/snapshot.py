@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from .health import Event, Verdict, XidCount
 from .raw import Driver, MigDevice, MigInstance, Process, Status
-from .workloads import Allocation, AllocationTotal, Workload
+from .workloads import Allocation, AllocationTotal, Capacity, SlurmJob, Workload
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -54,12 +54,16 @@ class Gpu:
     allocation_totals: tuple[AllocationTotal, ...] = ()
     faults_total: Mapping[str, int] = field(default_factory=dict)
     """How often it has gone from working to failed, over restarts and reboots, by reason."""
+    capacity: Capacity | None = None
+    slurm_jobs: tuple[SlurmJob, ...] = ()
+    is_reserved: bool = False
+    """A placeholder pod was given it, so that its scheduler can share it. The placeholder is not in `allocations`."""
 
     def is_held(self, gpu_instance: int | None = None) -> bool | None:
         """Whether a tenant was given it or runs on it; None if that is unknown. Without an instance: any part of it."""
         running = (each for each in self.workloads if each.processes and not each.is_system)
         held = {each.gpu_instance for each in running} | {each.gpu_instance for each in self.allocations}
-        if gpu_instance in held or (held and gpu_instance is None):
+        if self.is_reserved or gpu_instance in held or (held and gpu_instance is None):
             return True
         # A tenant whose instance is not known may be on this one.
         return False if self.up and self.owners_known and None not in held else None

@@ -1,4 +1,8 @@
-"""Who was given a GPU, who uses it, and their totals."""
+"""Who was given a GPU, who uses it, and their totals.
+
+An owner is the labels of a process. A tenant is who pays, and may have several owners: a job, else a pod, else a
+container, else a user.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +36,20 @@ class Workload:
     energy_joules: float | None = None
     is_system: bool = False
     """Its processes belong to the desktop or the driver, such as Xorg. They hold nothing."""
+    tenant: int | None = None
+    """A number that the workloads and allocations of one tenant on this GPU share. None once the owner has gone."""
+    working: bool | None = None
+    """Whether its tenant has done any work since the last read. None where that is unknown."""
+    spinning: bool = False
+    """It looks busy, and does no work."""
+    idle_duration_seconds: float | None = None
+    """How long its tenant has done no work, on end."""
+    reclaimable_seconds: float | None = None
+    """The part of `idle_seconds` in stretches of 15 minutes or more with no work."""
+    spinning_seconds: float | None = None
+    """Also a part of `idle_seconds`."""
+    failed_seconds: float = 0.0
+    """The part of `held_seconds` in which the GPU had failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +62,14 @@ class Allocation:
     gpu_instance: int | None = None
     user: str = ""
     slurm_job: str = ""
+    share_ratio: float | None = 1.0
+    """How much of the GPU or GPU instance it was given. None for a part of no stated size."""
+    tenant: int | None = None
+    """As in `Workload`, like the next two."""
+    working: bool | None = None
+    idle_duration_seconds: float | None = None
+    is_unused: bool = False
+    """Its tenant is known to have no process here."""
 
     @property
     def owner(self) -> Owner:
@@ -64,3 +90,26 @@ class AllocationTotal:
     unused_seconds: float = 0.0
     """The part in which the tenant had no process there. The rest is in its workloads' `held_seconds`."""
     unused_energy_joules: float | None = None
+    unused_failed_seconds: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """A GPU's time and energy since the exporter started, and the part that was billed to nobody."""
+
+    seconds: float = 0.0
+    unallocated_seconds: float = 0.0
+    unallocated_failed_seconds: float = 0.0
+    energy_joules: float | None = None
+    unallocated_energy_joules: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmJob:
+    """What Slurm's prolog said of a job."""
+
+    slurm_job: str
+    account: str = ""
+    partition: str = ""
+    array_task: str = ""
+    """Such as `1234_7`."""

@@ -21,23 +21,23 @@ class WorkloadSettings(Settings):
     ] = Owner._fields
     workloads_max_owners: Annotated[
         int, Field(ge=1), Flag("--workloads.max-owners", "Owners per GPU; more are summed as `(overflow)`.", "COUNT")
-    ] = 64
+    ] = 200
     workloads_max_gap: Annotated[
         Duration,
         Flag(
             "--workloads.max-gap",
-            "Longest time between reads that is billed to owners. Keep it above the scrape interval.",
+            "Longest time between reads that is billed to owners.",
             "DURATION",
         ),
-    ] = duration("3m")
+    ] = duration("10m")
     workloads_linger: Annotated[
         Duration,
         Flag(
             "--workloads.linger",
-            "How long an owner's totals stay after it has left. Keep it above the scrape interval.",
+            "How long an owner's totals stay after it has left. Scrapes may pause for this long and lose nothing.",
             "DURATION",
         ),
-    ] = duration("5m")
+    ] = duration("15m")
     collector_processes: Annotated[bool, Flag("--collector.processes", "Show pids, in metrics and JSON.")] = False
     path_procfs: Annotated[Path, Flag("--path.procfs", "Where the host's /proc is mounted.", "FOLDER")] = Path("/proc")
     path_rootfs: Annotated[

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from nvgpu_exporter.billing.accounting import Ledger
-from nvgpu_exporter.model import Allocation, Gpu, MigInstance, Owner, Process, Status, Workload
+from nvgpu_exporter.billing.accounting import AccountingState, account
+from nvgpu_exporter.billing.accounts import AccountingLimits
+from nvgpu_exporter.model import Allocation, Gpu, MigInstance, Owner, Process, Status
 from nvgpu_exporter.model.owner_facts import OwnerFacts
 
 WATTS = 100
@@ -18,21 +19,29 @@ class Node:
     """One GPU that draws 100 W. A process is a user's name, and what the driver says of it."""
 
     def __init__(self, labels=Owner._fields, max_owners=64, **gpu):
-        self.ledger = Ledger(labels, max_owners, max_gap_seconds=180, linger_seconds=300)
-        self.gpu = Gpu("GPU-a", 0, **gpu)
+        self.limits = AccountingLimits(labels, max_owners, max_gap_seconds=180, linger_seconds=300)
+        self.state, self.gpu = AccountingState(), Gpu("GPU-a", 0, **gpu)
+
+    def settle(self, gpu, facts, seconds):
+        self.state, (self.settled,) = account(self.state, [gpu], facts, seconds, self.limits)
+        return self.settled
 
     def read(self, seconds, *processes, **readings):
         owners = {pid: owner for pid, (owner, _) in enumerate(processes)}
         listed = tuple(Process(pid, ("compute",), **facts) for pid, (_, facts) in enumerate(processes))
         readings = {"energy_joules_total": 5000 + WATTS * seconds, **self.gpu.readings, **readings}
         gpu = replace(self.gpu, processes=listed, readings={k: v for k, v in readings.items() if v is not None})
-        (self.settled,) = self.ledger.settle([gpu], OwnerFacts(owners), seconds)
+        self.settle(gpu, OwnerFacts(owners), seconds)
         return {workload.owner.user: workload for workload in self.settled.workloads}
 
 
 def process(user, utilization=None, memory=None, instance=None, command="python"):
     facts = {"utilization_ratio": utilization, "memory_used_bytes": memory, "gpu_instance": instance}
     return Owner(user, command), facts
+
+
+def gauges(workload):
+    return workload.owner, workload.processes, workload.memory_used_bytes, workload.utilization_ratio
 
 
 def totals(workload):
@@ -43,11 +52,12 @@ def test_a_job_is_born_at_zero_billed_until_it_is_seen_gone_and_then_lingers():
     node = Node()
     job = [process("alice", 0.5, 100), process("alice", 0.25, 200)]
     node.read(0)
-    assert node.read(10, *job) == {"alice": Workload(Owner("alice", "python"), None, 2, 300, 0.75, 0, 0, 0, 0)}
+    born = node.read(10, *job)["alice"]
+    assert (gauges(born), totals(born)) == ((Owner("alice", "python"), 2, 300, 0.75), (0, 0, 0, 0))
     assert totals(node.read(20, *job)["alice"]) == (10, 7.5, 2.5, 1000)
-    left = {"alice": Workload(Owner("alice", "python"), None, 0, None, None, 20, 15, 5, 2000)}
-    assert node.read(30) == left
-    assert node.read(330) == left
+    left = node.read(30)["alice"]
+    assert (gauges(left), totals(left)) == ((Owner("alice", "python"), 0, None, None), (20, 15, 5, 2000))
+    assert node.read(330) == {"alice": left}
     assert node.read(331) == {}
 
 
@@ -93,8 +103,8 @@ def test_memory_that_the_driver_does_not_give_is_absent():
 
 def test_an_unknown_owner_keeps_its_memory():
     gpu = Gpu("GPU-a", 0, processes=(Process(7, ("compute",), 100), Process(8, ("graphics",), 20)))
-    (settled,) = Node().ledger.settle([gpu], OwnerFacts(), 0)
-    assert settled.workloads == (Workload(Owner(), None, 2, 120),)
+    settled = Node().settle(gpu, OwnerFacts(), 0)
+    assert list(map(gauges, settled.workloads)) == [(Owner(), 2, 120, None)]
 
 
 def test_mig_instances_are_billed_by_their_slices():
@@ -116,21 +126,23 @@ def test_a_capture_without_slices_goes_by_memory_or_evenly(memory, held_seconds)
     assert totals(node.read(80, process("alice", instance=1))["alice"]) == (held_seconds, None, None, None)
 
 
-def test_a_long_gap_is_not_billed(caplog):
+def test_a_long_gap_is_not_billed():
     node = Node()
-    for seconds in (0, 10, 3600, 3610):
-        workloads = node.read(seconds, process("alice", 1.0))
-    assert totals(workloads["alice"]) == (20, 20, 0, 2000)
-    assert "--workloads.max-gap" in caplog.text
+    for seconds in (0, 10, 3600):
+        node.read(seconds, process("alice", 1.0))
+    assert "--workloads.max-gap" in node.state.warnings[0]
+    assert totals(node.read(3610, process("alice", 1.0))["alice"]) == (20, 20, 0, 2000)
+    assert node.settled.capacity.seconds == 20
 
 
-def test_a_gpu_that_misses_one_read_shows_no_workload_and_loses_no_time():
+def test_a_gpu_that_misses_one_read_shows_only_totals_and_loses_no_time():
     node = Node()
     node.read(0, process("alice", 1.0))
     node.read(10, process("alice", 1.0))
     facts = OwnerFacts(allocations={"GPU-a": (Allocation("ml", "train", "main"),)})
-    (down,) = node.ledger.settle([Gpu("GPU-a", 0, status=Status.STUCK)], facts, 20)
-    assert (down.workloads, down.processes, down.allocations) == ((), None, facts.allocations["GPU-a"])
+    down = node.settle(Gpu("GPU-a", 0, status=Status.STUCK), facts, 20)
+    assert [(each.processes, each.working, each.held_seconds) for each in down.workloads] == [(0, None, 10)]
+    assert (down.processes, [each.pod for each in down.allocations]) == (None, ["train"])
     node.read(30, process("alice", 1.0))
     assert totals(node.read(40, process("alice", 1.0))["alice"]) == (40, 40, 0, 4000)
 
@@ -145,7 +157,7 @@ def test_an_energy_counter_that_starts_again_takes_nothing_back():
 def test_owners_that_differ_in_a_hidden_label_are_one_and_processes_keep_it():
     node = Node(labels=["user"], readings={"utilization_ratio": 0.5})
     workloads = node.read(0, process("alice", memory=1, command="a"), process("alice", memory=2, command="b"))
-    assert workloads == {"alice": Workload(Owner("alice"), None, 2, 3, 0.5, 0, 0, 0, 0)}
+    assert list(map(gauges, workloads.values())) == [(Owner("alice"), 2, 3, 0.5)]
     assert [each.owner.command for each in node.settled.processes] == ["a", "b"]
 
 
@@ -193,8 +205,8 @@ def test_totals_only_grow_and_never_by_more_than_the_gpu_gave(reads, labels):
         node.read(now, *processes)
         after = {(each.owner, each.gpu_instance): totals(each) for each in node.settled.workloads}
         assert len(after) == len(node.settled.workloads)
-        for holder, old in before.items():
-            assert all(a is None or b is None or a <= b for a, b in zip(old, after[holder], strict=True))
+        for key, old in before.items():
+            assert all(a is None or b is None or a <= b for a, b in zip(old, after[key], strict=True))
         for column, most in ((0, seconds), (3, seconds * WATTS)):
             assert sum(row[column] for row in after.values()) <= sum(r[column] for r in before.values()) + most + 1e-6
         assert sum(each.processes for each in node.settled.workloads) == len(processes)

@@ -36,9 +36,9 @@ XORG = run(0.0, 4 * 2**20, ("graphics",), user="root", command="Xorg")
 class Node:
     """One GPU that draws 100 W."""
 
-    def __init__(self, labels=Owner._fields, max_owners=64, mig=()):
+    def __init__(self, labels=Owner._fields, max_owners=64, mig=(), has_kubelet=False):
         self.limits = AccountingLimits(labels, max_owners, max_gap_seconds=180, linger_seconds=3000)
-        self.state, self.mig = AccountingState(), mig
+        self.state, self.mig, self.has_kubelet = AccountingState(), mig, has_kubelet
 
     def read(self, seconds, *running, given=(), readings=(), facts=(), released=False, **fields):
         listed = tuple(Process(pid, **process) for pid, (_, process) in enumerate(running))
@@ -47,7 +47,8 @@ class Node:
         gpu = replace(Gpu("GPU-a", 0, readings=known, processes=listed, mig_instances=self.mig), **fields)
         if not gpu.up:
             gpu = Gpu("GPU-a", 0, status=gpu.status)
-        owners = OwnerFacts({pid: owner for pid, (owner, _) in enumerate(running)}, {"GPU-a": given}, **dict(facts))
+        allocations = {"GPU-a": given} if given or self.has_kubelet else {}
+        owners = OwnerFacts({pid: owner for pid, (owner, _) in enumerate(running)}, allocations, **dict(facts))
         self.state, (self.gpu,) = account(self.state, [gpu], owners, seconds, self.limits, released)
         return self
 

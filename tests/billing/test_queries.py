@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 from pytest import approx
 
-from nvgpu_exporter.billing.accounting import Ledger
+from nvgpu_exporter.billing.accounting import AccountingState, account
 from nvgpu_exporter.model import Gpu, Owner, Process
 from nvgpu_exporter.model.owner_facts import OwnerFacts
 from nvgpu_exporter.settings.workloads import WorkloadSettings
@@ -44,12 +44,13 @@ def schedule(kind):
 
 def history(kind, readers):
     """What Prometheus scrapes from one GPU that runs this kind of job, as (series, value, time)."""
-    ledger, jobs, user = Ledger(*accounting_limits(WorkloadSettings())), schedule(kind), f"{kind}-{readers}"
+    state, limits = AccountingState(), accounting_limits(WorkloadSettings())
+    jobs, user = schedule(kind), f"{kind}-{readers}"
     for now in range(0, HISTORY_SECONDS, READ_SECONDS[readers]):
         owners = {job.number: Owner(user, slurm_job=str(job.number)) for job in jobs if job.start <= now < job.end}
         processes = tuple(Process(pid, ("compute",), 1, UTILIZATION) for pid in owners)
         gpu = Gpu("GPU-a", 0, readings={"energy_joules_total": WATTS * now}, processes=processes)
-        (gpu,) = ledger.settle([gpu], OwnerFacts(owners), now)
+        state, (gpu,) = account(state, [gpu], OwnerFacts(owners), now, limits)
         for workload in gpu.workloads if now % SCRAPE_SECONDS == 0 else ():
             for total in ("held_seconds", "idle_seconds", "energy_joules"):
                 series = f'nvidia_gpu_workload_{total}_total{{user="{user}",slurm_job="{workload.owner.slurm_job}"}}'

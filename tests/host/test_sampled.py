@@ -50,7 +50,7 @@ def test_a_real_process_is_named_by_its_user_and_program(sample, kubelet, tmp_pa
     with subprocess.Popen([program, "-s", "secret"], stdin=subprocess.PIPE) as child:
         snapshot = sample(child.pid)(lambda now: now.gpus[0].allocations and now.gpus[0].processes[0].owner.command)
     assert snapshot.gpus[0].processes[0].owner[:2] == (pwd.getpwuid(os.getuid()).pw_name, program.name)
-    assert snapshot.gpus[0].allocations == (Allocation("ml", "idle", "main"),)
+    assert [each.owner for each in snapshot.gpus[0].allocations] == [Allocation("ml", "idle", "main").owner]
 
 
 def test_procfs_and_the_kubelet_hang_and_the_readings_still_come(sample, kubelet, host):

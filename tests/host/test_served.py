@@ -129,7 +129,7 @@ def test_a_hidden_label_is_in_no_http_output(serve):
 
 
 def test_an_owner_that_has_left_loses_its_gauges_and_later_its_counters(serve):
-    exporter = serve(only(process(1, TRAINER)), "--workloads.linger", "1s")
+    exporter = serve(only(process(1, {"user": "alice"})), "--workloads.linger", "1s")
     exporter.scrape_until(lambda metrics: metrics.value("workload_held_seconds_total"))
     exporter.play(*only())
     metrics = exporter.scrape_until(lambda metrics: not metrics.find("workload_memory_used_bytes"))

@@ -41,7 +41,8 @@ def test_one_gpu_fails_the_others_are_fresh_and_it_comes_back(exporter, fault):
     assert metrics.value("temperature_celsius", uuid=UUIDS[2]) == 44
     assert metrics.value("up", uuid=UUIDS[1], minor_number=1, name="NVIDIA H100 80GB HBM3") == 0
     left = {sample.name.removeprefix("nvidia_gpu_") for sample in metrics.samples if UUIDS[1] in sample.labels.values()}
-    assert left <= {
+    totals = ("workload_", "allocation_", "capacity_", "unallocated_")  # the bill so far is no reading
+    assert {name for name in left if not (name.startswith(totals) and name.endswith("_total"))} <= {
         "up",
         "info",
         "read_errors_total",
