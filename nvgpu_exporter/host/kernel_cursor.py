@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
-import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import deque
 from dataclasses import dataclass
 
-_CHECKED_BYTES = 256
-_MOST_GROUPS = 200
-_LEAST_GROUP_SECONDS = 1.0
-
-_RECORD = re.compile(rb"\d{1,4},(\d{1,20}),(\d{1,20})[^;]{0,100};")  # priority, sequence, microseconds since the boot
-_STAMP = re.compile(rb"\[ *(\d{1,10}\.\d{6})\]")
-_FIRST_LINE_OF_A_BOOT = re.compile(rb"(?:^|[;\]:] ?)Linux version \d+\.\d+")
+_RECENT_LINES = 32
+_RECENT_LINE = re.compile(r"([0-9a-f]{8})@(-?\d{1,20})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,50 +22,37 @@ class KernelLogCursor:
     """In a file, the end of the last line."""
     checksum: int = 0
     """Of the bytes just before `offset`. It shows whether the file is still the same one."""
+    read_at_seconds: float = 0.0
+    """The Unix time at which the log had no more lines. Any further line is later."""
+    recent_lines: str = ""
+    """The saved form of `RecentLines`."""
 
 
-def checksum_before(descriptor: int, offset: int) -> int:
-    length = min(offset, _CHECKED_BYTES)
-    return zlib.crc32(os.pread(descriptor, length, offset - length))
+class RecentLines:
+    """The last lines that were counted. It tells them from new ones when a writer such as `dmesg -w` starts again."""
 
+    def __init__(self, saved: str = "") -> None:
+        lines = ((int(checksum, 16), int(stamp)) for checksum, stamp in _RECENT_LINE.findall(saved))
+        self._lines = deque(lines, _RECENT_LINES)
+        self._expected: list[tuple[int, int]] = []
 
-def is_same_file(descriptor: int, cursor: KernelLogCursor) -> bool:
-    return (
-        0 < cursor.offset <= os.fstat(descriptor).st_size
-        and checksum_before(descriptor, cursor.offset) == cursor.checksum
-    )
+    def saved(self) -> str:
+        return " ".join(f"{checksum:08x}@{stamp}" for checksum, stamp in self._lines)
 
+    def expect_replay(self) -> None:
+        self._expected = list(self._lines)
 
-def sequence_of(line: bytes) -> int | None:
-    """None for a line that is no record of /dev/kmsg."""
-    record = _RECORD.match(line)
-    return int(record[1]) if record else None
-
-
-def begins_a_boot(line: bytes) -> bool:
-    return b"Linux version " in line and bool(_FIRST_LINE_OF_A_BOOT.search(line, 0, 200))
-
-
-def by_time(lines: Iterable[bytes]) -> Iterator[tuple[float, list[bytes]]]:
-    """This boot's lines in groups, each with its Unix time. A line that does not say when it came counts as new."""
-    now_seconds, uptime_seconds = time.time(), time.monotonic()  # like the kernel's stamps, it stops in a suspend
-    ages = [(max(0.0, uptime_seconds - (_seconds_since_boot(line) or uptime_seconds)), line) for line in lines]
-    span_seconds = max((age for age, _ in ages), default=0.0)
-    width_seconds = _LEAST_GROUP_SECONDS if len(ages) <= _MOST_GROUPS else span_seconds / _MOST_GROUPS
-    group: list[bytes] = []
-    group_age = 0.0
-    for age, line in ages:
-        if group and group_age - age > width_seconds:
-            yield now_seconds - group_age, group
-            group = []
-        group_age = group_age if group else age
-        group.append(line)
-    if group:
-        yield now_seconds - group_age, group
-
-
-def _seconds_since_boot(line: bytes) -> float | None:
-    if record := _RECORD.match(line):
-        return int(record[2]) / 1e6
-    stamp = _STAMP.search(line, 0, 200)
-    return float(stamp[1]) if stamp else None
+    def add(self, line: bytes, seconds_since_boot: float) -> bool:
+        """Whether the line is new. Outside a replay each line is, even one that equals the last."""
+        checksum, stamp = zlib.crc32(line), round(seconds_since_boot * 1e6)
+        if self._expected:
+            checksums = [checksum for checksum, _ in self._expected]
+            if checksum in checksums:
+                del self._expected[: checksums.index(checksum) + 1]
+                return False
+            if len(self._expected) == _RECENT_LINES and stamp < self._expected[0][1]:
+                return False  # older than all that we keep
+            if stamp > self._expected[-1][1]:
+                self._expected = []
+        self._lines.append((checksum, stamp))
+        return True

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter.host.kernel_lines import KernelLineParser
+from nvgpu_exporter.host.kernel_reports import KernelReports, LogClock
 
 MESSAGE = "NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus."
 LONG_FORM = (
@@ -14,9 +15,8 @@ LONG_FORM = (
 
 
 def events(text):
-    """Each line comes in a call of its own, as it can from a pipe."""
     parser = KernelLineParser()
-    return [event for line in text.encode().split(b"\n") for event in parser.parse([line], 0)]
+    return [parsed[1] for line in text.encode().split(b"\n") if (parsed := parser.parse(line))]
 
 
 def found(text):
@@ -81,6 +81,10 @@ def test_other_lines_and_quoted_xids_are_not_counted(line):
         ("[61.2] NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x23:0xffff:1195)", "init_failed"),
         ("3,9,9,-;nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 22003, Fatal, Minion Halt", "nvswitch_fatal"),
         ("3,9,9,-;nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 12028, Non-fatal, Link 32 egress", "nvswitch_error"),
+        ("[9.0] nvidia-nvswitch0: SXid (PCI:0000:3b:00.0): 26008, SOE Watchdog error", "nvswitch_fatal"),
+        ("[9.0] nvidia-nvswitch0: SXid (PCI:0000:3b:00.0): 26006, SOE HALTED", "nvswitch_fatal"),
+        ("[9.0] nvidia-nvswitch0: SXid (PCI:0000:3b:00.0): 10006, PMGR OVERT Threshold reached", "nvswitch_fatal"),
+        ("[9.0] nvidia-nvswitch0: SXid (PCI:0000:3b:00.0): 10004, Thermal Slowdown Engaged", "nvswitch_error"),
     ],
 )
 def test_a_fault_without_an_xid_is_read_in_each_of_its_forms(text, reason):
@@ -93,6 +97,12 @@ def test_a_fault_without_an_xid_is_read_in_each_of_its_forms(text, reason):
         f"{LONG_FORM[0]} (PCI ID: 10de:1180)\nNVRM: installed in this system is not supported by the\nNVRM: driver.",
         f"{LONG_FORM[0]}\nusb 1-1: new device\nusb 1-1: gone\n{LONG_FORM[2]}",
         "3,9,9,-;nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 20034, Severity 1 Engine instance 12 Sub-engine instance 00",
+        "[9.0] nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 20012, Correctable, Link 03 replay",
+        "[9.0] nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 10005, Thermal slowdown Disengaged",
+        "[9.0] nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 26006, SOE HALT data[0] = 0x1",
+        "[9.0] pcieport 0000:00:01.0: pciehp: Slot(1): Link Down",
+        "[9.0] PM: suspend entry (deep)",
+        "[9.0] audit: name=NVRM: loading NVIDIA UNIX x86_64 Kernel Module",
         "3,9,9,-;audit: name=NVRM: GPU 0000:3b:00.0: RmInitAdapter failed!",
         "3,9,9,-;audit: name=nvidia-nvswitch3: SXid (PCI:0000:3b:00.0): 22003, Fatal, Minion Halt",
     ],
@@ -115,7 +125,40 @@ def test_a_line_says_whether_its_xid_is_fatal(rest, fatal):
     assert (event.fatal, event.line) == (fatal, f"NVRM: Xid (PCI:0000:3b:00): {rest}")
 
 
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("4,9,9,-;NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.54.15  Tue Mar  5 22:23:56 UTC 2024", "driver_loaded"),
+        ("Sep 19 10:30:06 node-7 kernel: PM: suspend exit", "resumed"),
+        ("[9.0] PM: hibernation: hibernation exit", "resumed"),
+        ("[9.0] ACPI: PM: Waking up from system sleep state S3", "resumed"),
+        ("[9.0] pcieport 0000:00:1c.4: pciehp: Slot(8-1): Card not present", "unplugged"),
+        ("[9.0] pciehp 0000:00:1c.4:pcie004: Slot(8): Card not present", "unplugged"),
+        ("6,9,9,-;thunderbolt 1-3: device disconnected", "unplugged"),
+    ],
+)  # fmt: skip
+def test_a_line_that_cures_or_explains_a_fault_is_a_note(line, kind):
+    assert found(line) == [("", kind)]
+
+
+@pytest.mark.parametrize(
+    ("registers", "harmless"),
+    [
+        ("0x800000, 0x0, 0x0", True),
+        ("0x40000001, 0x0, 0x0", True),
+        ("0x800010, 0x0, 0x0", False),
+        ("0x800000, 0x0, 0x2000", False),
+        ("0x0, 0x0, 0x0", False),
+    ],
+)
+def test_an_xid_74_is_harmless_only_if_all_its_bits_are(registers, harmless):
+    text = f"NVRM: Xid (PCI:0000:3b:00): 74, NVLink: fatal error detected on link 11({registers}, 0x0, 0x0, 0x0, 0x0)"
+    assert [event.harmless for event in events(text)] == [harmless]
+
+
 @given(st.binary(max_size=200), st.integers(0, len(MESSAGE)))
 def test_no_damaged_line_breaks_the_parser(junk, index):
     line = MESSAGE[:index].encode() + junk + MESSAGE[index:].encode()
-    assert all(0 <= event.code < 10_000 for event in KernelLineParser().parse([line], 0))
+    reports = KernelReports()
+    reports.add(line, LogClock(1.7e9, 1.7e9, 0, 1.8e9))
+    assert all(0 <= event.code < 10_000 and 1.7e9 <= event.timestamp_seconds <= 1.8e9 for event in reports.take())
