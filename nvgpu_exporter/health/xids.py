@@ -38,6 +38,8 @@ class Xid(NamedTuple):
 
     class_name: str
     meaning: str
+    desktop_class_name: str | None = None
+    """Its class on a desktop card, where that differs."""
 
 
 _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
@@ -53,6 +55,9 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((46,), "reset", "GPU stopped processing"),
     ((48,), "reset", "double-bit ECC error"),
     ((54,), "power", "auxiliary power is missing"),
+    ((56,), "watch", "display engine error"),
+    ((57, 58), "watch", "memory interface error"),
+    ((59, 61), "watch", "microcontroller error or warning"),
     ((60, 68, 82, 83, 84, 86, 88, 89, *range(96, 106), 139), "app", "video, JPEG or optical flow engine error"),
     ((62,), "reset", "microcontroller halted"),
     ((63,), "reset_when_idle", "row remap or page retirement recorded"),
@@ -60,19 +65,24 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((66, 67), "ignore", "illegal access by the driver"),
     ((69,), "app", "graphics class error"),
     ((74,), "reset", "NVLink error"),
+    ((47, 65, 73), "watch", "video encoder error"),
     ((78,), "watch", "vGPU failed to start"),
     ((79,), "reboot", "GPU fell off the bus"),
     ((80,), "app", "corrupt data sent to the GPU"),
+    ((81,), "watch", "VGA subsystem error"),
+    ((90,), "watch", "L2 cache error"),
     ((92,), "watch", "high rate of single-bit ECC errors"),
     ((93,), "ignore", "InfoROM wear limit"),
     ((94,), "app", "contained memory error"),
     ((95,), "reset", "uncontained memory error"),
     ((106, 107), "ignore", "test message"),
+    ((108,), "watch", "NVLink remote translation error"),
     ((109,), "reset_when_idle", "context switch timed out"),
     ((110,), "reset", "security fault"),
     ((119, 175), "reset", "GSP timed out"),
     ((120,), "reset", "GSP error"),
     ((121,), "watch", "chip-to-chip link error"),
+    ((122, 123, 124, 125), "watch", "flash memory or InfoROM error"),
     ((136,), "reset", "link training failed"),
     ((137,), "app", "NVLink access fault"),
     ((140,), "reset", "unrecovered ECC error"),
@@ -81,19 +91,29 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((143,), "reset", "GPU failed to initialize"),
     (tuple(range(144, 151)), "watch", "NVLink 5 error"),
     ((151,), "reboot", "key rotation failed"),
-    ((152, 153), "ignore", "deep learning accelerator error"),
+    ((138, 152, 153), "ignore", "deep learning accelerator error"),
     ((154,), "watch", "recovery action changed"),
     ((155,), "reset", "NVLink software-defined error"),
     ((156,), "reset", "resource retired"),
     ((157, 160, 161), "watch", "retirement event or failure"),
     ((158,), "reset", "fatal timeout"),
     ((159,), "watch", "coherent link error"),
-    (tuple(range(162, 173)), "watch", "power smoothing, confidential computing, PCIe or ECC detail"),
+    ((162, 163, 164, 165), "watch", "power smoothing changed, or is wearing out"),
+    ((166, 170), "watch", "NVLink error in confidential computing"),
+    ((167,), "watch", "fatal PCIe timeout"),
+    ((168,), "watch", "GPU memory capacity reduced"),
+    ((169,), "watch", "security microcontroller halted"),
+    ((171,), "watch", "the double-bit ECC error was in DRAM"),
+    ((172,), "watch", "the double-bit ECC error was in SRAM"),
     ((173,), "reset", "fatal chip-to-chip link failure"),
-    ((174,), "watch", "new in driver 595; see its line in the kernel log"),
+    ((174,), "watch", "channel reset and its process killed"),
     ((176,), "link", "too many corrected PCIe errors"),
     ((182,), "reset", "PCIe reset failed"),
+    ((185,), "watch", "new in driver 620; see its line in the kernel log"),
 )
 
-XIDS = {code: Xid(class_name, meaning) for codes, class_name, meaning in _ROWS for code in codes}
+# NVIDIA's catalogue is for data-centre GPUs. On a desktop, a game that hangs causes Xid 109, and the GPU works on.
+_ON_A_DESKTOP = {109: "app"}
+
+XIDS = {code: Xid(name, meaning, _ON_A_DESKTOP.get(code)) for codes, name, meaning in _ROWS for code in codes}
 UNKNOWN_XID = Xid("unknown", "unknown code")

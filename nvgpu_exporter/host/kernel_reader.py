@@ -23,6 +23,8 @@ FILE_POLL_SECONDS = 0.5
 _DELETED_FILE_SECONDS = 60.0
 """How long a rotated file is read on once it is deleted. While we hold it, it takes space on the disk."""
 _MAX_STREAM_BACKLOG_BYTES = 64 * 2**20
+_SMALLEST_BUFFER_BYTES = 16 * 1024
+"""A full buffer of the kernel holds more than this, and one that is not full begins with the boot."""
 _SEQUENCE = re.compile(rb"^\d{1,4},(\d{1,20}),\d{1,20}[^;\n]{0,100};.*\n", re.MULTILINE)
 
 
@@ -57,7 +59,9 @@ class LogReader:
         bytes_left = file.stat().st_size - file.offset if file.is_regular else _MAX_STREAM_BACKLOG_BYTES
         earliest_seconds = max(self._read_at_seconds, missing_at_seconds)
         while not self._stop.is_set() and (text := file.read()):
-            if missing_at_seconds and (_SEQUENCE.match(text) or any(map(begins_a_boot, text.split(b"\n")))):
+            if missing_at_seconds and (
+                len(text) > _SMALLEST_BUFFER_BYTES or any(map(begins_a_boot, text.split(b"\n")))
+            ):
                 earliest_seconds = self._read_at_seconds  # the file is new, but it is a copy of the kernel's buffer
             clock = _clock(earliest_seconds, file.stat().st_mtime if file.is_regular else time.time())
             self._add(_without_records(text, seen_sequence), clock)

@@ -198,7 +198,11 @@ def test_a_storm_through_a_pipe_is_counted_and_the_pipe_outlives_its_writers(tmp
     assert not run.close().log.up
 
 
-@pytest.mark.parametrize(("text", "is_new"), [(line(79), True), (BOOT + line(79), False), (record(9, 79), False)])
+@pytest.mark.parametrize(
+    ("text", "is_new"),
+    [(record(9, 79), True), (BOOT + line(79), False), ("6,8,1,-;usb 1-1: new device\n" * 2000 + record(9, 79), False)],
+    ids=["new lines", "a whole boot", "a full buffer"],
+)
 def test_a_missing_file_is_down_until_it_appears_and_a_copy_of_the_buffer_keeps_its_times(path, follow, text, is_new):
     path.unlink()
     began = time.time()

@@ -4,11 +4,13 @@ import logging
 import re
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from ...runtime.errors import UserError
-from ...runtime.files import read_text
+from ...runtime.files import decode_saved_text, read_bytes
 from ...runtime.logs import printable
 from ..machine import Machine, SimGpu
+from . import bug_report
 from . import values as v
 from .gpu import GPU_ERRORS, UNKNOWN_ERROR, read_gpu
 from .text_form import parse_text
@@ -18,6 +20,7 @@ from .xml_form import is_xml, parse_xml
 MAX_BYTES = 8 * 2**20
 MAX_LINES = 200_000
 MAX_GPUS = 64
+_MAX_UTF16_BYTES = 48 * 2**20
 
 _UNOPENED = re.compile(
     r"^[^\S\n]*Unable to determine the device handle for (?i:GPU) ?"
@@ -25,19 +28,46 @@ _UNOPENED = re.compile(
     re.MULTILINE,
 )
 _FAILURE = re.compile(
-    r"(?:NVIDIA-SMI has failed|Failed to initialize NVML|No devices were found|Unable to det).{0,120}"
+    r"(?:NVIDIA-SMI (?:has failed|couldn't)|Failed to initialize NVML|No devices were found|Unable to determine)"
+    r".{0,120}"
 )
 
 log = logging.getLogger(__name__)
 
 
-def load_capture(path: Path) -> Machine:
-    """Raises UserError unless the file holds a whole report."""
-    text = read_text(path, MAX_BYTES)
+class Capture(NamedTuple):
+    """What a saved file says of a machine."""
+
+    machine: Machine
+    kernel_log: bytes = b""
+    """Only a bug report has one."""
+    problem: str = ""
+    """Why the machine has no GPUs: the bug report's nvidia-smi part cannot be used."""
+
+
+def load_capture(path: Path) -> Capture:
+    """Raises UserError unless the file holds a bug report, or a whole report of nvidia-smi."""
     try:
-        return parse_capture(text)
+        data = bug_report.unpacked(read_bytes(path, bug_report.MAX_UNPACKED_BYTES))
+        if b"\0" in data[:4] and len(data) <= _MAX_UTF16_BYTES:
+            data = decode_saved_text(data).encode()
+        if not bug_report.is_bug_report(whole := b"\n" + data.replace(b"\r", b"")):
+            return Capture(_parse_bytes(data))
     except BadReport as problem:
         raise UserError(f"{path} {problem}; save a new one with: nvidia-smi -q -x > capture.xml") from None
+    output, kernel_log = bug_report.nvidia_smi_output(whole), bug_report.kernel_log(whole)
+    try:
+        if not output.strip():
+            raise BadReport("is a bug report with no output of nvidia-smi --query")
+        return Capture(_parse_bytes(output), kernel_log)
+    except BadReport as problem:
+        return Capture({"gpus": []}, kernel_log, f"{path} {problem}")
+
+
+def _parse_bytes(data: bytes) -> Machine:
+    if len(data) > MAX_BYTES:
+        raise BadReport(f"is larger than the limit of {MAX_BYTES // 2**20} MiB for the output of nvidia-smi")
+    return parse_capture(decode_saved_text(data))
 
 
 def parse_capture(text: str) -> Machine:
@@ -48,7 +78,7 @@ def parse_capture(text: str) -> Machine:
     unopened = {v.bus_id(match[2]): match for match in _UNOPENED.finditer(text)}
     report = parse_xml(text) if is_xml(text) else parse_text(_UNOPENED.sub("", text), len(unopened))
     sections = report.findall("gpu")
-    if not sections:
+    if not sections and not any(unopened):
         failure = _FAILURE.search(text)
         raise BadReport(
             f"has no report, only the error '{printable(failure[0].strip())}'"

@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nvgpu_exporter.runtime.errors import UserError
-from nvgpu_exporter.sim.capture import load_capture
-from nvgpu_exporter.sim.capture.report import MAX_BYTES, parse_capture
+from nvgpu_exporter.sim.capture.report import MAX_BYTES, load_capture, parse_capture
 from nvgpu_exporter.sim.capture.tree import BadReport
 from tests.support.programs import ROOT
 
@@ -40,7 +39,7 @@ SAVED_AS = {
 def test_how_it_was_saved_changes_nothing(text, way, tmp_path):
     path = tmp_path / "capture"
     path.write_bytes(SAVED_AS[way](text))
-    assert load_capture(path) == parse_capture(XML)
+    assert load_capture(path).machine == parse_capture(XML)
 
 
 @pytest.mark.parametrize("end", ["", "\n", "\n```\n", "\nada@node:~$ "])

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from nvgpu_exporter.sim.capture import load_capture
 from nvgpu_exporter.sim.capture.processes import program_name
-from nvgpu_exporter.sim.capture.report import parse_capture
+from nvgpu_exporter.sim.capture.report import load_capture, parse_capture
 from tests.support.programs import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -32,7 +31,7 @@ def gpu_showing(lines):
 
 @both_forms
 def test_a_current_driver(form):
-    machine = load_capture(FIXTURES / f"two-gpus.{form}")
+    machine = load_capture(FIXTURES / f"two-gpus.{form}").machine
     h100, a6000 = machine.pop("gpus")
     assert machine == {"driver_version": "580.126.09", "cuda_version": 13000}
     assert h100 == {
@@ -82,7 +81,7 @@ def test_a_current_driver(form):
 
 @both_forms
 def test_an_old_driver(form):
-    assert load_capture(FIXTURES / f"old-driver.{form}") == {
+    assert load_capture(FIXTURES / f"old-driver.{form}").machine == {
         "driver_version": "331.62",
         "gpus": [{
             "uuid": "GPU-dddddddd-0000-4111-8222-333333333333", "name": "Tesla K40m", "pci_bus_id": "00000000:82:00.0",
@@ -110,7 +109,7 @@ def test_an_old_driver(form):
 
 @both_forms
 def test_mig_devices_get_no_guessed_profile_or_uuid(form):
-    (gpu,) = load_capture(FIXTURES / f"mig.{form}")["gpus"]
+    (gpu,) = load_capture(FIXTURES / f"mig.{form}").machine["gpus"]
     assert [(d["gpu_instance"], d["compute_instance"]) for d in gpu["mig_devices"]] == [(1, 0), (1, 1), (5, 0)]
     assert gpu["mig_devices"][2] == {
         "slot": 2, "gpu_instance": 5, "compute_instance": 0, "memory_total": 5952 * MIB, "memory_reserved": 0,
