@@ -59,6 +59,7 @@ _NOTES = {
 _LONG_START = re.compile(rb"NVRM: The NVIDIA GPU %s" % _ADDRESS)
 _LONG_END = b"NVRM: fallen off the bus"
 _LONG_LINES = 3
+_PROBE_FAILED = b"NVRM: The NVIDIA probe routine failed"
 
 
 def may_matter(text: bytes) -> bool:
@@ -77,9 +78,11 @@ class KernelLineParser:
     def __init__(self) -> None:
         self._long_head = self._long_address = b""
         self._long_lines_left = 0
+        self._probe_faults: dict[str, LoggedFault] = {}
+        self._faults_of_this_load: list[LoggedFault] = []
 
-    def parse(self, line: bytes) -> tuple[bytes, KernelReport] | None:
-        """The head of the line, which can hold its time, and what the line reports. The report has no time yet."""
+    def parse(self, line: bytes) -> tuple[bytes, list[KernelReport]]:
+        """The head of the line, which can hold its time, and what the line reports. The reports have no time yet."""
         match = _LINE.match(line) if may_matter(line) else None
         head, message = match.groups() if match else (b"", b"")
         if start := _LONG_START.match(message):
@@ -89,9 +92,18 @@ class KernelLineParser:
             if (start and _LONG_END in message) or (message or line.lstrip()).startswith(_LONG_END):
                 self._long_lines_left, address = 0, self._long_address.decode()
                 text = f"NVRM: The NVIDIA GPU {address} has fallen off the bus"
-                return self._long_head, LoggedFault("fell_off_bus", address, 0.0, text)
+                self._probe_faults[address] = LoggedFault("fell_off_bus", address, 0.0, text)
+                return self._long_head, [self._probe_faults[address]]
         report = _report_of(message) if message else None
-        return (head, report) if report else None
+        # The driver says "loading" only after it has probed the GPUs. That load is no cure for those that failed.
+        if message.startswith(_PROBE_FAILED):
+            self._faults_of_this_load, self._probe_faults = list(self._probe_faults.values()), {}
+        elif message.startswith(b"NVRM: None of the NVIDIA"):
+            self._faults_of_this_load = []
+        elif isinstance(report, KernelNote) and report.kind == "driver_loaded":
+            faults, self._faults_of_this_load, self._probe_faults = self._faults_of_this_load, [], {}
+            return head, [report, *faults]
+        return head, [report] if report else []
 
 
 def _report_of(message: bytes) -> KernelReport | None:

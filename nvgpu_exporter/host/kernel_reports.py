@@ -50,9 +50,10 @@ class KernelReports:
         self._last_seconds = min(self._last_seconds, self._latest_seconds + 1)  # the clock can be set back
         # A writer that keeps its position in a truncated file leaves zeros before its next line.
         for line in text.replace(b"\0", b"").split(b"\n"):
-            if parsed := self._parser.parse(line):
-                self._add_report(*parsed, clock)
-            elif begins_a_boot(line):
+            head, reports = self._parser.parse(line)
+            for report in reports:
+                self._add_report(head, report, clock)
+            if begins_a_boot(line):
                 if self.may_hold_earlier_boots:
                     self.recent, self._reports, self._last_seconds = RecentLines(), [], 0.0
                 self.recent.expect_replay()

@@ -16,7 +16,7 @@ LONG_FORM = (
 
 def events(text):
     parser = KernelLineParser()
-    return [parsed[1] for line in text.encode().split(b"\n") if (parsed := parser.parse(line))]
+    return [event for line in text.encode().split(b"\n") for event in parser.parse(line)[1]]
 
 
 def found(text):
@@ -154,6 +154,18 @@ def test_a_line_that_cures_or_explains_a_fault_is_a_note(line, kind):
 def test_an_xid_74_is_harmless_only_if_all_its_bits_are(registers, harmless):
     text = f"NVRM: Xid (PCI:0000:3b:00): 74, NVLink: fatal error detected on link 11({registers}, 0x0, 0x0, 0x0, 0x0)"
     assert [event.harmless for event in events(text)] == [harmless]
+
+
+@pytest.mark.parametrize(
+    ("between", "last"),
+    [
+        ("NVRM: The NVIDIA probe routine failed for 1 device(s).", "fell_off_bus"),
+        ("NVRM: The NVIDIA probe routine failed for 1 device(s).\nNVRM: None of the NVIDIA devices were", "driver_loaded"),
+        ("", "driver_loaded"),
+    ],
+)  # fmt: skip
+def test_the_load_in_which_a_gpu_failed_comes_before_that_fault(between, last):
+    assert found("\n".join([*LONG_FORM, between, "NVRM: loading NVIDIA UNIX"]))[-1][1] == last
 
 
 @given(st.binary(max_size=200), st.integers(0, len(MESSAGE)))
