@@ -26,21 +26,20 @@ logging.getLogger("urllib3").propagate = False  # it logs whole URLs, and a quer
 class HttpConnection:
     """A connection to the server at `origin`. It connects when needed, and follows no redirect. For one thread.
 
-    `pools` says how to connect. After a request has failed, make a new connection.
+    `route` is the TLS of a direct connection, or pools that know their own TLS and proxy. After a request has
+    failed, make a new connection.
     """
 
-    def __init__(self, origin: str, pools: urllib3.PoolManager, timeout_seconds: float, max_bytes: int) -> None:
+    def __init__(
+        self, origin: str, route: urllib3.PoolManager | ssl.SSLContext | None, timeout_seconds: float, max_bytes: int
+    ) -> None:
+        pools = route if isinstance(route, urllib3.PoolManager) else urllib3.PoolManager(ssl_context=route)
         self._origin, self._pools, self._timeout_seconds, self._max_bytes = origin, pools, timeout_seconds, max_bytes
         self._socket: socket.socket | None = None
         self._is_late = False
         pool: Any = pools.connection_from_url(origin)
         pool.ConnectionCls = self._watched(pool.ConnectionCls)
         self._pool = pool
-
-    @classmethod
-    def direct(cls, origin: str, tls: ssl.SSLContext | None, timeout_seconds: float, max_bytes: int) -> HttpConnection:
-        """A connection through no proxy."""
-        return cls(origin, urllib3.PoolManager(ssl_context=tls), timeout_seconds, max_bytes)
 
     def exchange(
         self, method: str, target: str, headers: Mapping[str, str], body: bytes | None = None

@@ -10,13 +10,16 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlencode, urlsplit
 
 from ..model import NodeHistory, Snapshot
 from ..model.json import decode
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
+
+if TYPE_CHECKING:
+    from urllib3 import PoolManager
 
 EXPORTER_PORT = 9445
 MAX_BYTES = 64 * 2**20
@@ -113,7 +116,7 @@ def tls_context(ca_file: Path | None, cert_file: Path | None, key_file: Path | N
 class Client:
     """An HTTP client with a total deadline and a size limit for each request. Any thread may use it.
 
-    It follows no redirect and uses no proxy, so a password or a header goes only to the server that the user named.
+    It follows no redirect and ignores the system's proxy, so secrets go only to the server that the user named.
     """
 
     timeout_seconds: float = 5.0
@@ -123,6 +126,8 @@ class Client:
     """What an error tells the user to check when the server's certificate is not trusted."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Sent with each request. Their values are secrets."""
+    pools: PoolManager | None = None
+    """A kubeconfig's TLS and proxy, in place of `tls`. Only one thread may then use the client."""
 
     def snapshot(self, address: Address) -> Snapshot:
         """A running exporter's snapshot. The address may be that of its /metrics. Raises RemoteError."""
@@ -161,9 +166,11 @@ class Client:
         own = {"Accept": "application/json"}
         if authorization := self._authorization(address):
             own["Authorization"] = authorization
-        tls = (self.tls or tls_context(None, None, None)) if address.scheme == "https" else None
+        tls = (self.tls or tls_context(None, None, None)) if address.scheme == "https" and not self.pools else None
         try:
-            with contextlib.closing(HttpConnection.direct(address.origin, tls, self.timeout_seconds, MAX_BYTES)) as to:
+            with contextlib.closing(
+                HttpConnection(address.origin, self.pools or tls, self.timeout_seconds, MAX_BYTES)
+            ) as to:
                 all_headers = {**own, **self.headers, **(headers or {})}
                 return HttpAnswer(*to.exchange(method, address.with_query(target), all_headers, body))
         except TimeoutError:

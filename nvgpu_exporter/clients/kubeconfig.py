@@ -1,86 +1,90 @@
-"""Reads a kubeconfig that logs in with a token or a client certificate."""
+"""Logs in to Kubernetes with a kubeconfig, which the official client reads. That client is an extra, and large."""
 
 from __future__ import annotations
 
-import base64
+import contextlib
+import logging
 import os
-import ssl
-from contextlib import ExitStack
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import yaml
+import urllib3
 
-from ..runtime.errors import UserError
-from ..runtime.files import read_secret, read_text
-from .http import tls_context
-
-_MAX_BYTES = 4 * 2**20
+from ..runtime.errors import UserError, import_extra
+from .http import Address
 
 
-class ClusterLogin(NamedTuple):
-    """Where an API server is, and how to log in to it."""
+class ClusterLogin:
+    """Where an API server is, how to connect to it, and how to log in. Its methods raise UserError."""
 
-    server: str
-    token: str
-    tls: ssl.SSLContext
+    def __init__(self, configuration: Any) -> None:
+        self._configuration = configuration
+        self.address = Address.parse(configuration.host, 443)
+        self.pools: urllib3.PoolManager = _client().client.rest.RESTClientObject(configuration).pool_manager
+        urllib3.disable_warnings()  # a kubeconfig's insecure-skip-tls-verify is its owner's choice
+
+    @classmethod
+    def from_kubeconfig(cls, paths: str, context: str | None = None, *, runs_commands: bool) -> ClusterLogin:
+        """`paths` is a list like KUBECONFIG. A login command has no time limit, so the exporter runs none."""
+        kube_config, configuration = _client().config.kube_config, _client().client.Configuration()
+        with _logging_in(paths):
+            files = kube_config.KubeConfigMerger(paths)
+            # The first file's context wins, as in kubectl. The loader would take the last file's.
+            contexts = (each.get("current-context") for each in files.config_files.values())
+            context = context or next(filter(None, contexts), None)
+            loader = kube_config.KubeConfigLoader(files.config, context, config_base_path=None)
+            name = loader.current_context["context"].get("user")
+            user = name and files.config["users"].get_with_name(name)["user"].value
+            if user and not runs_commands and (user.get("exec") or user.get("auth-provider")):
+                raise UserError("the exporter runs no login command; give the user a token or a client certificate")
+            loader.load_and_set(configuration)
+            return cls(configuration)
+
+    @classmethod
+    def from_service_account(cls) -> ClusterLogin:
+        configuration = _client().client.Configuration()
+        with _logging_in("the service account"):
+            _client().config.load_incluster_config(configuration)
+            return cls(configuration)
+
+    def authorization(self) -> str:
+        """The header's value, or nothing. Ask for each request, since this renews a token that has expired."""
+        with _logging_in("the kubeconfig"):
+            value = next((each["value"] for each in self._configuration.auth_settings().values()), None) or ""
+            if not (value.isascii() and value.strip().isprintable()):
+                raise UserError("its token is not one line of ASCII")
+        return value.strip()
 
 
-class _ConfigSection(NamedTuple):
-    """A cluster, user or context, and the folder that its relative paths start from."""
-
-    fields: dict[str, Any]
-    folder: Path
+def any_exists(paths: str) -> bool:
+    return any(os.access(Path(path).expanduser(), os.F_OK) for path in paths.split(os.pathsep) if path)
 
 
-def read_kubeconfig(paths: str) -> ClusterLogin:
-    """The current context of the files in `paths`, which is a list like KUBECONFIG. Raises UserError."""
-    files = [Path(path) for path in paths.split(os.pathsep) if path and os.access(path, os.F_OK)]
-    if not files:
-        raise UserError(f"there is no kubeconfig at {paths}; check KUBECONFIG")
+def _client() -> Any:
+    return import_extra("kubernetes", "kubernetes")
+
+
+@contextlib.contextmanager
+def _logging_in(source: str) -> Iterator[None]:
+    """Makes each failure a UserError. The client only logs that of a login command, and goes on as nobody."""
+    failures: list[str] = []
+
+    def catch(record: logging.LogRecord) -> bool:
+        if failed := record.module == "kube_config" and record.levelno >= logging.ERROR:
+            failures.append(" ".join(record.getMessage().split()))
+        return not failed
+
+    logging.root.addFilter(catch)
     try:
-        return _login({file: yaml.safe_load(read_text(file, _MAX_BYTES)) or {} for file in files})
-    except UserError as error:
-        raise UserError(f"cannot use the kubeconfig {paths}: {error}") from None
-    except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError, RecursionError):
-        raise UserError(f"{paths} is not a kubeconfig") from None  # the cause may quote a line with a token
-
-
-def _login(configs: dict[Path, Any]) -> ClusterLogin:
-    def find(kind: str, name: str) -> _ConfigSection:
-        for file, config in configs.items():  # the first file wins, as in kubectl
-            for entry in config.get(f"{kind}s") or ():
-                if entry["name"] == name:
-                    return _ConfigSection(dict(entry[kind] or {}), file.parent)
-        raise UserError(f"it has no {kind} named {name!r}")
-
-    current = next(filter(None, (config.get("current-context") for config in configs.values())), None)
-    if not current:
-        raise UserError("it has no current-context")
-    context = find("context", current).fields
-    cluster = find("cluster", context["cluster"])
-    user = find("user", context["user"]) if context.get("user") else _ConfigSection({}, Path())
-    if user.fields.get("exec") or user.fields.get("auth-provider"):
-        raise UserError("the exporter runs no login command; give the user a token, tokenFile or client certificate")
-    token_file = user.fields.get("tokenFile")
-    token = read_secret(user.folder / token_file) if token_file else (user.fields.get("token") or "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise UserError("its token is not one line of ASCII")
-    return ClusterLogin(cluster.fields["server"].strip(), token, _tls(cluster, user))
-
-
-def _tls(cluster: _ConfigSection, user: _ConfigSection) -> ssl.SSLContext:
-    with ExitStack() as stack:
-
-        def file(entry: _ConfigSection, key: str) -> Path | None:
-            if data := entry.fields.get(f"{key}-data"):  # ssl loads keys only from files, so this makes one in memory
-                memory = stack.enter_context(os.fdopen(os.memfd_create(key), "wb", buffering=0))
-                memory.write(base64.b64decode(data))
-                return Path(f"/proc/self/fd/{memory.fileno()}")
-            return entry.folder / entry.fields[key] if entry.fields.get(key) else None
-
-        ca_file = file(cluster, "certificate-authority")
-        tls = tls_context(ca_file, file(user, "client-certificate"), file(user, "client-key"))
-    if cluster.fields.get("insecure-skip-tls-verify") is True:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    return tls
+        yield
+    except UnicodeError:
+        raise UserError(f"cannot use {source}: a file is not UTF-8") from None
+    except (_client().config.ConfigException, UserError, OSError, ImportError) as error:
+        raise UserError(f"cannot use {source}: {error}") from None
+    except Exception:  # whatever a broken file makes it run into; a YAML error quotes a line, which may hold a token
+        raise UserError(f"cannot use {source}: it is not a kubeconfig") from None
+    finally:
+        logging.root.removeFilter(catch)
+    if failures:
+        raise UserError(f"the kubeconfig's login command failed: {failures[0]:.300}")

@@ -1,4 +1,4 @@
-"""A small client of the Kubernetes API, for the serving exporter. The official one is too large to keep in memory."""
+"""A small client of the Kubernetes API, for the serving exporter. In a pod it needs no other package."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from ..runtime.logs import printable
 from .http import Address, Client, RemoteError, parse_json, tls_context
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_CA = "the cluster's CA"
 # A plain merge patch would replace a whole list, such as the conditions of a node.
 _PATCH_TYPE = "application/strategic-merge-patch+json"
 
@@ -54,15 +55,17 @@ class KubernetesApi:
         if host and os.access(token_file, os.F_OK):
             port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
             server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-            token, tls = read_secret(token_file), tls_context(_SERVICE_ACCOUNT / "ca.crt", None, None)
-        elif paths := os.environ.get("KUBECONFIG"):
-            from .kubeconfig import read_kubeconfig
-
-            server, token, tls = read_kubeconfig(paths)
-        else:
+            tls = tls_context(_SERVICE_ACCOUNT / "ca.crt", None, None)
+            client = Client(self._timeout_seconds, f"Bearer {read_secret(token_file)}", tls, _CA)
+            return Address.parse(server, 443), client
+        if not (paths := os.environ.get("KUBECONFIG")):
             raise UserError(
                 "there is no login for Kubernetes; in a pod, set automountServiceAccountToken (the chart's "
                 "nodeCondition.enabled does), and elsewhere set KUBECONFIG"
             )
-        authorization = f"Bearer {token}" if token else ""
-        return Address.parse(server, 443), Client(self._timeout_seconds, authorization, tls, "the cluster's CA")
+        from .kubeconfig import ClusterLogin, any_exists
+
+        if not any_exists(paths):
+            raise UserError(f"there is no kubeconfig at {paths}; check KUBECONFIG")
+        login = ClusterLogin.from_kubeconfig(paths, runs_commands=False)
+        return login.address, Client(self._timeout_seconds, login.authorization(), ca_flag=_CA, pools=login.pools)

@@ -102,7 +102,7 @@ class Gateway:
         if self._tls is None and self.address.scheme == "https":
             self._tls = self._credentials.tls()
         try:
-            self._connection = self._connection or HttpConnection.direct(
+            self._connection = self._connection or HttpConnection(
                 self.address.origin, self._tls, self._timeout_seconds, _MAX_ANSWER_BYTES
             )
             return self._connection.exchange("POST", self.address.with_query(target), headers, body)
