@@ -29,36 +29,47 @@ class Filters:
         if self == Filters():
             return
         named = [node for node in fleet.nodes if any(fnmatchcase(node.name, each) for each in self.nodes or ("*",))]
-        kept = [node for node in named if self._narrow(node, fleet.warnings)]
+        for node in named:
+            self._narrow(node)
+        kept = [node for node in named if self._keeps(node, fleet.warnings)]
         hid_some = len(kept) < len(named or fleet.nodes)
         fleet.nothing_matches = hid_some and all(node.is_unread and not node.allocation for node in kept)
         fleet.nodes = kept
         on_a_node = self.nodes or self.free_bytes is not None or self.sick
         fleet.unscheduled = [pod for pod in fleet.unscheduled if not on_a_node and self._picks_pod(pod)]
 
-    def _narrow(self, node: Node, warnings: list[str]) -> bool:
-        allocation = node.allocation
-        by_holder = bool(self.namespaces or self.users or self.idle or self.jobs or self.pods)
+    @property
+    def _by_holder(self) -> bool:
+        return bool(self.namespaces or self.users or self.idle or self.jobs or self.pods)
+
+    def _narrow(self, node: Node) -> None:
+        """Drops the holders and pods that were not asked for, and marks the GPUs that were."""
         for gpu in node.gpus:
             gpu.holders = {key: holder for key, holder in gpu.holders.items() if self._picks_holder(holder)}
-            # A lost GPU lists no holders, so it also matches by its victims.
-            has_owner = not by_holder or bool(gpu.holders) or any(self._picks([owner], None) for owner in gpu.victims)
-            gpu.matches = has_owner and self._has_room(gpu) and (gpu.is_sick or not self.sick)
-        if allocation:
-            allocation.pods = [pod for pod in allocation.pods if self._picks_pod(pod)]
-        # A node that could not be read may hold what is looked for, so it is never hidden.
+            gpu.matches = self._has_owner(gpu) and self._has_room(gpu) and (gpu.is_sick or not self.sick)
+        if node.allocation:
+            node.allocation.pods = [pod for pod in node.allocation.pods if self._picks_pod(pod)]
+
+    def _keeps(self, node: Node, warnings: list[str]) -> bool:
+        """Whether a narrowed node is shown. One that could not be read may hold what is looked for."""
         if node.is_unread or any(gpu.matches for gpu in node.gpus):
             return True
         if self.sick:
-            return (node.is_sick and (not by_holder or any(gpu.holders for gpu in node.gpus))) or bool(node.fault)
-        if node.obstacle and self.free_bytes is not None:
+            has_owner = not self._by_holder or any(gpu.holders for gpu in node.gpus)
+            return bool(node.fault) or (node.is_sick and has_owner)
+        has_pod = not self._by_holder or bool(node.allocation and node.allocation.pods)
+        if self.free_bytes is None:
+            return has_pod
+        if node.obstacle:
             warnings.append(f"node {node.name}: it {node.obstacle}, so none of its GPUs is free")
             return False
-        if by_holder and not (allocation and allocation.pods):
+        if node.gpus or not node.allocation:
             return False
-        if self.free_bytes is None:
-            return True
-        return bool(allocation and not node.gpus and self._counts_room(node.name, allocation, warnings))
+        return has_pod and self._counts_room(node.name, node.allocation, warnings)
+
+    def _has_owner(self, gpu: FleetGpu) -> bool:
+        """A lost GPU lists no holders, so it also matches by its victims."""
+        return not self._by_holder or bool(gpu.holders) or any(self._picks([owner], None) for owner in gpu.victims)
 
     def _picks(self, owners: list[Owner], utilization_ratio: float | None) -> bool:
         return (

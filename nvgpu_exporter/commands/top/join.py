@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from ...model import Owner, sum_if_known
 from .fleet import (
@@ -165,30 +167,50 @@ def _size_allocations(gpu: FleetGpu, is_time_sliced: bool) -> None:
 
 
 def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced: bool, is_closed: bool) -> None:
+    """Sets how large a new job on it could be, and whether it or its slices are free. What is unknown stays unset."""
     if gpu.measured and not gpu.up and gpu.health != "failed":
         return
-    share, holders = gpu.share, gpu.holders.values()
-    is_unusable = gpu.health == "failed" or gpu.compute_mode == PROHIBITED or (share and not share.healthy)
-    if is_unusable or is_closed:
+    if is_closed or _is_unusable(gpu):
         gpu.room_bytes = 0.0
-    elif share and allocation and allocation.sharing:
+    elif gpu.share and allocation and allocation.sharing:
         sharing = allocation.sharing
-        unpromised_bytes = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
-        rooms = (share.total_bytes - share.allocated_bytes, unpromised_bytes, gpu.memory_free_bytes)
-        gpu.room_bytes = max(min(room for room in rooms if room is not None), 0)
-        gpu.free = not holders and gpu.room_bytes > 0 and _has_no_unseen_user(gpu)
-    elif gpu.slices or not gpu.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
-        is_exclusive = gpu.compute_mode == EXCLUSIVE_PROCESS
-        taken = {holder.gpu_instance for holder in holders if (holder.allocated or is_exclusive) and not is_time_sliced}
-        sizes: dict[int | None, float | None] = {number: part.memory_free_bytes for number, part in gpu.slices.items()}
-        sizes = sizes or {None: gpu.memory_free_bytes}
-        rooms_bytes = [room for number, room in sizes.items() if number not in taken]
-        if None not in rooms_bytes and (gpu.owners_known or not is_exclusive):
-            gpu.room_bytes = max(filter(None, rooms_bytes), default=0.0)
-        held = {holder.gpu_instance for holder in holders}
-        if held < sizes.keys() and _has_no_unseen_user(gpu):  # a holder on no known instance may be on any
-            gpu.free = not gpu.slices
-            gpu.free_slices = {number: part for number, part in sorted(gpu.slices.items()) if number not in held}
+        left_on_gpu = gpu.share.total_bytes - gpu.share.allocated_bytes
+        left_on_node = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
+        limits = [limit for limit in (left_on_gpu, left_on_node, gpu.memory_free_bytes) if limit is not None]
+        gpu.room_bytes = max(min(limits), 0)
+        gpu.free = gpu.room_bytes > 0 and _is_empty(gpu)
+    elif gpu.slices:
+        free_bytes = {number: part.memory_free_bytes for number, part in gpu.slices.items()}
+        gpu.room_bytes = _largest_room(gpu, free_bytes, is_time_sliced)
+        gpu.free_slices = {number: gpu.slices[number] for number in _empty_slices(gpu)}
+    elif not gpu.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
+        gpu.room_bytes = _largest_room(gpu, {None: gpu.memory_free_bytes}, is_time_sliced)
+        gpu.free = _is_empty(gpu)
+
+
+def _is_unusable(gpu: FleetGpu) -> bool:
+    return gpu.health == "failed" or gpu.compute_mode == PROHIBITED or bool(gpu.share and not gpu.share.healthy)
+
+
+def _is_empty(gpu: FleetGpu) -> bool:
+    return not gpu.holders and _has_no_unseen_user(gpu)
+
+
+def _empty_slices(gpu: FleetGpu) -> list[int]:
+    held = {holder.gpu_instance for holder in gpu.holders.values()}
+    is_known = held <= gpu.slices.keys() and _has_no_unseen_user(gpu)  # a holder on no known instance may be on any
+    return sorted(gpu.slices.keys() - held) if is_known else []
+
+
+def _largest_room(gpu: FleetGpu, free_bytes: Mapping[Any, float | None], is_time_sliced: bool) -> float | None:
+    """The most free memory of any part that takes another job. A part is a MIG instance, or None for the whole GPU."""
+    is_exclusive = gpu.compute_mode == EXCLUSIVE_PROCESS
+    if is_exclusive and not gpu.owners_known:
+        return None
+    blocking = [] if is_time_sliced else [each for each in gpu.holders.values() if each.allocated or is_exclusive]
+    taken = {holder.gpu_instance for holder in blocking}
+    rooms = [room for part, room in free_bytes.items() if part not in taken]
+    return None if None in rooms else max(filter(None, rooms), default=0.0)
 
 
 def _has_no_unseen_user(gpu: FleetGpu) -> bool:
