@@ -7,7 +7,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from .. import __version__
 from ..runtime.errors import UserError
@@ -15,7 +15,7 @@ from ..runtime.signals import hold_service_signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..settings.base import S, Settings
+    from ..settings.base import S
     from ..settings.help import Usage
 
 COMMANDS = {
@@ -34,16 +34,10 @@ RATE_SECONDS = 1.05
 
 
 def load_settings(settings: type[S], arguments: Sequence[str], usage: Usage) -> S:
-    """A command's settings. Commands share variables, so a value that only another command accepts is ignored."""
+    """A command's settings. Raises SettingsError, or prints the help and exits."""
     from ..settings.base import load
 
-    def others() -> Iterator[type[Settings]]:
-        for command in COMMANDS:
-            other = getattr(importlib.import_module(f".{command}", __name__), f"{command.title()}Settings")
-            if other is not settings:
-                yield other
-
-    return load(settings, arguments, usage, others)
+    return load(settings, arguments, usage)
 
 
 def print_error(error: UserError | str) -> None:

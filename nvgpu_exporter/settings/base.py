@@ -6,11 +6,11 @@ import argparse
 import inspect
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
@@ -76,7 +76,6 @@ class Settings(BaseSettings):
 
 
 S = TypeVar("S", bound=Settings)
-OtherCommands = Callable[[], Iterable[type[Settings]]]
 
 
 def flags(settings: type[Settings]) -> Iterator[tuple[str, FieldInfo, Flag]]:
@@ -101,7 +100,7 @@ def shown_default(field: FieldInfo) -> str:
     return "" if default is None else str(default)
 
 
-def load(settings: type[S], arguments: Sequence[str], usage: Usage | None = None, others: OtherCommands = tuple) -> S:
+def load(settings: type[S], arguments: Sequence[str], usage: Usage | None = None) -> S:
     """Settings from a command line and the variables. Raises SettingsError, or prints the help and exits."""
     usage = usage or Usage()
     if "--help-all" in arguments or "--help" in arguments or "-h" in arguments:
@@ -111,9 +110,8 @@ def load(settings: type[S], arguments: Sequence[str], usage: Usage | None = None
     if usage.operand:
         name = next(name for name, _, flag in flags(settings) if flag.name == usage.operand)
         parser.add_argument(name, nargs="?", default=argparse.SUPPRESS)
-    return _validate(
-        settings, vars((parser.parse_intermixed_args if usage.operand else parser.parse_args)(arguments)), others
-    )
+    parse = parser.parse_intermixed_args if usage.operand else parser.parse_args
+    return _validate(settings, vars(parse(arguments)))
 
 
 def load_keywords(settings: type[S], keywords: Mapping[str, object]) -> S:
@@ -126,13 +124,13 @@ def load_keywords(settings: type[S], keywords: Mapping[str, object]) -> S:
             hint = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(keyword, names.values(), 1))
             raise SettingsError(f"{keyword}: there is no such setting{hint}")
     try:
-        return _validate(settings, keywords, tuple)
+        return _validate(settings, keywords)
     except SettingsError as error:
         raise SettingsError(_FLAG_IN_TEXT.sub(lambda flag: names.get(flag[0], flag[0]), str(error))) from None
 
 
-def _validate(settings: type[S], given: Mapping[str, Any], others: OtherCommands, ignored: tuple[str, ...] = ()) -> S:
-    """A variable is ignored if its value is meant for another command, or if it conflicts with a flag."""
+def _validate(settings: type[S], given: Mapping[str, Any], ignored: tuple[str, ...] = ()) -> S:
+    """A variable is ignored if it conflicts with a flag."""
     try:
         return settings(**{"ignored_variables": ignored, **given})
     except ValidationError as error:
@@ -142,26 +140,12 @@ def _validate(settings: type[S], given: Mapping[str, Any], others: OtherCommands
     variables = {name: used for name, field, _ in flags(settings) if (used := source.variable_in_use(field, name))}
     if first["loc"]:
         name = str(first["loc"][0])
-        if name in variables and any(_accepts(other, name, source()[name]) for other in others()):
-            return _validate(settings, given, others, (*ignored, name))
         raise SettingsError(f"{variables.get(name) or _flag_of(settings.model_fields[name]).name}: {reason}")
     involved = [name for name, _, flag in flags(settings) if flag.name in _FLAG_IN_TEXT.findall(reason)]
     from_variables = [name for name in involved if name in variables]
     if from_variables and any(name in given for name in involved):
-        return _validate(settings, given, others, (*ignored, *from_variables))
+        return _validate(settings, given, (*ignored, *from_variables))
     raise SettingsError(reason + "".join(f" ({variables[name]} is set)" for name in from_variables))
-
-
-def _accepts(settings: type[Settings], name: str, value: object) -> bool:
-    """Whether these settings have a field of this name, and its type takes the value."""
-    if not (field := settings.model_fields.get(name)):
-        return False
-    annotation: Any = Annotated[(field.annotation, *field.metadata)]
-    try:
-        TypeAdapter(annotation).validate_python(value)
-    except ValidationError:
-        return False
-    return True
 
 
 class _Parser(argparse.ArgumentParser):

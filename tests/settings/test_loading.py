@@ -1,13 +1,10 @@
 import importlib
-from typing import get_args
 
 import pytest
 
-from nvgpu_exporter.commands import COMMANDS, load_settings
 from nvgpu_exporter.commands.serve import ServeSettings
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import flags, load, variable
-from nvgpu_exporter.settings.help import Usage
 from tests.support.exporter import run
 
 
@@ -70,24 +67,16 @@ def test_a_bad_flag_is_named(arguments, message):
     assert message in str(error.value)
 
 
-@pytest.mark.parametrize("command", [each for each in COMMANDS if "format" in settings_of(each).model_fields])
-def test_a_format_that_only_another_command_has_is_ignored_and_a_typo_is_not(command, monkeypatch):
-    def formats(settings):
-        return get_args(settings.model_fields["format"].annotation) if "format" in settings.model_fields else ()
-
-    settings, required = settings_of(command), ["--prometheus=localhost"] * (command == "report")
-    for value in {value for other in COMMANDS for value in formats(settings_of(other))}:
-        monkeypatch.setenv("NVGPU_FORMAT", value)
-        expected = value if value in formats(settings) else settings.model_fields["format"].default
-        assert load_settings(settings, required, Usage()).format == expected
-    monkeypatch.setenv("NVGPU_FORMAT", "tabel")
-    with pytest.raises(UserError, match="NVGPU_FORMAT: Input should be"):
-        load_settings(settings, required, Usage())
+def test_a_variable_with_another_command_s_value_is_refused_unless_a_flag_wins(monkeypatch):
+    monkeypatch.setenv("NVGPU_FORMAT", "table")
+    with pytest.raises(UserError, match="NVGPU_FORMAT: Input should be 'text' or 'json'"):
+        load(settings_of("check"), [])
+    assert load(settings_of("check"), ["--format=json"]).format == "json"
 
 
 def test_a_flag_with_another_command_s_value_is_refused():
     with pytest.raises(UserError, match="--format: Input should be 'text' or 'json'"):
-        load_settings(settings_of("check"), ["--format=table"], Usage())
+        load(settings_of("check"), ["--format=table"])
 
 
 def test_a_flag_wins_over_a_variable_that_it_cannot_be_used_with(monkeypatch):
