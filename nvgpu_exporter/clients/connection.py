@@ -59,7 +59,7 @@ class HttpConnection:
                 timeout=self._timeout_seconds,
                 preload_content=False,
             ) as response:
-                return response.status, self._read(response.stream())
+                return response.status, self._read(response.stream(decode_content=True))
 
         try:
             return start_or_run(send, "http").result(self._timeout_seconds)

@@ -135,11 +135,17 @@ def test_a_useless_answer_is_one_line(serve, status, headers, body, message):
         CLIENT.snapshot(Address.parse(serve(lambda request: send(request, body, status, headers))))
 
 
-def test_an_answer_that_unpacks_past_the_limit_is_refused(serve):
-    packed = gzip.compress(bytes(MAX_BYTES + 1), 1)
-    host = serve(lambda request: send(request, packed, headers="Content-Encoding: gzip\r\n"))
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_answer_is_unpacked_up_to_the_limit(serve, chunked):
+    def ask(text):
+        body, headers = gzip.compress(text, 1), "Content-Encoding: gzip\r\n"
+        if chunked:  # as Prometheus sends all but its shortest answers
+            body, headers = b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body), f"{headers}Transfer-Encoding: chunked\r\n"
+        return CLIENT.get_json(Address.parse(serve(lambda request: send(request, body, headers=headers))), "/")
+
+    assert ask(json.dumps([7] * 100_000).encode()) == [7] * 100_000
     with pytest.raises(RemoteError, match="larger than the limit of 64 MiB"):
-        CLIENT.snapshot(Address.parse(host))
+        ask(bytes(MAX_BYTES + 1))
 
 
 @pytest.mark.parametrize("start", [b"HTTP/1.0 200 OK\r\nX:", b"HTTP/1.0 200 OK\r\n\r\n"], ids=["headers", "body"])
