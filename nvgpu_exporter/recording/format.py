@@ -66,7 +66,7 @@ def encode(recording: Recording) -> bytes:
         if all(len(answers) == 1 for answers in recording.calls.values()):
             raise UserError(f"even one read of this machine is larger than the limit of {MAX_BYTES >> 20} MiB")
         calls = {key: answers[len(answers) // 2 :] for key, answers in recording.calls.items()}
-        recording = replace(recording, calls=calls, last_read={})
+        recording = replace(recording, calls=calls)
     return data
 
 

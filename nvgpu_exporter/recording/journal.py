@@ -21,7 +21,7 @@ from .shapes import EVENT_WAIT, Handles, shape_of
 _ALIVE_SECONDS = 0.05
 _PATIENCE_SECONDS = 0.1
 _HANG_MILLISECONDS = 250
-"""A call that never returned has hung if its process lived on for this long. Otherwise it ended the process."""
+"""A call that never returned has hung if its process lived on for this long. Otherwise the last one crashed it."""
 
 
 class Journal(NamedTuple):
@@ -51,18 +51,19 @@ class Journal(NamedTuple):
 
 def _answers(path: Path) -> Iterator[tuple[str, Answer]]:
     unfinished: dict[int, tuple[int, list[str]]] = {}
-    alive_at = 0
+    alive_at = last_begun = 0
     for line in path.read_text().split("\n")[:-1]:  # the last line is empty, or was cut by the process's death
         kind, at, number, content = json.loads(line)
         alive_at = max(alive_at, at)
         if kind == "begin":
-            unfinished[number] = at, content
+            unfinished[last_begun := number] = at, content
         elif kind == "end":
             began_at, _ = unfinished.pop(number, (at, None))
             yield from ((key, Answer(began_at, *answer)) for key, *answer in content)
-    for at, keys in unfinished.values():
-        answer = Answer(at, (alive_at - at) * 1000, "hang" if alive_at - at >= _HANG_MILLISECONDS else "crash", [])
-        yield from ((key, answer) for key in keys)
+    for number, (at, keys) in unfinished.items():
+        has_hung = alive_at - at >= _HANG_MILLISECONDS
+        if has_hung or number == last_begun:  # any other was only cut off by the crash
+            yield from ((key, Answer(at, (alive_at - at) * 1000, "hang" if has_hung else "crash", [])) for key in keys)
 
 
 class _JournalledLibrary:

@@ -20,6 +20,7 @@ _SLOW_MEDIAN_MICROSECONDS, _SLOW_ONCE_MICROSECONDS = 50_000, 1_000_000
 _OPENING = ("nvmlInitWithFlags", "nvmlShutdown", EVENT_WAIT)
 _SHOWN_CALLS = 5
 _FLOAT_ERROR = 1e-12
+_MEMORY_SLACK_BYTES = 4 * 2**20
 _POWER_SLACK = 0.1  # of the value, since two calls never see the same moment
 _SHORTEST_ENERGY_SECONDS = 3.0
 _OLDEST_SAMPLE_SECONDS = 30
@@ -217,7 +218,7 @@ def _assumptions(history: Sequence[tuple[float, Values]]) -> Iterator[str]:
     """What the exporter assumes of a driver, and nvidia-smi cannot confirm."""
     last = history[-1][1]
     total, *parts = (last.get(f"memory_{part}_bytes") for part in ("total", "reserved", "used", "free"))
-    if total and None not in parts and abs(float(total) - (added := sum(map(float, parts)))) > 2**20:  # type: ignore[arg-type]
+    if total and None not in parts and abs(float(total) - (added := sum(map(float, parts)))) > _MEMORY_SLACK_BYTES:  # type: ignore[arg-type]
         yield f"reserved, used and free memory add up to {added:.0f} bytes, and the total is {float(total):.0f}."
     keys = ("energy_joules_total", "power_watts")
     points = [(at, *(float(values[key]) for key in keys)) for at, values in history if values.keys() >= set(keys)]
