@@ -8,7 +8,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 
 import pytest
 
@@ -141,11 +140,12 @@ def test_a_hang_a_crash_and_an_xid_are_recorded_and_replayed(tmp_path):
     changes = [
         {"gpu": 1, "call": "nvmlDeviceGetTemperatureV", "hang": True},
         {"gpu": 2, "call": "nvmlDeviceGetTemperatureV", "crash": True},
-        {"gpu": 3, "xid": 79, "at": time.time()},
         {"gpu": 4, "call": "nvmlDeviceGetPowerUsage", "delay_seconds": 0.02},
     ]
     (tmp_path / "script.json").write_text(json.dumps({"changes": changes}))
     flags = ("--demo", "--sim.script", tmp_path / "script.json", "--collector.disable", "nvidia_smi,nvlink_links")
+
+    flags += ("--demo.fault", "xid-79:3")
 
     recording = record(tmp_path, *flags, nvidia_smi="echo 'Unable to determine the device handle'; exit 255")
 
