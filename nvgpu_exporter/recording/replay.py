@@ -21,6 +21,7 @@ from .shapes import EVENT_WAIT, NOT_SUPPORTED, Handles, Plain, function_of, shap
 
 _POLL_SECONDS = 0.05
 _SHORTEST_SLEEP_SECONDS = 0.0002
+_UPTIME = "nvmlDeviceGetGpuUptime_v1"
 # Energy, time and traffic keep growing. A count of errors does not: that would invent faults.
 _FLOWS = [
     source
@@ -118,9 +119,11 @@ class _ReplayedLibrary:
             return None
         now = self._now_milliseconds()
         position = max(bisect_right(answers, now, key=lambda answer: answer.at_milliseconds) - 1, 0)
-        if _is_flow(key) and not self._replay.paused_at_end:
-            return _moved_on(answers, position, now)
-        return answers[position]
+        if self._replay.paused_at_end:
+            return answers[position]
+        if function_of(key) == _UPTIME:
+            return _aged(answers[position], now)
+        return _moved_on(answers, position, now) if _is_flow(key) else answers[position]
 
     def _sleep(self, seconds: float) -> None:
         """The shortest sleep takes longer than most calls, so their times are added up first."""
@@ -152,6 +155,14 @@ def _write(call: Plain, values: list[Any]) -> int:
 def _is_flow(key: str) -> bool:
     function, _, arguments = key.partition("(")
     return arguments.split(", ")[1] in _FLOW_FIELDS if function == "field" else function in _FLOW_FUNCTIONS
+
+
+def _aged(answer: Answer, now_milliseconds: float) -> Answer:
+    """An uptime that stood still would look like one reset after another."""
+    match answer.values:
+        case [[int(seconds)]]:
+            return answer._replace(values=[[seconds + int(max(now_milliseconds - answer.at_milliseconds, 0) / 1000)]])
+    return answer
 
 
 def _moved_on(answers: list[Answer], position: int, now_milliseconds: float) -> Answer:

@@ -82,6 +82,14 @@ def _write(target: Any, data: bytes) -> None:
     ctypes.memmove(ctypes.addressof(target), data[:size].ljust(size, b"\0"), size)
 
 
+def _replace_secrets(target: Any) -> None:
+    """Such as the UUID of the fabric's cluster. This changes the caller's struct, so the reader sees the same."""
+    for member, *_ in getattr(target, "_fields_", ()):
+        place = getattr(type(target), member)
+        if _SECRET_MEMBERS.search(member) and any(bytes(target)[place.offset : place.offset + place.size]):
+            ctypes.memset(ctypes.addressof(target) + place.offset, ord("1"), place.size)
+
+
 def _now_microseconds() -> int:
     return time.time_ns() // 1000
 
@@ -145,13 +153,10 @@ class Plain:
             return _address(target) and self._register(target)
         if self._is_text(target):
             return target.value.decode("latin-1")
-        data = bytearray(target)
-        for member, *_ in getattr(target, "_fields_", ()):
-            if _SECRET_MEMBERS.search(member):  # such as the fabric's cluster, which the exporter does not read
-                place = getattr(type(target), member)
-                data[place.offset : place.offset + place.size] = bytes(place.size)
-        is_number = not isinstance(target, ctypes.Structure | ctypes.Array)
-        return int.from_bytes(data, "little") if is_number else _words(bytes(data))
+        if isinstance(target, ctypes.Structure | ctypes.Array):
+            _replace_secrets(target)
+            return _words(bytes(target))
+        return int.from_bytes(bytes(target), "little")
 
     def _register(self, handle: Any) -> str:
         if self.name.startswith("nvmlDeviceGetHandleByIndex"):

@@ -1,5 +1,6 @@
 """`record`, as a user runs it."""
 
+import ctypes
 import getpass
 import json
 import os
@@ -9,12 +10,14 @@ import signal
 import socket
 import subprocess
 
+import pynvml as nvml
 import pytest
 
 from nvgpu_exporter.commands import main
 from nvgpu_exporter.model.raw import Status
 from nvgpu_exporter.recording.anonymise import Anonymiser
 from nvgpu_exporter.recording.format import Answer, Recording, load_recording
+from nvgpu_exporter.recording.shapes import Handles, Plain
 from nvgpu_exporter.recording.verdict import call_times, values_of, verdict
 from tests.recording.recordings import findings, reading, record
 from tests.recording.test_fixtures import FOLDER, mismatches
@@ -81,6 +84,18 @@ def test_a_new_call_about_people_and_misplaced_pids_are_withheld():
     }
 
     assert not re.search("4242|4141|train", json.dumps(Anonymiser().calls(calls)))
+
+
+def test_the_uuid_of_the_fabrics_cluster_is_replaced_for_the_reader_too():
+    fabric = nvml.c_nvmlGpuFabricInfo_v3_t()
+    call = Plain("nvmlDeviceGetGpuFabricInfoV", [ctypes.byref(fabric)], Handles())
+    ctypes.memset(ctypes.addressof(fabric) + 4, 0xAB, 16)
+    fabric.cliqueId = 7
+
+    (part,) = call.read(0)
+
+    assert b"\xab" not in bytes(fabric)
+    assert part.values == [[fabric.version, *[0x31313131] * 4, 0, 7]]
 
 
 def test_the_replay_gives_what_the_live_read_gave(on_stub):

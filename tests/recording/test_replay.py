@@ -73,6 +73,12 @@ def test_energy_moves_between_answers_and_after_the_last_but_errors_do_not(play,
     assert fields(gpu, ENERGY, ECC) == [pytest.approx(energy, abs=200), errors]
 
 
+def test_the_uptime_follows_the_clock(play):
+    gpu = play(500, **{"nvmlDeviceGetGpuUptime_v1(gpu0)": [Answer(0, 1, 0, [[7000]])]})
+
+    assert 7500 <= nvml.nvmlDeviceGetGpuUptime_v1(gpu).uptime < 7600
+
+
 def test_a_call_takes_its_recorded_time_and_gives_its_code(play):
     gpu = play(**{"nvmlDeviceGetPowerUsage(gpu0)": [Answer(0, 30_000, nvml.NVML_ERROR_GPU_IS_LOST, [])]})
     began = time.monotonic()
