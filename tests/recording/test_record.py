@@ -3,7 +3,6 @@
 import ctypes
 import getpass
 import json
-import os
 import re
 import shutil
 import signal
@@ -186,7 +185,7 @@ def test_ctrl_c_keeps_what_was_recorded_and_leaves_no_journal(library, tmp_path)
         wait_for(lambda: any("GpmMetricsGet" in path.read_text() for path in temporary.glob("*/reads/*")))
         process.send_signal(signal.SIGINT)
 
-    assert (process.returncode, os.listdir(temporary)) == (0, [])
+    assert (process.returncode, [*temporary.iterdir()]) == (0, [])
     assert load_recording(tmp_path / "out.json").last_read[0]["name"] == "NVIDIA Stub 80GB HBM3"
 
 
@@ -196,7 +195,7 @@ def test_with_no_driver_it_says_so_and_an_earlier_file_stays(tmp_path):
 
     result = run("record", "--output", tmp_path / "out.json", env={"LD_LIBRARY_PATH": str(tmp_path), "PATH": ""})
 
-    assert (result.returncode, (tmp_path / "out.json").read_text(), len(os.listdir(tmp_path))) == (2, "earlier", 2)
+    assert (result.returncode, (tmp_path / "out.json").read_text(), len([*tmp_path.iterdir()])) == (2, "earlier", 2)
     assert "there is nothing to record: libnvidia-ml.so.1 was not found" in result.stderr
 
 
