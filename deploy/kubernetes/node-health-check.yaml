@@ -13,8 +13,11 @@ spec:
   # Of fewer than ten nodes, none would ever be repaired: give a number then, such as 3.
   minHealthy: 90%
   # Unknown is left out. It says that nobody has a verdict, as during a driver upgrade.
+  # GpuFailed is left out too: it is also true of a card that no reboot cures. Once a card needs replacing, or has
+  # failed too often, these two are false and GpuNeedsReplacement is true. The alerts then call a person.
   unhealthyConditions:
-    - { type: GpuFailed, status: "True", duration: 5m }
+    - { type: GpuNeedsReboot, status: "True", duration: 5m }
+    - { type: GpuNeedsReset, status: "True", duration: 5m } # a reboot resets every GPU
   remediationTemplate:
     apiVersion: self-node-remediation.medik8s.io/v1alpha1
     kind: SelfNodeRemediationTemplate

@@ -1,4 +1,4 @@
-"""Tells a Kubernetes cluster about this node's GPUs: a node condition, and events. It never cordons."""
+"""Tells a Kubernetes cluster about this node's GPUs: node conditions, and events. It never cordons."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from concurrent.futures import wait
 
 from ..clients.kubernetes import KubernetesApi
 from ..runtime.threads import JOIN_SECONDS, ThreadLimitError, start
-from .kubernetes_condition import STOPPED, ConditionWriter, condition_of
+from .kubernetes_condition import STOPPED, ConditionWriter, conditions_of
 from .kubernetes_events import EventWriter
 from .rounds import Read
 
@@ -37,7 +37,7 @@ class KubernetesSender:
         with self._lock:
             if self._stopped:
                 return
-            self._condition.write(condition_of(snapshot))
+            self._condition.write(conditions_of(snapshot))
         self._events.write(time.monotonic() + _EVENT_SECONDS)
 
     def stop(self) -> None:

@@ -26,6 +26,7 @@ from tests.support.waiting import wait_for
 OK = Verdict(Health.OK)
 LOST = Verdict(Health.FAILED, (Problem("lost", "reboot_node", Health.FAILED, "It has left the bus."),))
 GSP_TIMEOUT = Problem("xid_119", "reset_gpu", Health.FAILED, "The GSP timed out.")
+HEALTH_CHECK = ROOT / "deploy/kubernetes/node-health-check.yaml"
 READY = {"type": "Ready", "status": "True"}
 NUMBERS = count()
 
@@ -144,6 +145,28 @@ def test_with_no_scraper_a_lost_gpu_reaches_the_node_and_a_frozen_server_delays_
 def test_the_condition_follows_the_verdicts(node, new_sender, read, status, message):
     new_sender()(read)
     assert node.condition("status", "message") == (status, message)
+
+
+def sick(action, health=Health.FAILED):
+    return Verdict(health, (Problem("fault", action, health, "It went wrong."),))
+
+
+def test_the_conditions_name_the_strongest_repair_and_the_example_never_reboots_for_a_card_to_replace(node, new_sender):
+    watched = yaml.safe_load(HEALTH_CHECK.read_text())["spec"]["unhealthyConditions"]
+    send = new_sender()
+    for verdicts, true, is_rebooted in (
+        ([sick("reset_gpu", Health.DEGRADED)], set(), False),
+        ([sick("reset_gpu"), OK], {"GpuFailed", "GpuNeedsReset"}, True),
+        ([sick("reset_gpu"), LOST], {"GpuFailed", "GpuNeedsReboot"}, True),
+        ([sick("replace_gpu"), LOST], {"GpuFailed", "GpuNeedsReplacement"}, False),
+        ([sick("check_link")], {"GpuFailed"}, False),
+        ([OK], set(), False),
+    ):
+        send(state(*verdicts))
+        ours = {kind: each for kind, each in node.conditions().items() if kind != "Ready"}
+        assert {kind for kind, each in ours.items() if each["status"] != "False"} == true
+        assert {ours[kind]["reason"] for kind in true} <= {"GpuHasFailed"}
+        assert any(ours[each["type"]]["status"] == each["status"] for each in watched) == is_rebooted
 
 
 def test_a_restart_keeps_the_time_of_a_failure_and_only_the_heartbeat_is_renewed(node, new_sender, monkeypatch):
@@ -268,7 +291,7 @@ def test_without_a_login_it_says_what_to_set():
     assert "there is no login for Kubernetes" in done.stderr.splitlines()[-1]
 
 
-def test_the_node_health_check_example_fits_its_schema_and_names_our_condition(cluster):
+def test_the_node_health_check_example_fits_its_schema(cluster):
     """The schema has the fields, types and patterns of medik8s/node-healthcheck-operator's v1alpha1 CRD that we use."""
 
     def record(required=(), **properties):
@@ -288,7 +311,4 @@ def test_the_node_health_check_example_fits_its_schema_and_names_our_condition(c
         unhealthyConditions=array(record(["duration", "status", "type"], duration=duration, status=text, type=text)),
     )
     cluster.define("remediation.medik8s.io", "v1alpha1", "NodeHealthCheck", "nodehealthchecks", spec)
-    example = (ROOT / "deploy/kubernetes/node-health-check.yaml").read_text()
-    cluster.output("kubectl", "apply", "--validate=strict", "-f-", input=example)
-    (watched,) = yaml.safe_load(example)["spec"]["unhealthyConditions"]
-    assert (watched["type"], watched["status"]) == (kubernetes_condition.CONDITION_TYPE, "True")
+    cluster.output("kubectl", "apply", "--validate=strict", "-f", HEALTH_CHECK)

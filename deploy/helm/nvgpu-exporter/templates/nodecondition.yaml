@@ -41,6 +41,7 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
     - { name: isEvent, expression: request.resource.resource == "events" }
+    - { name: ours, expression: "['GpuFailed', 'GpuNeedsReset', 'GpuNeedsReboot', 'GpuNeedsReplacement']" }
     - { name: new, expression: dyn(object) }
     - { name: old, expression: dyn(oldObject) }
   validations:
@@ -56,7 +57,7 @@ spec:
           && (variables.new.involvedObject.kind == "Pod" || variables.new.involvedObject.name == variables.node)
         : variables.new.metadata.name == variables.node
     # A patch of the status can change labels and annotations too.
-    - message: nvgpu-exporter may change nothing but the condition GpuFailed
+    - message: nvgpu-exporter may change nothing but the conditions about GPUs
       reason: Forbidden
       expression: >-
         variables.isEvent
@@ -64,8 +65,8 @@ spec:
           key, variables.new.metadata[?key] == variables.old.metadata[?key])
         && [variables.new.status, variables.old.status].all(status, status.all(
           key, key == "conditions" || variables.new.status[?key] == variables.old.status[?key]))
-        && variables.new.status.?conditions.orValue([]).filter(each, each.type != "GpuFailed")
-        == variables.old.status.?conditions.orValue([]).filter(each, each.type != "GpuFailed")
+        && variables.new.status.?conditions.orValue([]).filter(each, !(each.type in variables.ours))
+        == variables.old.status.?conditions.orValue([]).filter(each, !(each.type in variables.ours))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
