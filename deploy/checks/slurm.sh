@@ -6,8 +6,30 @@
 resume=${NVGPU_SLURM_RESUME:-no}
 exporter=${NVGPU_SLURM_EXPORTER:-localhost}
 
-export PATH="${PATH:-/usr/bin:/bin}:/usr/local/bin"
 node=${SLURMD_NODENAME:-$(hostname -s)}
+
+# Slurm throws this script's output away.
+give_up() {
+    message="the Slurm health check cannot drain or resume $node: $1"
+    echo "$message" >&2
+    logger --tag nvgpu-exporter --priority daemon.err -- "$message"
+    exit 1
+}
+
+# slurmd gives no PATH. Wherever Slurm is installed, its commands are in the bin/ beside slurmd's sbin/.
+PATH=${PATH:-/usr/bin:/bin}:/usr/local/bin:/opt/nvgpu-exporter/bin
+pid=$PPID
+while [ "${pid:-0}" -gt 1 ]; do # a script of the site's may be between slurmd and this one
+    program=$(readlink "/proc/$pid/exe")
+    case $program in */slurmd | */"slurmd (deleted)") PATH=${program%/*/*}/bin:$PATH && break ;; esac
+    pid=$(sed -n 's/^PPid:[[:space:]]*//p' "/proc/$pid/status")
+done
+export PATH
+for program in sinfo scontrol nvgpu-exporter; do
+    command -v $program >/dev/null || give_up "$program is not in $PATH; add its folder to PATH in $0"
+done
+
+update_node() { said=$(timeout 5 scontrol update NodeName="$node" "$@" 2>&1) || give_up "scontrol failed: $said"; }
 
 # Each sets $source, $status and $line. Status 124 or 137 means that the time was up.
 ask() {
@@ -26,14 +48,14 @@ is_temporary() {
 
 # A node that is out of service keeps its reason. Only the source that drained it may resume it: the driver alone
 # does not know of an earlier Xid.
-reason=$(timeout 5 sinfo --noheader --nodes="$node" --states=drain,down --format=%E) || exit 0
+reason=$(timeout 5 sinfo --noheader --nodes="$node" --states=drain,down --format=%E) || give_up "sinfo failed"
 if [ -n "$reason" ]; then
     case "$resume $reason" in
     "yes nvgpu-exporter: "*) ask_exporter ;;
     "yes nvgpu-check: "*) ask_driver ;;
     *) exit 0 ;;
     esac
-    [ $status -eq 0 ] && timeout 5 scontrol update NodeName="$node" State=RESUME
+    [ $status -eq 0 ] && update_node State=RESUME
     exit 0
 fi
 
@@ -45,4 +67,4 @@ if [ $status -le 1 ] || is_temporary; then
     exit 0
 fi
 [ "$resume" = yes ] && line="$source: $line"
-timeout 5 scontrol update NodeName="$node" State=DRAIN Reason="$line"
+update_node State=DRAIN Reason="$line"
