@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from subprocess import PIPE, STDOUT
 
@@ -17,23 +18,34 @@ RECEIVING = ["--web.enable-remote-write-receiver"]
 DEMO = ("--demo", "--read-timeout=30s")
 
 
-def go_server(name):
-    path = TOOLS / "go" / name
-    return path if path.exists() else missing(name, ".ci/install-go-servers")
+def collector():
+    path = TOOLS / "go" / "otelcol"
+    return path if path.exists() else missing(path.name, ".ci/install-go-servers")
+
+
+def prometheus_3():
+    """Debian 12 has only Prometheus 2, so this is the contributor's own."""
+    program = shutil.which(os.environ.get("PROMETHEUS_3", "prometheus"))
+    if not (program and is_version_3(program)):
+        missing("Prometheus 3", "a download from prometheus.io; then set PROMETHEUS_3 to the program's path")
+    return os.path.realpath(program)
+
+
+def is_version_3(program):
+    return "]agent " in subprocess.run([program, "--help"], stdout=PIPE, stderr=STDOUT, text=True).stdout
 
 
 def prometheus_agent(program):
-    is_version_3 = "]agent " in subprocess.run([program, "--help"], stdout=PIPE, stderr=STDOUT, text=True).stdout
-    flag = "--agent" if is_version_3 else "--enable-feature=agent,expand-external-labels"
+    flag = "--agent" if is_version_3(program) else "--enable-feature=agent,expand-external-labels"
     return [program, flag, "--config.file=config", f"--web.listen-address=127.0.0.1:{free_port()}"]
 
 
 AGENTS = {
     "prometheus": lambda: prometheus_agent(require("prometheus")),
-    "prometheus 3": lambda: prometheus_agent(go_server("prometheus")),
-    "collector": lambda: [go_server("otelcol"), "--config=config"],
+    "prometheus 3": lambda: prometheus_agent(prometheus_3()),
+    "collector": lambda: [collector(), "--config=config"],
 }
-BUILT_FROM_GO = [pytest.param(name, marks=pytest.mark.go_servers) for name in ("prometheus 3", "collector")]
+NOT_PACKAGED = [pytest.param(name, marks=pytest.mark.go_servers) for name in ("prometheus 3", "collector")]
 
 
 class Agent(Server):
@@ -65,7 +77,7 @@ def quick_rules(folder):
     return [folder / "rules.yml"]
 
 
-@pytest.mark.parametrize("kind", ["prometheus", *BUILT_FROM_GO])
+@pytest.mark.parametrize("kind", ["prometheus", *NOT_PACKAGED])
 def test_pushed_series_are_the_scraped_ones_and_a_dead_node_pages(
     kind, servers, start_exporter, start_prometheus, tmp_path
 ):
