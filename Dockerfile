@@ -5,12 +5,15 @@ ARG BASE=docker.io/library/python:3.13-slim
 FROM ${BASE} AS build
 ARG EXTRAS=all
 RUN python3 -m venv /opt/nvgpu-exporter
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml README.md LICENSE deploy/container/constraints.txt /src/
 COPY nvgpu_exporter /src/nvgpu_exporter
-RUN /opt/nvgpu-exporter/bin/pip install --no-cache-dir --disable-pip-version-check "/src[${EXTRAS}]" \
+RUN /opt/nvgpu-exporter/bin/pip install --no-cache-dir --disable-pip-version-check \
+        --constraint /src/constraints.txt "/src[${EXTRAS}]" \
     && /opt/nvgpu-exporter/bin/pip uninstall --yes pip setuptools
 COPY deploy/container/nvgpu_ctl.py /opt/nvgpu-exporter/bin/nvgpu-ctl
-RUN chmod 755 /opt/nvgpu-exporter/bin/nvgpu-ctl
+COPY deploy/container/copy_kernel_log.py /opt/nvgpu-exporter/bin/nvgpu-copy-kernel-log
+COPY deploy/container/chat_relay.py /opt/nvgpu-exporter/bin/nvgpu-chat-relay
+RUN chmod 755 /opt/nvgpu-exporter/bin/nvgpu-*
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title="nvgpu-exporter" \

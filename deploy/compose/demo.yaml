@@ -11,3 +11,5 @@ services:
     pid: !reset null
     volumes: !reset []
     deploy: !reset null
+  kernel-log:
+    profiles: [gpu]

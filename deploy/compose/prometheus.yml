@@ -2,7 +2,7 @@ global:
   scrape_interval: 15s
   evaluation_interval: 15s
 
-rule_files: [alerts.yml]
+rule_files: [alerts.yml, records.yml]
 
 alerting:
   alertmanagers:
@@ -11,5 +11,8 @@ alerting:
 
 scrape_configs:
   - job_name: nvgpu-exporter
-    static_configs:
-      - targets: ["nvgpu-exporter:9445"]
+    file_sd_configs:
+      - files: [machines.yml] # compose.yaml writes it, from GPU_MACHINES
+    relabel_configs:
+      # The port may be left out.
+      - { source_labels: [__address__], regex: '([^:]+|\[.+\])', replacement: "$1:9445", target_label: __address__ }

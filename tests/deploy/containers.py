@@ -98,6 +98,16 @@ class Container(Server):
         return wait_for(matching, "a matching scrape")
 
 
+class LogCopier(Container):
+    """The container that copies the kernel log. `command` takes the place of the entry point."""
+
+    def __init__(self, engine, options, command):
+        super().__init__(engine, [*options, f"--entrypoint={json.dumps(command)}"], [])
+
+    def is_ready(self):
+        return self.execute("test", "-f", "/run/kernel-log/kmsg").returncode == 0
+
+
 class SystemdContainer(Container):
     """Boots the base's systemd with no service but its journal. The image has the exporter where the unit wants it."""
 

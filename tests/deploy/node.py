@@ -19,6 +19,12 @@ class Node:
             (root / folder).mkdir(parents=True)
         (root / "var/log/pods").chmod(0o750)
         os.mkfifo(root / "dev/kmsg", 0o600)
+        self.kmsg = (root / "dev/kmsg").open("r+b", buffering=0)
+        """Write the kernel's records to this, and close it at the end."""
+        history = root / "var/lib/nvgpu-exporter"  # as the init container leaves it
+        history.mkdir(parents=True)
+        os.chown(history, 0, 65534)
+        history.chmod(0o2770)
 
     def write(self, path, text, mode=0o644):
         file = self.root / path
@@ -32,10 +38,11 @@ class Node:
         variables = stub.environment("/driver", pids=self.pids)
         return [f"--volume={self._library}:/driver/{stub.LIBRARY_NAME}:ro", *_variables(variables)]
 
-    def pod_options(self, release, secrets=None):
+    def pod_options(self, release, secrets=None, container=None):
         """`privileged` is left out: the node's devices are made up, and this machine's are not ours to open."""
-        pod, container = release.pod, release.container
-        user, limits = pod["securityContext"], container["securityContext"]
+        pod, container = release.pod, container or release.container
+        limits = container["securityContext"]
+        user = pod["securityContext"] | limits
         secrets = release.secrets() | (secrets or {})
         volumes = {volume["name"]: self._volume(volume, secrets) for volume in pod["volumes"]}
         fields = {"spec.nodeName": NAME}
@@ -45,9 +52,12 @@ class Node:
             f"--pid={'host' if pod['hostPID'] else 'private'}",
             f"--memory={container['resources']['limits']['memory'].replace('Mi', 'm')}",
             f"--read-only={limits['readOnlyRootFilesystem']}",
-            *([] if limits["allowPrivilegeEscalation"] else ["--security-opt=no-new-privileges"]),
+            *([] if limits.get("allowPrivilegeEscalation", True) else ["--security-opt=no-new-privileges"]),
             *(f"--cap-{verb}={name}" for verb, names in limits.get("capabilities", {}).items() for name in names),
-            *(f"--volume={volumes[mount['name']]}:{mount['mountPath']}:ro" for mount in container["volumeMounts"]),
+            *(
+                f"--volume={volumes[mount['name']]}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"
+                for mount in container["volumeMounts"]
+            ),
             *_variables(
                 {
                     variable["name"]: variable.get("value") or fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
@@ -61,6 +71,7 @@ class Node:
             *(f"--{key}={service[key]}" for key in ("pid", "user", "uts") if key in service),
             f"--read-only={service['read_only']}",
             *(f"--cap-drop={name}" for name in service["cap_drop"]),
+            *(f"--volume={self.root}{each['source']}:{each['target']}:ro" for each in service.get("devices", ())),
             *(f"--security-opt={option.replace(':', '=')}" for option in service["security_opt"]),
             *map(self._service_volume, service.get("volumes", ())),
             *_variables(service.get("environment", {})),
@@ -68,12 +79,17 @@ class Node:
 
     def _service_volume(self, mount):
         if mount["type"] == "volume":
-            return f"--volume={self.root.name}-{mount['source']}:{mount['target']}"
+            access = "ro" if mount.get("read_only") else "rw"
+            return f"--volume={self.root.name}-{mount['source']}:{mount['target']}:{access}"
         return f"--volume={self.root}{mount['source']}:{mount['target']}:ro"
 
     def _volume(self, volume, secrets):
         if "hostPath" in volume:
             return f"{self.root}{volume['hostPath']['path']}"
+        if "emptyDir" in volume:
+            (folder := self.root / "pod" / volume["name"]).mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o777)
+            return folder
         data = secrets[volume["secret"]["secretName"]]
         for item in volume["secret"].get("items") or [{"key": key, "path": key} for key in data]:
             self.write(f"secrets/{volume['name']}/{item['path']}", data[item["key"]].decode())

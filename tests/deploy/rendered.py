@@ -12,8 +12,11 @@ CHART = ROOT / "deploy" / "helm" / "nvgpu-exporter"
 COMPOSE = ROOT / "deploy" / "compose"
 UNITS = ROOT / "deploy" / "systemd"
 ALERTS = ROOT / "deploy" / "prometheus" / "alerts.yml"
+RECORDS = ALERTS.with_name("records.yml")
 DASHBOARDS = ROOT / "grafana"
 WITH_OPERATOR = "--api-versions=nvidia.com/v1"
+WITH_PROMETHEUS = "--api-versions=monitoring.coreos.com/v1"
+RESTRICTED = yaml.safe_load((CHART / "values-restricted.yaml").read_text())
 
 
 def output(program, *arguments, **options):
@@ -39,7 +42,7 @@ class Release:
         self.objects = list(yaml.load_all(self.text, yaml.CSafeLoader))
         self.template = self.one("DaemonSet")["spec"]["template"]
         self.pod = self.template["spec"]
-        (self.container,) = self.pod["containers"]
+        self.container, *self.others = self.pod["containers"]
 
     def all(self, kind):
         return [one for one in self.objects if one["kind"] == kind]

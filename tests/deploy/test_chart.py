@@ -6,12 +6,22 @@ import pytest
 import yaml
 
 from nvgpu_exporter import __version__
-from tests.deploy.rendered import ALERTS, CHART, DASHBOARDS, Release, on, output, values_text
+from tests.deploy.rendered import (
+    ALERTS,
+    CHART,
+    DASHBOARDS,
+    RECORDS,
+    RESTRICTED,
+    WITH_PROMETHEUS,
+    Release,
+    on,
+    output,
+    values_text,
+)
 from tests.support.kubernetes import Kubernetes
 from tests.support.programs import TOOLS, missing
 
 MONITORING = on("serviceMonitor", "prometheusRule", "dashboards")
-NO_WORKLOADS = {"workloads": {"enabled": False}}
 EVERYTHING = {
     **MONITORING,
     **on("allocations", "mig", "hardenedToolkit", "nodeCondition", "history"),
@@ -48,6 +58,7 @@ def cluster():
             ["label", "namespace", "gpu", "pod-security.kubernetes.io/warn=restricted"],
         ):
             cluster.output("kubectl", *command)
+        cluster.define("monitoring.coreos.com", "v1", "Prometheus", "prometheuses")
         yield cluster
 
 
@@ -58,16 +69,17 @@ def dry_run(cluster, text):
 @pytest.mark.parametrize(
     ("values", "objections"),
     [
-        (NO_WORKLOADS, set()),
-        (NO_WORKLOADS | on("nodeCondition") | {"gpuOperator": {"mode": "client"}}, set()),
+        (RESTRICTED, set()),
+        (RESTRICTED | on("nodeCondition") | {"gpuOperator": {"mode": "client"}}, set()),
         ({"demo": True, **on("mig", "kernelLog", "privileged")}, set()),
-        ({}, {"hostPID", "hostPath"}),
-        (on("allocations"), {"hostPID", "hostPath", "runAsUser=0"}),
-        (NO_WORKLOADS | on("history"), {"hostPath", "runAsUser=0"}),
-        (NO_WORKLOADS | on("mig"), {"SYS_ADMIN", "runAsUser=0"}),
-        (NO_WORKLOADS | on("hardenedToolkit"), {"SYS_ADMIN"}),
-        (NO_WORKLOADS | on("kernelLog"), {"hostPath", "privileged=true", "runAsUser=0"}),
-        (NO_WORKLOADS | on("privileged"), {"privileged=true", "runAsUser=0"}),
+        ({}, {"hostPID", "hostPath", "runAsUser=0", "privileged=true"}),
+        (RESTRICTED | on("workloads"), {"hostPID", "hostPath"}),
+        (RESTRICTED | on("workloads", "allocations"), {"hostPID", "hostPath", "runAsUser=0"}),
+        (RESTRICTED | on("history"), {"hostPath", "runAsUser=0"}),
+        (RESTRICTED | on("mig"), {"SYS_ADMIN", "runAsUser=0"}),
+        (RESTRICTED | on("hardenedToolkit"), {"SYS_ADMIN"}),
+        (RESTRICTED | on("kernelLog"), {"hostPath", "privileged=true", "runAsUser=0"}),
+        (RESTRICTED | on("privileged"), {"privileged=true", "runAsUser=0"}),
         (EVERYTHING, {"hostPID", "hostPath", "runAsUser=0", "SYS_ADMIN"}),
     ],
     ids=lambda given: "+".join(given) if isinstance(given, dict) else "",
@@ -95,11 +107,52 @@ def test_it_installs_upgrades_and_uninstalls(cluster):
         return cluster.request("GET", "/apis/monitoring.coreos.com/v1/servicemonitors").json()["items"]
 
     notes = helm("install", "a", CHART, "--values=-")
-    assert "nvidia.com/gpu.present=true" in notes and "set history.enabled" in notes
-    assert "set history.enabled" not in helm("upgrade", "a", CHART, "--values=-", values=EVERYTHING)
+    assert "nvidia.com/gpu.present=true" in notes and "does not see" not in notes
+    helm("upgrade", "a", CHART, "--values=-", values=EVERYTHING)
     assert [monitor["metadata"]["name"] for monitor in monitors()] == ["a-nvgpu-exporter"]
     helm("uninstall", "a")
     assert monitors() == []
+
+
+def test_a_plain_install_is_scraped_by_the_prometheus_that_the_cluster_has(cluster):
+    spec = {
+        "serviceMonitorSelector": {"matchLabels": {"release": "metrics"}},
+        "ruleSelector": {"matchExpressions": [{"key": "role", "operator": "In", "values": ["rules", "more"]}]},
+    }
+    server = {"apiVersion": "monitoring.coreos.com/v1", "kind": "Prometheus", "spec": spec}
+    cluster.create("/apis/monitoring.coreos.com/v1/prometheuses", "main", **server)
+    cluster.output("helm", "install", "b", CHART, "--namespace=gpu", "--values=-", input=values_text({}))
+    for kind, selector in (("servicemonitors", "release=metrics"), ("prometheusrules", "role=rules")):
+        assert "b-nvgpu-exporter" in cluster.output("kubectl", "get", kind, "--namespace=gpu", f"--selector={selector}")
+    cluster.output("helm", "uninstall", "b", "--namespace=gpu")
+
+
+@pytest.mark.parametrize("flags", [[], [f"--values={CHART / 'values-dcgm.yaml'}"]], ids=["plain", "dcgm"])
+def test_the_defaults_see_everything_and_the_container_that_listens_has_no_privilege(flags):
+    release = Release({}, WITH_PROMETHEUS, *flags)
+    assert {one["kind"] for one in release.objects} >= {"ServiceMonitor", "PrometheusRule", "ConfigMap"}
+    limits = release.container["securityContext"]
+    assert (limits["privileged"], limits["capabilities"]) == (False, {"drop": ["ALL"]})
+    assert not any("ports" in other for other in release.others)
+    on_the_host = {volume["hostPath"]["path"] for volume in release.pod["volumes"] if "hostPath" in volume}
+    assert on_the_host >= {"/dev/kmsg", "/var/lib/nvgpu-exporter", "/var/lib/kubelet/pod-resources"}
+    assert "/var/log/pods" not in on_the_host  # root could read every pod's log there
+    assert {one["kind"] for one in Release({}, *flags).objects} == {"DaemonSet", "Service"}
+
+
+def test_pod_security_admits_the_restricted_values_alone_and_the_notes_say_what_they_cost(cluster):
+    cluster.create("/api/v1/namespaces", "strict", {"pod-security.kubernetes.io/enforce": "restricted"})
+    cluster.create("/api/v1/namespaces/strict/serviceaccounts", "default")
+
+    def status(values):
+        pod = {"metadata": {"name": "pod"}, "spec": Release(values).pod}
+        return cluster.request("POST", "/api/v1/namespaces/strict/pods?dryRun=All", pod).status
+
+    assert (status({}), status(RESTRICTED)) == (403, 201)
+    command = ("helm", "install", "c", CHART, "--namespace=strict", "--dry-run=client", "--values=-")
+    notes = cluster.output(*command, input=values_text(RESTRICTED)).partition("NOTES:")[2]
+    assert all(f"({switch}.enabled)" in notes for switch in RESTRICTED)
+    assert "enforce=privileged" not in notes
 
 
 def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_path):
@@ -109,7 +162,9 @@ def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_p
     release = Release(MONITORING, chart=package)
 
     rules = release.one("PrometheusRule")["spec"]
-    assert rules == yaml.safe_load(ALERTS.read_text())
+    assert rules["groups"] == [
+        group for file in (ALERTS, RECORDS) for group in yaml.safe_load(file.read_text())["groups"]
+    ]
     (tmp_path / "rules.yml").write_text(json.dumps(rules))
     output("promtool", "check", "rules", tmp_path / "rules.yml")
     shipped = {name: text for one in release.all("ConfigMap") for name, text in one["data"].items()}
@@ -151,7 +206,7 @@ def test_an_upgrade_that_reuses_the_values_of_the_first_release_renders_as_that_
     newer = ("disabled", "additionalRuleLabels", "additionalRuleAnnotations", "customRules", "runbookUrl", "grafanaUrl")
     reused = dict.fromkeys(("gpuOperator", "nodeCondition", "compat", "history"))
     reused["prometheusRule"] = {"enabled": True, **dict.fromkeys(newer)}
-    assert Release(MONITORING | reused).objects == Release(MONITORING).objects
+    assert Release(MONITORING | reused).objects == Release(MONITORING | {"history": {"enabled": False}}).objects
 
 
 def test_a_sick_gpu_takes_no_pod_out_of_scraping():
@@ -189,7 +244,7 @@ def test_a_node_selector_replaces_the_usual_gpu_labels():
         ({"mig": True}, "mig"),
         ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "nvidia.com/gpu"),
         ({"exitAfterDriverDown": "soon"}, "exitAfterDriverDown"),
-        (NO_WORKLOADS | on("allocations"), "needs workloads.enabled"),
+        ({"serviceMonitor": {"enabled": "yes"}}, "serviceMonitor/enabled"),
         ({"tls": {"clientSecretName": "client"}}, "needs tls.secretName"),
         ({"basicAuth": {"password": "x" * 73}}, "1 to 72 bytes"),
         ({"gpuOperator": {"mode": "v25"}}, "gpuOperator/mode"),

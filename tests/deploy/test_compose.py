@@ -1,11 +1,12 @@
 """The Compose files, as real Compose reads them. test_image.py runs their exporter."""
 
+import os
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.deploy.rendered import ALERTS, DASHBOARDS, compose_project, output
+from tests.deploy.rendered import ALERTS, DASHBOARDS, RECORDS, compose_project, output
 from tests.support.programs import ROOT
 
 
@@ -20,7 +21,9 @@ def mounted(service):
 
 
 def test_every_port_is_on_loopback(services):
-    published = {(port["host_ip"], port["published"]) for service in services.values() for port in service["ports"]}
+    published = {
+        (port["host_ip"], port["published"]) for service in services.values() for port in service.get("ports", ())
+    }
     assert published == {("127.0.0.1", port) for port in ("9445", "9090", "9093", "3000")}
 
 
@@ -34,17 +37,43 @@ def test_the_exporter_is_built_from_the_checkout_and_asks_for_every_gpu(services
 def test_the_demo_asks_nothing_of_the_host_and_keeps_its_own_history():
     real, demo = compose_project(), compose_project("demo.yaml")
     assert not demo["services"]["nvgpu-exporter"].keys() & {"deploy", "pid", "volumes"}
+    assert "kernel-log" not in demo["services"]
     assert demo["volumes"]["prometheus"]["name"] != real["volumes"]["prometheus"]["name"]
 
 
-def test_prometheus_scrapes_the_exporter_and_loads_the_projects_alerts(services, tmp_path):
+def test_only_a_container_without_a_network_has_a_capability(services):
+    assert [(name, each["network_mode"]) for name, each in services.items() if "cap_add" in each] == [
+        ("kernel-log", "none")
+    ]
+
+
+def test_prometheus_loads_the_projects_rules_and_keeps_13_months(services, tmp_path):
     files = mounted(services["prometheus"])
-    assert files["/etc/prometheus/alerts.yml"] == ALERTS
+    assert (files["/etc/prometheus/alerts.yml"], files["/etc/prometheus/records.yml"]) == (ALERTS, RECORDS)
     for target, source in files.items():
         (tmp_path / Path(target).relative_to("/etc/prometheus")).symlink_to(source)
-    assert "1 rule files found" in output("promtool", "check", "config", tmp_path / "prometheus.yml")
-    (job,) = yaml.safe_load((tmp_path / "prometheus.yml").read_text())["scrape_configs"]
-    assert job == {"job_name": "nvgpu-exporter", "static_configs": [{"targets": ["nvgpu-exporter:9445"]}]}
+    assert "2 rule files found" in output("promtool", "check", "config", tmp_path / "prometheus.yml")
+    limits = {"--storage.tsdb.retention.time=400d", "--storage.tsdb.retention.size=50GB"}
+    assert limits <= set(services["prometheus"]["command"])
+
+
+def test_a_machine_without_a_gpu_scrapes_only_the_others():
+    project = compose_project("no-gpu.yaml", GPU_MACHINES="ws1, ws2:9400")
+    assert not project["services"].keys() & {"nvgpu-exporter", "kernel-log"}
+    assert yaml.safe_load(project["configs"]["machines"]["content"]) == [{"targets": ["ws1", "ws2:9400"]}]
+    with pytest.raises(AssertionError, match="set GPU_MACHINES"):
+        compose_project("no-gpu.yaml")
+
+
+def test_grafanas_admin_has_no_known_password(services):
+    *shell, script = services["grafana"]["entrypoint"]
+    script = script.replace("$$", "$").replace("/run.sh", "printenv GF_SECURITY_ADMIN_PASSWORD")
+
+    def password(**variables):
+        return output(*shell, script, env=os.environ | services["grafana"]["environment"] | variables).strip()
+
+    assert password() != password() and len(password()) == 32
+    assert password(GRAFANA_PASSWORD="my own *") == "my own *"
 
 
 def test_grafana_is_given_prometheus_and_the_projects_dashboards(services):

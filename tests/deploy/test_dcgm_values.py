@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.deploy.rendered import CHART, WITH_OPERATOR, Release, scrape_job
+from tests.deploy.rendered import CHART, WITH_OPERATOR, WITH_PROMETHEUS, Release, scrape_job
 from tests.support.exporter import Exporter
 from tests.support.programs import free_port
 from tests.support.prometheus import Prometheus
@@ -16,8 +16,8 @@ HONOR_LABELS = pytest.mark.parametrize("job", ["nvidia-dcgm-exporter", "unhonore
 @pytest.fixture(scope="module")
 def prometheus():
     """It scrapes one exporter twice, with honorLabels on and off. A third pod still waits for its driver."""
-    release = Release({}, FILE, WITH_OPERATOR)
-    unhonored = Release({"serviceMonitor": {"honorLabels": False}}, FILE)
+    release = Release({}, FILE, WITH_OPERATOR, WITH_PROMETHEUS)
+    unhonored = Release({"serviceMonitor": {"honorLabels": False}}, FILE, WITH_PROMETHEUS)
     flags = [flag for flag in release.container["args"] if flag.startswith("--compat")]
     env = {each["name"]: each.get("value", "node-a") for each in release.container["env"]}
     with ExitStack() as servers:

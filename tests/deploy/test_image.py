@@ -1,6 +1,8 @@
 """The image, built for real, and run as Compose, the chart and systemd run it. One file, so that it is built once."""
 
 import os
+import re
+import shlex
 import shutil
 import signal
 import socket
@@ -10,13 +12,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.containers import Container, Engine, SystemdContainer
+from tests.deploy.containers import Container, Engine, LogCopier, SystemdContainer
 from tests.deploy.node import NAME, Node
-from tests.deploy.rendered import UNITS, Release, compose_project, on, scrape_job
+from tests.deploy.rendered import RESTRICTED, UNITS, Release, compose_project, on, scrape_job
 from tests.host import kubelet_server
 from tests.support import stub
 from tests.support.certificates import Authority
 from tests.support.exporter import get
+from tests.support.programs import ROOT
 from tests.support.prometheus import Prometheus
 from tests.support.waiting import wait_for
 
@@ -24,7 +27,7 @@ pytestmark = pytest.mark.timeout(900)
 
 CONFINED = ["--read-only", "--cap-drop=all", "--security-opt=no-new-privileges"]
 FIRST_GPU = "GPU-00000000-0000-4000-8000-00000000c0de"
-XID_79 = "NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\n"
+XID_79 = "4,1001,5000000,-;NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\n"
 SYS_ADMIN, SYSLOG = 1 << 21, 1 << 34
 
 
@@ -57,7 +60,7 @@ def kubelet(servers):
 def node(kubelet, library):
     """With one GPU process, of another user than the exporter's."""
     node = Node(kubelet.root, library)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=4242) as process:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=4242) as process, node.kmsg:
         node.pids.append(process.pid)
         yield node
 
@@ -68,8 +71,15 @@ def run(engine, servers):
 
 
 @pytest.fixture
-def run_pod(run, node):
+def run_copier(engine, servers):
+    return lambda options, command: servers.enter_context(LogCopier(engine, options, command))
+
+
+@pytest.fixture
+def run_pod(run, run_copier, node):
     def start(release, secrets=None):
+        for other in release.others:
+            run_copier(node.pod_options(release, secrets, other), other["command"])
         return run([*node.pod_options(release, secrets), *node.driver_options()], *release.container["args"])
 
     return start
@@ -81,6 +91,21 @@ def gpus_up(count):
 
 def owned_by_ada(metrics):
     return metrics.value("workload_memory_used_bytes", user="ada", command="cat") == 16 * 2**20
+
+
+def has_failed(metrics):
+    return metrics.value("health_status", uuid=FIRST_GPU) == 2 and metrics.find("health_problem", reason="xid_79")
+
+
+def fails_and_is_restarted(container, node, start):
+    """A fault that only the kernel logs, and a new container. Gives that one."""
+    container.scrape_until(lambda metrics: gpus_up(2)(metrics) and metrics.value("source_up", source="kernel_log"))
+    node.kmsg.write(XID_79.encode())
+    container.scrape_until(has_failed)
+    container.process.terminate()
+    container.process.wait(60)
+    (new := start()).scrape_until(has_failed)
+    return new
 
 
 def privileges(container, pid="1"):
@@ -101,6 +126,10 @@ def test_it_serves_confined_with_its_extras_and_stops_on_sigterm_as_pid_1(run):
     assert container.status()["NSpid"][-1] == "1"
     assert "Read-only" in container.execute("touch", "/tmp/file").stderr
     assert container.execute("python3", "-c", "import confluent_kafka, grpc, kubernetes, msgpack").stderr == ""
+    listing = "from importlib import metadata; print(*(f'{d.name}=={d.version}' for d in metadata.distributions()))"
+    installed = container.execute("python3", "-c", listing).stdout.lower().replace("_", "-").split()
+    pinned = (ROOT / "deploy/container/constraints.txt").read_text().split()
+    assert [each.partition("==")[0] for each in installed if each not in pinned] == ["nvgpu-exporter"]
     os.kill(container.pid, signal.SIGTERM)
     assert container.process.wait(60) == 0
 
@@ -136,13 +165,18 @@ def test_without_the_toolkit_the_pod_says_so_and_ends(run, node):
     assert "NVIDIA container toolkit" in container.log
 
 
-def test_the_default_pod_names_owners_without_root(run_pod):
+def test_the_default_pod_names_owners_and_allocations_and_remembers_a_fault(run_pod, node, kubelet):
+    kubelet.reply = kubelet_server.pod("train", kubelet_server.devices(FIRST_GPU))
     container = run_pod(Release({}))
-    metrics = container.scrape_until(owned_by_ada)
-    assert privileges(container) == (65534, 0, 0)
+    metrics = container.scrape_until(lambda metrics: metrics.find("allocation_info") and owned_by_ada(metrics))
+    assert metrics.by("pod", "allocation_info", uuid=FIRST_GPU) == {"train": 1}
+    assert privileges(container) == (0, 0, 0)
     assert metrics.value("node_info", node=NAME) == 1
     assert set(metrics.by("source", "source_up").values()) == {1}
     assert " WARN" not in container.log
+    # The new pod is not root, and its copy of the log is empty, so it knows of the fault from the history alone.
+    new = fails_and_is_restarted(container, node, lambda: run_pod(Release({"allocations": {"enabled": False}})))
+    assert privileges(new) == (65534, 0, 0)
 
 
 def follow_the_runbooks(container, exporter="localhost", folder=""):
@@ -170,22 +204,14 @@ def remembers_a_release(container, address="127.0.0.1:9445"):
 
 
 def test_the_runbooks_reach_this_pods_exporter_alone_although_it_has_the_hosts_pids(run_pod):
-    release = Release({})
-    bystander, container = run_pod(release), run_pod(release)
+    release = Release({"kernelLog": {"enabled": False}})
+    container, bystander = run_pod(release), run_pod(release)
     follow_the_runbooks(container)
     assert "letting go" not in bystander.log
 
 
-def test_allocations_take_root_but_no_capability(run_pod, kubelet):
-    kubelet.reply = kubelet_server.pod("train", kubelet_server.devices(FIRST_GPU))
-    container = run_pod(Release(on("allocations")))
-    metrics = container.scrape_until(lambda metrics: metrics.find("allocation_info") and owned_by_ada(metrics))
-    assert metrics.by("pod", "allocation_info", uuid=FIRST_GPU) == {"train": 1}
-    assert privileges(container) == (0, 0, 0)
-
-
 def test_a_pod_without_workloads_reports_no_broken_source(run_pod):
-    container = run_pod(Release({"workloads": {"enabled": False}, **on("hardenedToolkit")}))
+    container = run_pod(Release(RESTRICTED | on("hardenedToolkit")))
     metrics = container.scrape_until(gpus_up(2))
     assert set(metrics.by("source", "source_up").values()) == {1}
     uid, _, bounding = privileges(container)  # unlike Kubernetes, Podman also makes an added capability ambient
@@ -193,20 +219,20 @@ def test_a_pod_without_workloads_reports_no_broken_source(run_pod):
 
 
 def test_mig_gets_the_capability_that_its_variable_needs(run_pod):
-    container = run_pod(Release(on("mig")))
+    container = run_pod(Release(RESTRICTED | on("mig")))
     assert privileges(container) == (0, SYS_ADMIN, SYS_ADMIN)
     assert b"NVIDIA_MIG_MONITOR_DEVICES=all\0" in Path(f"/proc/{container.pid}/environ").read_bytes()
 
 
-@pytest.mark.parametrize(("path", "uid"), [("/dev/kmsg", 0), ("/var/log/kern.log", 65534)])
-def test_an_xid_in_the_kernel_log_is_counted(run_pod, node, path, uid):
+def test_a_log_file_is_read_through_its_group(run_pod, node):
+    path = "/var/log/kern.log"
     os.chown(node.write("var/log/kern.log", "", 0o640), 0, 4)
-    container = run_pod(Release({"kernelLog": {"enabled": True, "path": path}}))
+    container = run_pod(Release(RESTRICTED | {"kernelLog": {"enabled": True, "path": path}}))
     container.scrape_until(lambda metrics: gpus_up(2)(metrics) and metrics.value("source_up", source="kernel_log"))
     with Path(f"{node.root}{path}").open("a") as log:
         log.write(XID_79)
     container.scrape_until(lambda metrics: metrics.value("xid_errors_total", uuid=FIRST_GPU, xid=79) == 1)
-    assert privileges(container)[0] == uid
+    assert privileges(container)[0] == 65534
 
 
 def credentials(endpoint, secrets, folder):
@@ -268,17 +294,39 @@ def test_a_secured_pod_passes_its_probes_and_prometheus_sees_the_workloads_own_l
 
 
 @pytest.mark.parametrize(("overrides", "uid"), [([], 65534), (["container-names.yaml"], 0)])
-def test_composes_exporter_names_the_host_and_its_users(run, node, overrides, uid):
+def test_composes_exporter_names_the_host_and_its_users(engine, run, run_copier, node, overrides, uid):
     (node.root / "var/lib/docker/containers").mkdir(0o710, parents=True)
-    service = compose_project(*overrides)["services"]["nvgpu-exporter"]
-    container = run([*node.service_options(service), *node.driver_options()], *service["command"])
+    project = compose_project(*overrides)
+    service, copier = project["services"]["nvgpu-exporter"], project["services"]["kernel-log"]
+    in_memory = [f"--opt={key}={value}" for key, value in project["volumes"]["kernel-log"]["driver_opts"].items()]
+    engine.podman("volume", "create", *in_memory, f"{node.root.name}-kernel-log")
+
+    def start():
+        return run([*node.service_options(service), *node.driver_options()], *service["command"])
+
+    container = start()
     assert container.scrape_until(owned_by_ada).value("node_info", node=socket.gethostname()) == 1
     assert privileges(container) == (uid, 0, 0)
     if not overrides:
+        run_copier(node.service_options(copier), copier["entrypoint"])  # Compose starts them in any order
         follow_the_runbooks(container)
-        container.process.terminate()
-        container.process.wait(60)
-        assert remembers_a_release(run([*node.service_options(service), *node.driver_options()], *service["command"]))
+        assert remembers_a_release(fails_and_is_restarted(container, node, start))
+
+
+def test_the_manuals_docker_run_reads_the_kernel_log_and_remembers_a_fault(run, run_copier, node):
+    """Only what names this machine is changed: its GPUs, its port, its kernel log and its folders."""
+    page = (ROOT / "docs/deploy.md").read_text().replace("\\\n", " ")
+    page = re.sub(r"--(detach|(name|restart|gpus|publish|network|entrypoint) \S+)", "", page)
+    page = re.sub(r"--(volume|device) /", f"--volume {node.root}/", page.replace("/dev/kmsg:r ", "/dev/kmsg:ro "))
+    (node.root / "run/nvgpu-kernel-log").mkdir(parents=True)
+    copier, exporter = (shlex.split(line) for line in re.findall("^docker run (.*)", page, re.MULTILINE)[:2])
+    image = exporter.index("nvgpu-exporter")
+
+    def start():
+        return run([*exporter[:image], *node.driver_options()], *exporter[image + 1 :])
+
+    run_copier(copier[:-1], ["nvgpu-copy-kernel-log"])
+    assert privileges(fails_and_is_restarted(start(), node, start)) == (65534, 0, 0)
 
 
 def test_composes_demo_needs_no_driver(run, node):
@@ -288,7 +336,10 @@ def test_composes_demo_needs_no_driver(run, node):
 
 def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, servers, node, library):
     settings = "NVGPU_WEB_LISTEN_ADDRESS=127.0.0.1:9446\nNVGPU_WEB_CONFIG_FILE=/run/web.yml\n"
+    settings += "NVGPU_KERNEL_LOG_PATH=/etc/kern.log\n"
+    kernel_log = node.write("kern.log", "")
     mounts = {
+        kernel_log: "/etc/kern.log",
         UNITS / "nvgpu-exporter.service": "/lib/systemd/system/nvgpu-exporter.service",
         node.write("settings", settings): "/etc/default/nvgpu-exporter",
         node.write("smi", "#!/bin/sh\nid -u >>/run/smi-uid\nexec sleep infinity\n", 0o755): "/usr/bin/nvidia-smi",
@@ -322,7 +373,11 @@ def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, 
     scrape_until(lambda metrics: metrics.value("driver_released") == 1)
     systemctl("kill", "--kill-who=main", "--signal=USR2")
     scrape_until(gpus_up(2))
+    kernel_log.write_text(XID_79)
+    scrape_until(has_failed)
+    kernel_log.write_text("")
     systemctl("restart")
+    scrape_until(has_failed)
     assert remembers_a_release(host, "127.0.0.1:9446")
     systemctl("stop")
     assert systemctl("show", "--value", "--property=Result") == "success"

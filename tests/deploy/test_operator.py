@@ -10,6 +10,7 @@ from tests.support.kubernetes import ControlPlanePart, Kubernetes
 from tests.support.waiting import wait_for
 
 CLIENT, DCGM_EXPORTER = "nvidia.com/gpu.deploy.client", "nvidia.com/gpu.deploy.dcgm-exporter"
+SANDBOX = "nvidia.com/gpu.deploy.sandbox-validator"
 NRI_ANNOTATION = "nvidia.cdi.k8s.io/container.nvgpu-exporter"
 PODS = "/api/v1/namespaces/default/pods"
 POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
@@ -62,6 +63,7 @@ def test_the_pod_leaves_a_paused_node_and_returns(cluster, add_node):
         return wait_for(lambda: set(pods := pods_by_node(cluster)) == set(nodes) and pods, f"pods on {nodes}")
 
     add_node("cpu")
+    add_node("virtual-machines", "nvidia.com/gpu.present", CLIENT, SANDBOX)
     for name in ("one", "two"):
         add_node(name, "nvidia.com/gpu.present", CLIENT, DCGM_EXPORTER)
     assert CLIENT in cluster.output("helm", "install", "a", CHART, "--values=-", input=values_text({}))
@@ -104,10 +106,19 @@ def test_the_guess_can_be_overridden_and_keeps_the_users_own_choices():
     assert (own["nodeSelector"], own["runtimeClassName"]) == ({"pool": "a", CLIENT: "true"}, "mine")
 
 
+def test_the_users_own_affinity_keeps_its_terms_and_still_avoids_nodes_for_virtual_machines():
+    def affinity(*more):
+        terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}, *more]} for key in ("a", "b")]
+        return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+
+    rendered = Release({"affinity": affinity()}, WITH_OPERATOR).pod["affinity"]
+    assert rendered == affinity({"key": SANDBOX, "operator": "DoesNotExist"})
+
+
 @pytest.mark.parametrize("end", ["the driver is ready", "the wait runs out", "the pod is stopped"])
 def test_a_new_pod_waits_for_the_driver_but_not_for_ever(tmp_path, end):
     seconds = 1 if end == "the wait runs out" else 3600
-    (waiter,) = Release({"gpuOperator": {"waitSeconds": seconds}}, WITH_OPERATOR).pod["initContainers"]
+    _, waiter = Release({"gpuOperator": {"waitSeconds": seconds}}, WITH_OPERATOR).pod["initContainers"]
     folder = waiter["volumeMounts"][0]["mountPath"]
     shell, *arguments = [word.replace(folder, str(tmp_path)) for word in waiter["command"]]
     with subprocess.Popen([shell, "-x", *arguments], stderr=subprocess.PIPE, text=True) as process:

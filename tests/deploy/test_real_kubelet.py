@@ -1,5 +1,6 @@
 """The chart's pod under a real kubelet, from its install to a pause by the Operator: `./run-tests -m kubelet`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,6 @@ from tests.support.waiting import wait_for
 
 LABEL = "nvidia.com/gpu.deploy.client"
 FIRST_GPU = "GPU-00000000-0000-4000-8000-00000000c0de"
-KERNEL_LOG = Path("/var/log/kern.log")
 
 
 @pytest.mark.kubelet
@@ -67,13 +67,13 @@ def run_scenario(cluster, folder):
     cluster.define("nvidia.com", "v1", "ClusterPolicy", "clusterpolicies")
     cluster.create("/apis/node.k8s.io/v1/runtimeclasses", "nvidia", handler="nvidia")
     kubectl("label", "node", NODE, f"{LABEL}=true")
-    KERNEL_LOG.touch()
+    kernel, kernel_log = os.openpty()  # a device of our own, which gives one line for each read
     variables = stub.environment("/driver", pids=pids)
     values = {
         "image": {"repository": IMAGE, "tag": "latest", "pullPolicy": "Never"},
-        **on("allocations", "nodeCondition", "history"),
+        **on("nodeCondition"),
         "compat": ["dcgm"],
-        "kernelLog": {"enabled": True, "path": str(KERNEL_LOG)},
+        "kernelLog": {"path": os.ttyname(kernel_log)},
         "extraEnv": [{"name": name, "value": value} for name, value in variables.items()],
         "extraVolumes": [{"name": "driver", "hostPath": {"path": f"{folder}/driver"}}],
         "extraVolumeMounts": [{"name": "driver", "mountPath": "/driver"}],
@@ -99,13 +99,15 @@ def run_scenario(cluster, folder):
     kubectl("label", "--overwrite", "node", NODE, f"{LABEL}=true")
     wait_for(lambda: condition() == "NoGpuHasFailed", "the pod to return")
 
-    KERNEL_LOG.write_text("NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\n")
+    os.write(kernel, b"4,1001,5000000,-;NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\n")
     wait_for(lambda: condition() == "GpuHasFailed", "the fault")
+    assert "GpuNeedsReboot" in kubectl(
+        "get", "node", NODE, '-o=jsonpath={.status.conditions[?(@.status=="True")].type}'
+    )
     wait_for(lambda: "xid_79" in kubectl("--namespace=ml", "describe", "pod", "llm-0"), "the pod's event")
     print(kubectl("--namespace=ml", "describe", "pod", "llm-0").partition("Events:")[2])
 
     # A new pod, which is not root, knows of the fault from the history alone.
-    KERNEL_LOG.write_text("")
     address, heartbeat = pod("gpu")["podIP"], condition("lastHeartbeatTime")
     without_root = values_text(values | {"allocations": {"enabled": False}})
     cluster.output("helm", "upgrade", "a", CHART, "--namespace=gpu", "--values=-", input=without_root)

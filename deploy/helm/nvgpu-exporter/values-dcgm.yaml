@@ -5,16 +5,7 @@ extraEnv:
   - { name: NVGPU_COMPAT_DCGM_HOST_LABEL, value: "Hostname,hostname" }
 port: 9400
 
-# The pod labels come from the kubelet.
-allocations:
-  enabled: true
-mig:
-  enabled: true
-history:
-  enabled: true
-
 serviceMonitor:
-  enabled: true
   relabelings:
     - { action: replace, targetLabel: job, replacement: nvidia-dcgm-exporter }
     - { action: replace, targetLabel: instance, sourceLabels: [__meta_kubernetes_pod_node_name] }

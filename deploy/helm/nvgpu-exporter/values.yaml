@@ -21,7 +21,7 @@ gpuOperator:
   # and neither does a pod without workloads.enabled: waiting mounts /run/nvidia/validations.
   waitSeconds: 1200
 
-# Keep the condition GpuFailed on each node, and write events on nodes and on the pods that a fault hit.
+# Keep GpuFailed and the other conditions on each node, and write events on nodes and on the pods that a fault hit.
 nodeCondition:
   enabled: false
   # Lets it get any pod by name. It needs a pod's UID, or `kubectl describe pod` does not show the event.
@@ -29,35 +29,37 @@ nodeCondition:
   # Holds each pod to its own node. Needs Kubernetes 1.30.
   admissionPolicy: true
 
-# --- Privileges. With all of them off, the pod meets the "restricted" Pod Security Standard.
+# --- Privileges. values-restricted.yaml turns them all off, for the "restricted" Pod Security Standard.
 
 # Name the owners of GPU processes. Takes the host's pids, and mounts hostPaths read-only.
 workloads:
   enabled: true
-  hostPaths: [/etc/passwd, /var/log/containers, /var/log/pods]
+  # /var/log/containers has only links, whose names give the pods. The logs themselves stay out of reach.
+  hostPaths: [/etc/passwd, /var/log/containers]
 
 # Show pods that hold a GPU, used or not. Runs as root, without capabilities, for the kubelet's socket.
+# It is off without workloads, since every pod would then look idle.
 allocations:
-  enabled: false
+  enabled: true
   kubeletDir: /var/lib/kubelet
 
-# Keep the history, and with it a GPU's remembered faults, on the node. Otherwise it ends with the container.
+# Keep the history, and with it a GPU's remembered faults, on the node. Otherwise it ends with the pod.
 # Mounts `path` writable, which an init container prepares as root, without capabilities.
 history:
-  enabled: false
+  enabled: true
   path: /var/lib/nvgpu-exporter
-
-# Read MIG devices. Runs as root with SYS_ADMIN.
-mig:
-  enabled: false
 
 # Count the Xids that reach only the kernel log.
 kernelLog:
-  enabled: false
-  # /dev/kmsg makes the pod privileged, since no other may open a host's device.
-  # For a file such as /var/log/kern.log, its folder is mounted read-only and the pod joins `group`.
+  enabled: true
+  # Only a privileged container may open a host's device. So a second one, which does not listen, copies /dev/kmsg.
+  # A file such as /var/log/kern.log needs none: its folder is mounted read-only, and the pod joins `group`.
   path: /dev/kmsg
   group: 4
+
+# Read MIG devices where the GPU Operator is absent, or has CDI turned off. Runs as root with SYS_ADMIN.
+mig:
+  enabled: false
 
 # For a toolkit that ignores NVIDIA_VISIBLE_DEVICES in unprivileged containers. Adds SYS_ADMIN to the bounding set,
 # which is what the toolkit looks at. The exporter cannot use it, unless another switch makes it root.
@@ -93,11 +95,11 @@ basicAuth:
   # Turns basic auth on. Pass it with --set-file.
   password: ""
 
-# --- Prometheus and Grafana. The first two need the Prometheus Operator's CRDs.
+# --- Prometheus and Grafana. `auto` installs a part if the cluster has the Prometheus Operator's API.
 
 serviceMonitor:
-  enabled: false
-  # Those that your Prometheus selects, such as `release: kube-prometheus-stack`.
+  enabled: auto
+  # Those that your Prometheus selects. Without them, the chart reads its selector.
   labels: {}
   interval: 15s
   scrapeTimeout: 10s
@@ -111,9 +113,10 @@ serviceMonitor:
     - { action: labeldrop, regex: namespace|pod|container }
   metricRelabelings: []
 
+# The alerts, and the recording rules that the dashboards and `report` read.
 prometheusRule:
-  enabled: false
-  # Those that your Prometheus selects.
+  enabled: auto
+  # As for serviceMonitor.
   labels: {}
   # Alerts to leave out, such as `GpuHeldIdle: true`.
   disabled: {}
@@ -128,7 +131,7 @@ prometheusRule:
 
 # A ConfigMap for each dashboard, for Grafana's sidecar.
 dashboards:
-  enabled: false
+  enabled: auto
   # Without it: the release's.
   namespace: ""
   labels:

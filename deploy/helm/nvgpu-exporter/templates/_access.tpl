@@ -2,21 +2,21 @@
 {{- define "nvgpu.access" -}}
 {{- $real := not .Values.demo }}
 {{- $workloads := and $real .Values.workloads.enabled }}
-{{- $allocations := and $real .Values.allocations.enabled }}
+{{- $allocations := and $workloads .Values.allocations.enabled }}
 {{- $mig := and $real .Values.mig.enabled }}
 {{- $kernelLog := and $real .Values.kernelLog.enabled }}
 {{- $logDevice := and $kernelLog (hasPrefix "/dev/" .Values.kernelLog.path) }}
 {{- $logFile := and $kernelLog (not $logDevice) }}
-{{- $privileged := or $logDevice (and $real .Values.privileged.enabled) }}
+{{- $privileged := and $real .Values.privileged.enabled }}
 {{- $historyOnHost := and $real (.Values.history).enabled | default false }}
 {{- $web := or .Values.tls.secretName .Values.basicAuth.password }}
-{{- if and $allocations (not $workloads) }}
-{{- fail "allocations.enabled needs workloads.enabled: without the names of their processes, all pods would look idle" }}
-{{- end }}
 
 hostPID: {{ $workloads }}
 privileged: {{ $privileged }}
+allocations: {{ $allocations }}
 historyOnHost: {{ $historyOnHost }}
+kernelLog: {{ $kernelLog }}
+logDevice: {{ $logDevice }}
 {{- /* Kubernetes gives no ambient capabilities, so only root can use an added one. */}}
 root: {{ or $allocations $mig $privileged }}
 sysAdmin: {{ or $mig (and $real .Values.hardenedToolkit.enabled) }}
@@ -41,7 +41,7 @@ args:
   - --kubelet.socket=/run/pod-resources/kubelet.sock
   {{- end }}
   {{- if $kernelLog }}
-  - --kernel-log.path={{ if $logFile }}/run/kernel-log/{{ base .Values.kernelLog.path }}{{ else }}{{ .Values.kernelLog.path }}{{ end }}
+  - --kernel-log.path=/run/kernel-log/{{ ternary "kmsg" (base .Values.kernelLog.path) $logDevice }}
   {{- else }}
   - --no-kernel-log
   {{- end }}
@@ -64,11 +64,13 @@ env:
 
 {{- /* Folders wherever a file in them is replaced: the socket, a rotated log, a renewed certificate. */}}
 mounts:
-  {{- if $historyOnHost }}
   - at: /var/lib/nvgpu-exporter
     writable: true
+    {{- if $historyOnHost }}
     volume: { name: history, hostPath: { path: {{ quote .Values.history.path }}, type: DirectoryOrCreate } }
-  {{- end }}
+    {{- else }}
+    volume: { name: history, emptyDir: {} }
+    {{- end }}
   {{- if $workloads }}
   {{- range $index, $path := .Values.workloads.hostPaths }}
   - at: {{ printf "/host%s" $path | quote }}
@@ -76,14 +78,15 @@ mounts:
   {{- end }}
   {{- end }}
   {{- if $allocations }}
+  {{- /* Where the kubelet has another folder, the pod still starts, and reports that source as down. */}}
   - at: /run/pod-resources
     volume:
       name: pod-resources
-      hostPath: { path: {{ printf "%s/pod-resources" .Values.allocations.kubeletDir | quote }}, type: Directory }
+      hostPath: { path: {{ printf "%s/pod-resources" .Values.allocations.kubeletDir | quote }}, type: DirectoryOrCreate }
   {{- end }}
   {{- if $logDevice }}
-  - at: {{ quote .Values.kernelLog.path }}
-    volume: { name: kernel-log, hostPath: { path: {{ quote .Values.kernelLog.path }}, type: CharDevice } }
+  - at: /run/kernel-log
+    volume: { name: kernel-log, emptyDir: { medium: Memory } }
   {{- else if $logFile }}
   - at: /run/kernel-log
     volume: { name: kernel-log, hostPath: { path: {{ dir .Values.kernelLog.path | quote }}, type: Directory } }

@@ -45,3 +45,32 @@ nri: {{ eq $access "nri" }}
 waitSeconds: {{ ternary (int $values.waitSeconds) 0 .Values.workloads.enabled }}
 {{- end }}
 {{- end }}
+
+{{/*
+The pod's affinity, as YAML. Takes `root`, and the Operator's `label`.
+
+The Operator also sets its label for clients on nodes whose GPUs go to virtual machines. Those have no container
+toolkit, so a pod could not start there. Only they have the label for its sandbox validator.
+*/}}
+{{- define "nvgpu.affinity" -}}
+{{- $values := .root.Values }}
+{{- $affinity := $values.affinity | default dict | deepCopy }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity }}
+{{- $byGpuLabels := and $values.gpuNodeLabels (not (or $values.demo $affinity $values.nodeSelector .label)) }}
+{{- if $byGpuLabels }}
+  {{- range $values.gpuNodeLabels }}
+    {{- $present := list (dict "key" . "operator" "Exists") (dict "key" . "operator" "NotIn" "values" (list "false")) }}
+    {{- $terms = append $terms (dict "matchExpressions" $present) }}
+  {{- end }}
+{{- end }}
+{{- if or $byGpuLabels .label }}
+  {{- $terms = $terms | default (list dict) }}
+  {{- $noMachines := dict "key" "nvidia.com/gpu.deploy.sandbox-validator" "operator" "DoesNotExist" }}
+  {{- range $terms }}
+    {{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $noMachines) }}
+  {{- end }}
+  {{- $affinity = mergeOverwrite $affinity (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) }}
+{{- end }}
+{{- toYaml $affinity }}
+{{- end }}

@@ -3,8 +3,9 @@
 {{- $operator := include "nvgpu.operator" . | fromYaml }}
 {{- $repository := required "set image.repository to where you pushed the image (see docs/kubernetes.md)" .Values.image.repository }}
 {{- $image := printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) }}
-{{- $pod := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" | deepCopy }}
+{{- $pod := pick .Values "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" | deepCopy }}
 {{- $_ := set $pod "runtimeClassName" (.Values.runtimeClassName | default $operator.runtimeClass) }}
+{{- $_ := set $pod "affinity" (include "nvgpu.affinity" (dict "root" . "label" $operator.label) | fromYaml) }}
 {{- $_ := set $pod "serviceAccountName" (include "nvgpu.account" .) }}
 {{- /* The Operator waits only for pods that have its label in nodeSelector. It does not look at affinity. */}}
 {{- with $operator.label }}
@@ -21,11 +22,13 @@ spec:
     metadata:
       labels: {{- merge (include "nvgpu.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
+        kubectl.kubernetes.io/default-container: nvgpu-exporter
         # A running exporter never drops a protection, so a change of these must replace it.
         nvgpu-exporter/basic-auth: {{ not (empty .Values.basicAuth.password) | quote }}
         nvgpu-exporter/client-certificates: {{ not (empty .Values.tls.clientSecretName) | quote }}
         {{- if $operator.nri }}
         nvidia.cdi.k8s.io/container.nvgpu-exporter: management.nvidia.com/gpu=all
+        nvidia.cdi.k8s.io/container.host-access: management.nvidia.com/gpu=all
         {{- end }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
@@ -38,17 +41,6 @@ spec:
       {{- with $value }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
-      {{- end }}
-      {{- if and .Values.gpuNodeLabels (not (or .Values.demo $pod.affinity $pod.nodeSelector)) }}
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              {{- range .Values.gpuNodeLabels }}
-              - matchExpressions:
-                  - { key: {{ quote . }}, operator: Exists }
-                  - { key: {{ quote . }}, operator: NotIn, values: ["false"] }
-              {{- end }}
       {{- end }}
       securityContext:
         runAsNonRoot: {{ not $access.root }}
@@ -124,4 +116,25 @@ spec:
       {{- $volumes = append $volumes .volume }}
       {{- end }}
           volumeMounts: {{- toYaml $mounts | nindent 12 }}
+        {{- if $access.logDevice }}
+        {{- $volumes = append $volumes (dict "name" "kmsg" "hostPath" (dict "path" .Values.kernelLog.path "type" "CharDevice")) }}
+        # It does not listen. It copies the kernel log, and is where an operator runs `nvgpu-exporter reset`.
+        - name: host-access
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [nvgpu-copy-kernel-log]
+          env: {{- concat $access.env .Values.extraEnv | toYaml | nindent 12 }}
+          resources:
+            requests: { cpu: 5m, memory: 24Mi }
+            limits: {{- toYaml (.Values.resources.limits | default dict) | nindent 14 }}
+          securityContext: { privileged: true, runAsUser: 0, runAsNonRoot: false, readOnlyRootFilesystem: true }
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - { name: kmsg, mountPath: /dev/kmsg, readOnly: true }
+            - { name: kernel-log, mountPath: /run/kernel-log }
+            - { name: history, mountPath: /var/lib/nvgpu-exporter }
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- end }}
       volumes: {{- toYaml $volumes | nindent 8 }}

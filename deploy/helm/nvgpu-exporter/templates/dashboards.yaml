@@ -1,4 +1,4 @@
-{{- if .Values.dashboards.enabled }}
+{{- if include "nvgpu.installs" (dict "root" . "part" "dashboards") }}
 {{- $values := .Values.dashboards }}
 {{- range $path, $_ := .Files.Glob "dashboards/*.json" }}
 {{- $suffix := printf "-%s" (base $path | trimSuffix ".json") }}

@@ -1,4 +1,5 @@
-{{- if .Values.prometheusRule.enabled }}
+{{- if include "nvgpu.installs" (dict "root" . "part" "prometheusRule") }}
+{{- $selected := include "nvgpu.selectedLabels" (dict "root" . "labels" .Values.prometheusRule.labels "selector" "ruleSelector") | fromYaml }}
 {{- $values := merge .Values.prometheusRule (dict "disabled" dict "customRules" dict "additionalRuleLabels" dict "additionalRuleAnnotations" dict) }}
 {{- $text := .Files.Get "alerts.yml" }}
 {{- /* The file's links lead to the Compose stack. */}}
@@ -28,6 +29,7 @@
     {{- $groups = append $groups (set $group "rules" $rules) }}
   {{- end }}
 {{- end }}
+{{- $records := (.Files.Get "records.yml" | fromYaml).groups | required "the chart's records.yml must link to deploy/prometheus/records.yml" }}
 {{- range keys $values.disabled $values.customRules }}
   {{- if not (has . $known) }}
     {{- fail (printf "prometheusRule names the alert %s, which does not exist; there are: %s" . (join ", " $known)) }}
@@ -35,7 +37,7 @@
 {{- end -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata: {{- include "nvgpu.metadata" (dict "root" . "labels" $values.labels) | nindent 2 }}
+metadata: {{- include "nvgpu.metadata" (dict "root" . "labels" $selected) | nindent 2 }}
 spec:
-  groups: {{- toYaml $groups | nindent 4 }}
+  groups: {{- concat $groups $records | toYaml | nindent 4 }}
 {{- end }}

@@ -1,4 +1,5 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- if include "nvgpu.installs" (dict "root" . "part" "serviceMonitor") }}
+{{- $labels := include "nvgpu.selectedLabels" (dict "root" . "labels" .Values.serviceMonitor.labels "selector" "serviceMonitorSelector") | fromYaml }}
 {{- $name := include "nvgpu.name" . }}
 {{- $endpoint := omit .Values.serviceMonitor "enabled" "labels" | deepCopy }}
 {{- /* A pod that waits for the Operator's driver is no target yet, so that a planned pause pages nobody. */}}
@@ -17,7 +18,7 @@
 {{- end }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata: {{- include "nvgpu.metadata" (dict "root" . "labels" .Values.serviceMonitor.labels) | nindent 2 }}
+metadata: {{- include "nvgpu.metadata" (dict "root" . "labels" $labels) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "nvgpu.selector" . | nindent 6 }}
