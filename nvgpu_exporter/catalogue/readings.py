@@ -228,6 +228,5 @@ READINGS: tuple[Reading, ...] = (
     _for_nvidia_smi("c2c_enabled", u.FLAG, "Whether the chip-to-chip link to the CPU is on.", Call("C2cModeInfoV1", (), "isC2cEnabled"), static=True),
     _for_nvidia_smi("accounting_enabled", u.FLAG, "Whether the driver's accounting of processes is on.", Call("AccountingMode")),
     _for_nvidia_smi("accounting_buffer_processes", u.COUNT_32, "How many processes that accounting remembers.", Call("AccountingBufferSize"), static=True),
-    _for_nvidia_smi("clock_events_mask_new_call", u.BITS, "As clock_events_mask, but absent where the library has only the call's old name.", Call("CurrentClocksEventReasons")),
 )
 # fmt: on

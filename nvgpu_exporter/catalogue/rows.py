@@ -49,6 +49,8 @@ class Unit(NamedTuple):
     high: float
     times: float = 1
     per: float = 1
+    zero_is_absent: bool = False
+    """Some GPUs give 0 for a sensor or counter that they lack. That is no error."""
 
 
 def kind_of(metric: str) -> str:

@@ -49,6 +49,6 @@ def _own_namespace(root: Path) -> str | None:
 
 
 def _translates_pids(driver_version: str) -> bool:
-    """From 535.183 on. A driver that gives no version is taken for an old one."""
+    """From 535.113 on. A driver that gives no version is taken for an old one."""
     version = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", driver_version)
-    return version is not None and (int(version[1]), int(version[2])) >= (535, 183)
+    return version is not None and (int(version[1]), int(version[2])) >= (535, 113)

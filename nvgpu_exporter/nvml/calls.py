@@ -13,7 +13,7 @@ from ..catalogue import Unit
 from ..model.raw import Status
 from .backoff import Backoff, StartThread
 
-_UNSUPPORTED_CODES = frozenset(
+UNSUPPORTED_CODES = frozenset(
     (
         nvml.NVML_ERROR_NOT_SUPPORTED,
         nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -23,7 +23,7 @@ _UNSUPPORTED_CODES = frozenset(
         nvml.NVML_ERROR_INVALID_ARGUMENT,  # also means "no such fan, link or sensor"
     )
 )
-_FATAL_CODES = {nvml.NVML_ERROR_GPU_IS_LOST: Status.LOST, nvml.NVML_ERROR_RESET_REQUIRED: Status.RESET_REQUIRED}
+FATAL_CODES = {nvml.NVML_ERROR_GPU_IS_LOST: Status.LOST, nvml.NVML_ERROR_RESET_REQUIRED: Status.RESET_REQUIRED}
 _CODE_NAMES: dict[int, str] = {code: name[11:] for name, code in vars(nvml).items() if name.startswith("NVML_ERROR_")}
 
 
@@ -32,6 +32,7 @@ class Missing(Enum):
 
     UNSUPPORTED = "the GPU or driver does not have it, so another source may be tried"
     ABSENT = "it failed"
+    UNANSWERED = "it is a field whose whole call fails: a single call may be tried, and without one it has failed"
     SKIPPED = "it is a field that is too slow, and was not asked for"
     NOTHING = "the driver has nothing to list: no samples, an empty slot"
 
@@ -130,15 +131,15 @@ class Calls:
         return result
 
     def outcome(self, name: str, code: int) -> Missing:
-        if code in _UNSUPPORTED_CODES:
+        if code in UNSUPPORTED_CODES:
             if code == nvml.NVML_ERROR_NO_PERMISSION:
                 self.denied.add(name)
             return Missing.UNSUPPORTED
         # pynvml raises SUCCESS where a sizing call finds nothing to list.
         if code in (nvml.NVML_ERROR_NOT_FOUND, nvml.NVML_SUCCESS):
             return Missing.NOTHING
-        if code in _FATAL_CODES:
-            raise GpuDown(_FATAL_CODES[code])
+        if code in FATAL_CODES:
+            raise GpuDown(FATAL_CODES[code])
         return self.fail(f"{name} failed with {code_name(code)}")
 
     def fail(self, line: str) -> Missing:
@@ -151,5 +152,5 @@ class Calls:
             return
         if unit.low <= number <= unit.high:
             readings[key] = number * unit.times / unit.per
-        else:
+        elif not (number == 0 and unit.zero_is_absent):
             self.fail(f"{key} had an impossible value")

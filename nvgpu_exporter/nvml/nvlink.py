@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import uuid
 from itertools import product
 from typing import Any
 
 import pynvml as nvml
 
 from ..catalogue import BY_KEY, units
-from .calls import Missing, Skipped
+from .calls import UNSUPPORTED_CODES, Missing, Skipped
 from .computed import store_members
 from .fields import field_id
 from .gpu_read import GpuRead
@@ -38,6 +39,8 @@ def read_links(read: GpuRead) -> None:
     count = read.field_values.get(LINK_COUNT, Missing.SKIPPED)
     if count is Missing.SKIPPED:
         raise Skipped
+    if count in (Missing.UNSUPPORTED, Missing.UNANSWERED):
+        count = calls.ask("NvLinkState of each link", _count_links, handle, keep=True)
     if count is Missing.ABSENT:
         calls.fail("the number of NVLinks could not be read")
     if isinstance(count, Missing) or count == 0:
@@ -55,6 +58,8 @@ def read_links(read: GpuRead) -> None:
 
     def total(key: str, link_key: str, numbers: list[Any]) -> None:
         """A sum that lacked a link that failed would fall, and look like a reset."""
+        if Missing.UNANSWERED in numbers:
+            fields.fail()
         unit = units.FLAG if key == "nvlink_links_up" else units.COUNT
         high = unit.high
         valid = [number for number in numbers if type(number) is not Missing and 0 <= number <= high]
@@ -66,7 +71,7 @@ def read_links(read: GpuRead) -> None:
 
     states = [_IS_UP.get(state, state) for state in values[_STATE]]
     for link, state in enumerate(states):
-        if state is Missing.UNSUPPORTED:
+        if state in (Missing.UNSUPPORTED, Missing.UNANSWERED):
             states[link] = calls.ask(f"NvLinkState({link})", nvml.nvmlDeviceGetNvLinkState, handle, link)
     total("nvlink_links_up", "nvlink_link_up.{}", states)
     for kind, sources in _ERRORS.items():
@@ -75,8 +80,22 @@ def read_links(read: GpuRead) -> None:
                 total(f"nvlink_errors_total.{kind}", f"nvlink_link_errors_total.{{}}.{kind}", values[field])
                 break
     for way, field in _TRAFFIC.items() if each_link else ():
+        if Missing.UNANSWERED in values[field]:
+            fields.fail()
         for link in links:
             calls.store(readings, f"nvlink_link_bytes_total.{link}.{way}", units.TRAFFIC_KIB, values[field][link])
+
+
+def _count_links(handle: object) -> int:
+    """Without the field: the links are those whose state can be asked for."""
+    for link in range(nvml.NVML_NVLINK_MAX_LINKS):
+        try:
+            nvml.nvmlDeviceGetNvLinkState(handle, link)
+        except nvml.NVMLError as error:
+            if link == 0 or error.value not in UNSUPPORTED_CODES:
+                raise
+            return link
+    return int(nvml.NVML_NVLINK_MAX_LINKS)
 
 
 _STATE_BITS = 0xFF  # the state is one byte in C, and four in pynvml
@@ -100,6 +119,10 @@ def read_fabric(read: GpuRead) -> None:
         is_complete = state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED
         readings["fabric_ready"] = float(is_complete and info.status == nvml.NVML_SUCCESS)
     store_members(read, info, {"fabric_clique_id": "cliqueId"})
+    # A fabric within one machine gives a UUID of zeros, and one that is not ready gives nothing of use.
+    if readings.get("fabric_ready") and any(cluster := bytes(info.clusterUuid)):
+        names = {"fabric_cluster_uuid": str(uuid.UUID(bytes=cluster)), "fabric_clique_id": str(info.cliqueId)}
+        read.parts["info"] = read.parts["info"] | names
     for key, member in (("fabric_health", "healthSummary"), ("fabric_health_mask", "healthMask")):
         if value := getattr(info, member, 0):  # 0 is "not supported"
             calls.store(readings, key, BY_KEY[key].unit, value)

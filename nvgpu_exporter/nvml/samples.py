@@ -10,7 +10,7 @@ import pynvml as nvml
 from ..catalogue import BY_KEY
 from . import lists
 from .calls import Calls, Missing
-from .structs import VALUE_FORMATS
+from .structs import DOUBLE, VALUE_FORMATS, whole_number
 
 _KINDS = {
     "utilization_peak_ratio": nvml.NVML_GPU_UTILIZATION_SAMPLES,
@@ -48,6 +48,8 @@ class SampleReader:
     def _candidates(self, key: str, value_type: int, samples: bytes) -> tuple[tuple[float, float], ...]:
         unit, now_microseconds = BY_KEY[key].unit, time.time() * 1e6
         newest_first = sorted(_LAYOUTS[value_type].iter_unpack(samples), reverse=True)
+        if value_type == DOUBLE:
+            newest_first = [(microseconds, whole_number(number)) for microseconds, number in newest_first]
         # One from the future was taken before the clock was set back, so its age is unknown.
         while newest_first and newest_first[0][0] > now_microseconds + 1e6:
             del newest_first[0]

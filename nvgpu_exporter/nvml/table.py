@@ -81,16 +81,21 @@ class Table:
         """The readings, and whether the next read would find the same. With a `prefix`, no call is remembered."""
         calls, found, is_constant = read.calls, dict[str, float](), True
         for row, sources in rows:
+            unanswered = False
             for source in sources:
                 value = self._value(row, source, read, prefix)
-                if value is not Missing.UNSUPPORTED:
+                if value is Missing.UNANSWERED:
+                    unanswered = True
+                elif value is not Missing.UNSUPPORTED:
                     break
             else:
-                read.asked.add(row.key)
-                continue
+                if not unanswered:
+                    read.asked.add(row.key)
+                    continue
+                value = read.fields.fail()
             calls.store(found, row.key, row.unit, value)
             is_constant = is_constant and row.static and row.key in found
-            if row.key in found or value is Missing.NOTHING:
+            if row.key in found or value is Missing.NOTHING or (value == 0 and row.unit.zero_is_absent):
                 read.asked.add(row.key)
             elif value is not Missing.SKIPPED:
                 read.asked.add(row.key)

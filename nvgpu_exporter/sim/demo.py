@@ -114,7 +114,7 @@ def _h100(node: str, index: int, load: SimLoad, processes: list[SimProcess]) -> 
         "remapped_rows": [int(index == 2), 0, 0, 0], "recovery_action": 0,
         "sram_threshold_exceeded": 0, "repair_pending": [0, 0], "memory_unrepairable": 0,
         "pcie_errors": {"correctable": 0, "non_fatal": 0, "fatal": 0}, "fabric_health": 1,
-        "fabric_health_mask": 0x1AA,
+        "fabric_health_mask": 0x1AA, "fabric_cluster_uuid": str(_id("rack", 1)),
         "nvlink_states": [1] * 18, "nvlink_kib": {"tx": 81 * 10**8, "rx": 80 * 10**8},
         "nvlink_errors": {"replay": 0, "recovery": 0, "crc": 0}, "fabric": [3, 0],
         "mig_slots": 7, "gpm": _TRAINING | _NVLINK, "processes": processes, "has_xid_events": True, "load": load,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import uuid
 from typing import Any
 
 import pynvml as nvml
@@ -116,6 +117,8 @@ def _fabric(device: SimDevice, out: int) -> None:
         nvml.c_nvmlGpuFabricInfoV_t, out, state=state, status=status, healthMask=device.gpu.get("fabric_health_mask", 0)
     )
     fill(nvml.c_nvmlGpuFabricInfoV_t, out, cliqueId=device.gpu.get("fabric_clique_id", _NOT_AVAILABLE))
+    cluster = uuid.UUID(device.gpu.get("fabric_cluster_uuid", "0" * 32)).bytes
+    ctypes.memmove(out + nvml.c_nvmlGpuFabricInfoV_t.clusterUuid.offset, cluster, len(cluster))
     if ctypes.c_uint.from_address(out).value == nvml.nvmlGpuFabricInfo_v3:
         if "fabric_health" not in device.gpu:  # as drivers before 580 do
             raise CallFailed(nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)

@@ -151,6 +151,7 @@ class SimGpu(TypedDict, total=False):
     fabric_health: int  # NVML_GPU_FABRIC_HEALTH_SUMMARY_*
     fabric_health_mask: int
     fabric_clique_id: int
+    fabric_cluster_uuid: str
 
     mig_slots: int
     mig_devices: list[SimMigDevice]

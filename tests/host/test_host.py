@@ -236,7 +236,8 @@ def test_a_container_without_the_hosts_pids_is_noticed_when_no_process_is_listed
 @pytest.mark.parametrize(
     ("driver_version", "hosts_proc_is_mounted", "is_named", "sees_host_pids"),
     [
-        ("535.183.01", False, True, False),
+        ("535.113.01", False, True, False),
+        ("535.104.12", False, False, False),
         ("545.23.06", False, True, False),
         ("535.54.03", False, False, False),
         ("", False, False, False),

@@ -113,6 +113,29 @@ def test_a_failed_or_impossible_reading_is_absent_and_counted(exporter, change, 
     assert after.find(name, uuid=UUIDS[1])
 
 
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [("energy", "energy_joules_total"), ("memory_temperature", "memory_temperature_celsius"),
+     ("pcie_width", "pcie_link_width")],
+)  # fmt: skip
+def test_a_0_that_stands_for_no_sensor_is_absent_and_no_error(exporter, key, name):
+    before = exporter.scrape()
+    exporter.play({"gpu": 0, "set": {key: 0}})
+    after = exporter.scrape()
+    assert first_gpu(before, name) > 0
+    assert (first_gpu(after, name), first_gpu(after, "failed_readings")) == (None, 0)
+    assert first_gpu(after, "read_errors_total") == first_gpu(before, "read_errors_total")
+
+
+def test_fields_that_all_fail_for_a_while_are_back_in_the_next_read(exporter):
+    exporter.play({"gpu": 0, "call": "*FieldValues", "error": nvml.NVML_ERROR_UNKNOWN})
+    metrics = exporter.scrape()
+    assert (first_gpu(metrics, "recovery_action"), first_gpu(metrics, "power_limit_watts")) == (None, 700)
+    exporter.play()
+    metrics = exporter.scrape()
+    assert (first_gpu(metrics, "recovery_action"), first_gpu(metrics, "failed_readings")) == (0, 0)
+
+
 def test_an_error_that_repeats_is_logged_once(exporter):
     exporter.play({"call": "nvmlDeviceGetComputeMode", "error": nvml.NVML_ERROR_UNKNOWN})
     for _ in range(3):

@@ -299,7 +299,11 @@ GET(MaxPcieLinkWidth, u32, 16)
 GET(PcieReplayCounter, u32, 6)
 /* A driver sleeps for 20 ms here. The stub does not, which favours the peers that call it. */
 GET_BY(PcieThroughput, nvmlPcieUtilCounter_t, u32, (which == NVML_PCIE_UTIL_TX_BYTES ? 2000 : 3000) + noise(1000))
-GET_BY(NvLinkState, u32, nvmlEnableState_t, which < LINKS)
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t gpu, u32 link, nvmlEnableState_t *out) {
+    *out = NVML_FEATURE_ENABLED;
+    return link < LINKS ? DONE : answer(NVML_ERROR_INVALID_ARGUMENT);
+}
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t gpu, nvmlGpuFabricInfoV_t *out) {
     out->state = NVML_GPU_FABRIC_STATE_COMPLETED;

@@ -43,6 +43,7 @@ def _identity(snapshot: Snapshot, gpu: Gpu, host_labels: Sequence[str]) -> Label
         "modelName": gpu.name,
         **dict.fromkeys(host_labels, snapshot.node),
         "DCGM_FI_DRIVER_VERSION": snapshot.driver.version,
+        "DCGM_FI_SYSTEM_DRIVER_VERSION": snapshot.driver.version,  # its name since 4.9
     }
 
 

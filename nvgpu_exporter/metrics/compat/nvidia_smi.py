@@ -14,7 +14,6 @@ from .nvidia_smi_names import COMPUTED, GPU, MIG, OLD_DRIVER, PREFIX, RENAMED_IN
 from .rows import Alias
 
 _NOT_AVAILABLE = "[N/A]"
-_NEW_CALL = "clock_events_mask_new_call"
 
 
 class _NvidiaSmiFamilies(Families):
@@ -54,7 +53,7 @@ def nvidia_smi_scheme(snapshot: Snapshot, with_pids: bool = False) -> Families:
         if gpu.up:  # their alert for a missing GPU counts gpu_info
             _identity(out, driver, gpu, labels)
             out.put_rows(GPU, labels, gpu)
-            if is_old_driver or ("clock_events_mask" in gpu.readings and _NEW_CALL not in gpu.readings):
+            if is_old_driver:
                 out.put_rows(OLD_DRIVER, labels, gpu)
             _mig(out, gpu, labels)
         if with_pids and gpu.processes is not None:

@@ -98,8 +98,9 @@ GPU = (
 )
 
 OLD_DRIVER = _reasons("clocks_throttle_reasons")
-"""Their names follow nvidia-smi's, which had this spelling before `RENAMED_IN_DRIVER`. So had NVML's call."""
-RENAMED_IN_DRIVER = 535
+"""Their names follow nvidia-smi's, which once had this spelling. Their NVML back end uses it before driver 555."""
+RENAMED_IN_DRIVER = 590
+"""The first driver that is known to have the new spelling in both of their back ends."""
 
 _MIG_RATES = {
     "graphics_activity_ratio": "graphics_active_seconds_total",

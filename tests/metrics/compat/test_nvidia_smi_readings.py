@@ -64,12 +64,6 @@ def test_no_other_scheme_pays_for_these_calls(tmp_path, compat):
     assert not {f"nvmlDeviceGet{name}" for name in OWN_CALLS} & set(calls(tmp_path / "journal"))
 
 
-def test_a_library_with_only_the_older_call_gets_the_older_names(tmp_path):
-    lacking = {"call": "nvmlDeviceGet*ClocksEventReasons", "missing": True}
-    served = read(tmp_path, lacking, {"gpu": 0, "set": {"clock_events": 4}})
-    assert served["clocks_throttle_reasons_sw_power_cap"] == served["clocks_event_reasons_sw_power_cap"] == 1
-
-
 def test_a_scrape_without_a_driver_counts_once_and_stays_counted():
     count, down = FailedScrapes(), replace(snapshot(at=1), driver=Driver(DriverState.DOWN))
     reads = [snapshot(at=0.5), down, down, replace(down, timestamp_seconds=2), snapshot(at=3)]

@@ -72,6 +72,7 @@ def test_dcgm_labels_follow_the_index_and_not_the_minor_number():
     assert sample.labels == {
         "gpu": "6", "UUID": "GPU-AB12", "pci_bus_id": "00000000:3B:00.0", "device": "nvidia6",
         "modelName": "NVIDIA H100", "Hostname": "node-1", "DCGM_FI_DRIVER_VERSION": "590.48.01",
+        "DCGM_FI_SYSTEM_DRIVER_VERSION": "590.48.01",
     }  # fmt: skip
 
 
@@ -209,7 +210,7 @@ def test_gpu_info():
     }  # fmt: skip
 
 
-@pytest.mark.parametrize(("version", "old_name"), [("525.147.05", 1), ("535.54.03", None), ("", None)])
+@pytest.mark.parametrize(("version", "old_name"), [("525.147.05", 1), ("550.163.01", 1), ("590.48", None), ("", None)])
 def test_the_old_spelling_of_clock_events_is_served_on_old_drivers(version, old_name):
     metrics = served(GPU, driver=DRIVER._replace(version=version))
     assert metrics.value("nvidia_smi_clocks_event_reasons_sw_power_cap") == 1
