@@ -98,7 +98,7 @@ class Fields:
         return results
 
     def _search(self, name: str, handle: object, batch: Batch) -> dict[FieldId, Any]:
-        """For a batch that fails. If a few of its fields also fail alone, it is the call, and a search would be long."""
+        """For a batch that fails. If a few of its fields also fail alone, the call is at fault and no field."""
         if batch in self._failing_batches or any(self._ask(name, handle, (each,)) for each in _a_few(batch)):
             return self._in_halves(name, handle, batch)
         # One field may be an invalid argument to a driver that does not know it. All of them cannot.
@@ -135,7 +135,7 @@ class Fields:
         timestamps, latencies, value_types, codes = heads[0::4], heads[1::4], heads[2::4], heads[3::4]
         results: dict[FieldId, Any] = dict(zip(batch, _values_layout(value_types).unpack(values), strict=True))
         slow_microseconds = calls.budget_seconds * 1e6
-        has_plain_types = DOUBLE < min(value_types) and max(value_types) < len(VALUE_FORMATS)
+        has_plain_types = min(value_types) > DOUBLE and max(value_types) < len(VALUE_FORMATS)
         if has_plain_types and all(timestamps) and not any(codes) and max(latencies) <= slow_microseconds:
             return results
         for field, timestamp, microseconds, value_type, code in zip(

@@ -206,7 +206,7 @@ class GpuReader:
         if self._mig_on and self._slices is None:
             raise Skipped
         mig_handles = self._slices.handles if self._slices else ()
-        read.parts["processes"] = self._processes.read(read.handle, mig_handles, read.readings.get("utilization_ratio"))
+        read.parts["processes"] = self._processes.read(read.handle, mig_handles, read.readings)
 
     def _read_peaks(self, read: GpuRead) -> None:
         read.parts["samples"] = self._samples.read(read.handle)

@@ -14,8 +14,8 @@ import pynvml as nvml
 
 PROCESS = struct.Struct("=I4xQII")
 """nvmlProcessInfo_t: pid, memory, GPU instance, compute instance."""
-PROCESS_SAMPLE = struct.Struct("=I4xQI12x")
-"""nvmlProcessUtilizationSample_t: pid, time in microseconds, percent of the SMs."""
+PROCESS_SAMPLE = struct.Struct("=I4xQI4xII")
+"""nvmlProcessUtilizationSample_t: pid, time in microseconds, percent of the SMs, the encoder and the decoder."""
 _SAMPLE_BYTES = ctypes.sizeof(nvml.c_nvmlSample_t)
 _FIRST_ROOM, _MOST_ROOM = 256, 2**16
 

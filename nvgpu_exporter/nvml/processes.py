@@ -1,10 +1,14 @@
-"""The processes on a GPU: the driver's three lists merged by pid, with each one's utilization."""
+"""The processes on a GPU: the driver's three lists merged by pid, with each one's utilization.
+
+A list costs some milliseconds under the driver's global lock, and most other calls cost microseconds. Every process
+holds memory. So an empty GPU, or an empty MPS list, is not listed again while the memory shows that nobody has come.
+"""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ..catalogue import units
 from ..model.raw import Process
@@ -18,6 +22,25 @@ _MAX_PID = 2**22
 _SHORTEST_WINDOW_SECONDS, _LONGEST_WINDOW_SECONDS = 2.0, 120.0
 # Each sample names one process. On a shared GPU, a busy process's newest can be 9 s old (NVIDIA/go-nvml#51).
 _SHORTEST_SHARED_WINDOW_SECONDS = 20.0
+_MOST_BYTES_WHEN_EMPTY = 64 * 2**20
+"""Less than any CUDA context takes."""
+_LIST_ALL_SECONDS = 300.0
+"""All lists are asked for this often anyway, in case a driver lists a process that holds no memory."""
+
+Listed = dict[tuple[int, int | None], Any]
+"""By pid and GPU instance: its kinds, its memory and its compute instance."""
+
+
+class _Occupancy(NamedTuple):
+    """The compute and graphics processes of a GPU, and the memory in use that is not theirs."""
+
+    processes: frozenset[tuple[int, int | None]]
+    other_bytes: float
+
+
+def _occupancy(listed: Listed, used_bytes: float | None) -> _Occupancy | None:
+    sizes = [memory for _, memory, _ in listed.values()]
+    return None if used_bytes is None or None in sizes else _Occupancy(frozenset(listed), used_bytes - sum(sizes))
 
 
 class ProcessReader:
@@ -26,46 +49,62 @@ class ProcessReader:
     def __init__(self, calls: Calls) -> None:
         self._calls = calls
         self._last_read_at: float | None = None
+        self._without_mps: _Occupancy | None = None
+        """As it was when all lists were last asked for, if that of MPS was empty."""
+        self._listed_all_at = 0.0
 
     def read(
-        self, handle: object, mig_handles: Sequence[object], gpu_utilization: float | None
+        self, handle: object, mig_handles: Sequence[object], readings: Mapping[str, float]
     ) -> tuple[Process, ...] | None:
-        listed = self._list([handle], "")
+        """`readings` are those that this read has found so far."""
+        used_bytes, gpu_utilization = readings.get("memory_used_bytes"), readings.get("utilization_ratio")
+        if time.monotonic() - self._listed_all_at > _LIST_ALL_SECONDS:
+            self._without_mps = None
+        is_unused = gpu_utilization == 0 and used_bytes is not None and used_bytes <= _MOST_BYTES_WHEN_EMPTY
+        is_still_empty = is_unused and self._without_mps == _occupancy({}, used_bytes)
+        listed = {} if is_still_empty else self._list([handle], "", used_bytes)
         if listed is Missing.UNSUPPORTED and mig_handles:  # the parent needs a privilege that its devices do not
-            listed = self._list(mig_handles, "MIG ")
+            listed = self._list(mig_handles, "MIG ", None)
         now, last = time.monotonic(), self._last_read_at
         self._last_read_at = now
         if isinstance(listed, Missing):
+            self._without_mps = None
             return None
         kinds_by_pid = {pid: entry[0] for (pid, _), entry in listed.items()}
         shortest_seconds = _SHORTEST_SHARED_WINDOW_SECONDS if len(listed) > 1 else _SHORTEST_WINDOW_SECONDS
         window_seconds = min(max(now - (last or now), shortest_seconds), _LONGEST_WINDOW_SECONDS)
         is_sampled = listed and not mig_handles
         ratios = self._utilization(handle, kinds_by_pid, window_seconds, gpu_utilization) if is_sampled else {}
-        return tuple(
-            Process(pid, kinds, memory, ratios.get(pid), instance, compute_instance)
-            for (pid, instance), (kinds, memory, compute_instance) in listed.items()
-        )
+        processes = []
+        for (pid, instance), (kinds, memory, compute_instance) in listed.items():
+            kernels, video = ratios.get(pid, (None, None))
+            processes.append(Process(pid, kinds, memory, kernels, instance, compute_instance, video_ratio=video))
+        return tuple(processes)
 
-    def _list(self, handles: Sequence[object], prefix: str) -> dict[tuple[int, int | None], Any] | Missing:
+    def _list(self, handles: Sequence[object], prefix: str, used_bytes: float | None) -> Listed | Missing:
         """Where one list fails there is no answer, since part of one would give its time to the wrong owners."""
-        merged: dict[tuple[int, int | None], Any] = {}
+        merged: Listed = {}
         supported = False
         for handle in handles:
             for kind, name in _LISTS.items():
+                occupancy = _occupancy(merged, used_bytes) if kind == "mps" and supported else None
+                if occupancy and occupancy == self._without_mps:
+                    continue
                 entries = self._calls.ask(
                     f"{prefix}{name}RunningProcesses", lists.running_processes, name, handle, remember=not prefix
                 )
                 if entries is Missing.ABSENT:
                     return Missing.ABSENT
-                if entries is Missing.UNSUPPORTED:
-                    continue
-                supported = True
-                if entries is not Missing.NOTHING and not self._merge(merged, kind, entries):
+                supported |= entries is not Missing.UNSUPPORTED
+                if isinstance(entries, Missing):
+                    entries = ()
+                if not self._merge(merged, kind, entries):
                     return self._calls.fail(f"{name}RunningProcesses gave an impossible pid")
+                if kind == "mps":
+                    self._without_mps, self._listed_all_at = None if entries else occupancy, time.monotonic()
         return merged if supported else Missing.UNSUPPORTED
 
-    def _merge(self, merged: dict[tuple[int, int | None], Any], kind: str, entries: Sequence[Any]) -> bool:
+    def _merge(self, merged: Listed, kind: str, entries: Sequence[Any]) -> bool:
         """False if the driver's records do not have the size that nvml.h gives."""
         only_this, most_bytes = (kind,), units.BYTES.high
         for pid, memory, instance, compute_instance in entries:
@@ -89,26 +128,28 @@ class ProcessReader:
         kinds_by_pid: dict[int, Sequence[str]],
         window_seconds: float,
         gpu_utilization: float | None,
-    ) -> dict[int, float]:
+    ) -> dict[int, tuple[float, float]]:
+        """By pid, its share of the time with a kernel, and with a video engine."""
         since_microseconds = int((time.time() - window_seconds) * 1e6)
         samples = self._calls.ask("ProcessUtilization", lists.process_samples, handle, since_microseconds)
         if samples is Missing.NOTHING:
             samples = []
         if isinstance(samples, Missing):
             return {}
-        percents: dict[int, list[int]] = {}
-        for pid, _, percent in samples:
+        percents: dict[int, list[tuple[int, int]]] = {}
+        for pid, _, kernels, encoder, decoder in samples:
             if pid in kinds_by_pid:
-                percents.setdefault(pid, []).append(percent)
+                percents.setdefault(pid, []).append((kernels, max(encoder, decoder)))
         # The driver leaves idle processes out. But a busy GPU with no sample for any of its processes means that the
         # two calls use different pid namespaces, or that there are no samples to be had.
         if not percents and gpu_utilization != 0:
             return {}
         # The work of an MPS client can be put down to its server, so it is known to be idle only if all are.
-        ratios = {pid: 0.0 for pid, kinds in kinds_by_pid.items() if not percents or "mps" not in kinds}
+        ratios = {pid: (0.0, 0.0) for pid, kinds in kinds_by_pid.items() if not percents or "mps" not in kinds}
         for pid, values in percents.items():
-            if max(values) <= 100:
-                ratios[pid] = sum(values) / len(values) / 100
+            kernels, video = zip(*values, strict=True)
+            if max(*kernels, *video) <= 100:
+                ratios[pid] = sum(kernels) / len(values) / 100, sum(video) / len(values) / 100
             else:
                 ratios.pop(pid, None)
                 self._calls.fail("a process's utilization had an impossible value")

@@ -50,12 +50,16 @@ def _process_utilization(device: SimDevice, out: int | None, count: int, since_m
     processes, utilization = device.gpu["processes"], device.gpu["utilization"]
     if processes and not any("utilization_share" in process for process in processes):
         raise CallFailed(nvml.NVML_ERROR_NOT_SUPPORTED)
-    rows = [
-        {"pid": process["pid"], "timeStamp": stamp, "smUtil": percent}
-        for process in processes
-        if (percent := round(process.get("utilization_share", 0) * utilization))
-        and (stamp := int((time.time() - process.get("sample_age_seconds", 0)) * 1e6)) > since_microseconds
-    ]
+    rows = []
+    for process in processes:
+        percents = {
+            "smUtil": round(process.get("utilization_share", 0) * utilization),
+            "encUtil": round(process.get("video_share", 0) * device.gpu.get("encoder_utilization", 0)),
+            "decUtil": round(process.get("video_share", 0) * device.gpu.get("decoder_utilization", 0)),
+        }
+        stamp = int((time.time() - process.get("sample_age_seconds", 0)) * 1e6)
+        if any(percents.values()) and stamp > since_microseconds:
+            rows.append({"pid": process["pid"], "timeStamp": stamp, **percents})
     if not rows:
         raise CallFailed(nvml.NVML_ERROR_NOT_FOUND)
     _put_list(nvml.c_nvmlProcessUtilizationSample_t, rows, count, out)

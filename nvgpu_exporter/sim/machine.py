@@ -14,6 +14,7 @@ class SimProcess(TypedDict, total=False):
     gpu_instance: int
     compute_instance: int
     utilization_share: float  # its part of the GPU's utilization; without it, the driver has no per-process figure
+    video_share: float  # its part of the encoder's and decoder's utilization
     sample_age_seconds: float  # of its newest utilization sample; on a shared GPU, several seconds
     owner: dict[str, str]  # fields of `Owner`
 
@@ -81,7 +82,7 @@ class SimGpu(TypedDict, total=False):
 
     memory_total: int  # bytes, like the five below
     memory_reserved: int  # without it, the driver has only the first version of the memory call
-    memory_used: int  # without the reserve
+    memory_used: int  # without the reserve; change it with `processes`, since the reader expects each to hold memory
     memory_free: int
     bar1_total: int
     bar1_used: int

@@ -3,9 +3,12 @@
 import pytest
 
 from nvgpu_exporter.sim.field_calls import FIELDS_BY_CALL
+from tests.support.exporter import Exporter
 from tests.support.simulator import DEMO, calls
 
 NOT_SUPPORTED = 3
+MIB = 2**20
+JOB = {"pid": 1, "memory_bytes": 900 * MIB, "utilization_share": 0}
 CONSTANT_READINGS = ("ecc_mode_enabled", "ecc_errors_total", "remapped_rows_total", "row_remap_", "power_limit_watts")
 
 
@@ -55,3 +58,37 @@ def test_a_list_that_is_longer_than_the_first_buffer_is_read_whole(one_read):
     processes = [{"pid": pid, "memory_bytes": 1, "owner": {"user": "alice"}} for pid in range(1, 301)]
     metrics, _ = one_read({"gpu": 0, "set": {"processes": processes}})
     assert metrics.value("workload_memory_used_bytes", user="alice") == 300
+
+
+@pytest.fixture(scope="module")
+def holding(tmp_path_factory):
+    """Gives an idle GPU these processes, and reads it: each pid's kinds, and the lists that were asked for."""
+    journal = tmp_path_factory.mktemp("lists") / "journal"
+
+    def read(*processes):
+        used_bytes = MIB + sum(process["memory_bytes"] for process in processes)
+        values = {"processes": processes, "memory_used": used_bytes, "utilization": 0}
+        before = calls(journal)
+        exporter.play({"set": values}, order=[0], journal=str(journal))
+        found = {int(each.labels["pid"]): each.labels["type"] for each in exporter.scrape().find("process_info")}
+        names = (name.removeprefix("nvmlDeviceGet").partition("Running") for name in calls(journal) - before)
+        return found, {kind for kind, is_list, _ in names if is_list}
+
+    with Exporter(*DEMO, "--read-timeout=60s", "--collector.processes", script={"order": [0]}) as exporter:
+        yield read
+
+
+def test_an_empty_gpu_costs_no_list_and_one_without_mps_no_mps_list(holding):
+    assert [holding() for _ in range(2)][-1] == ({}, set())
+    holding(JOB)
+    assert holding(JOB | {"memory_bytes": 5000 * MIB}) == ({1: "compute"}, {"Compute", "Graphics"})
+
+
+@pytest.mark.parametrize("kind", ["compute", "graphics", "mps"])
+@pytest.mark.parametrize("others", [(), (JOB,)], ids=["empty", "in use"])
+def test_the_smallest_process_is_seen_in_the_read_after_it_comes_and_not_after_it_goes(holding, kind, others):
+    newcomer, known = {"pid": 2, "kinds": [kind], "memory_bytes": 4096}, {1: "compute"} if others else {}
+    assert [holding(*others)[0] for _ in range(2)] == [known] * 2
+    assert [holding(*others, newcomer)[0] for _ in range(2)] == [known | {2: kind}] * 2
+    assert holding(*others, newcomer | {"pid": 3})[0] == known | {3: kind}
+    assert holding(*others)[0] == known

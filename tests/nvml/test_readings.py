@@ -250,6 +250,14 @@ def test_processes_are_merged_and_unknown_memory_is_absent(exporter):
     assert metrics.by("pid", "process_utilization_ratio", uuid=UUIDS[0]) == {"11": 0.25, "12": 0, "13": 0.5}
 
 
+def test_a_process_has_its_share_of_the_busier_video_engine(exporter):
+    processes = [{"pid": 11, "utilization_share": 0, "video_share": 0.5}, {"pid": 12, "utilization_share": 1}]
+    exporter.play({"gpu": 0, "set": {"processes": processes, "encoder_utilization": 20, "decoder_utilization": 80}})
+    exporter.scrape()
+    listed = exporter.get("/api/v1/snapshot").json()["gpus"][0]["processes"]
+    assert {process["pid"]: process["video_ratio"] for process in listed} == {11: 0.4, 12: 0}
+
+
 def test_a_busy_gpu_with_no_sample_for_its_processes_does_not_call_them_idle(exporter):
     exporter.play({"gpu": 0, "set": {"processes": [{"pid": 324, "utilization_share": 0}]}})
     metrics = exporter.scrape()

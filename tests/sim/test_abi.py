@@ -200,7 +200,7 @@ def test_the_reader_unpacks_process_records():
     process = nvml.c_nvmlProcessInfo_v3_t(pid=7, usedGpuMemory=2**40, gpuInstanceId=3, computeInstanceId=4)
     sample = nvml.c_nvmlProcessUtilizationSample_t(pid=7, timeStamp=2**50, smUtil=30, memUtil=1, encUtil=2, decUtil=3)
     assert lists.PROCESS.unpack(bytes(process)) == (7, 2**40, 3, 4)
-    assert lists.PROCESS_SAMPLE.unpack(bytes(sample)) == (7, 2**50, 30)
+    assert lists.PROCESS_SAMPLE.unpack(bytes(sample)) == (7, 2**50, 30, 2, 3)
 
 
 def test_the_simulator_packs_field_values(library):

@@ -17,7 +17,7 @@
 #define MIB (1024ULL * 1024)
 
 enum { MAX_GPUS = 256, MIG_SLOTS = 7, MAX_PIDS = 16384, LINKS = 18, FANS = 2, FIRST_UNUSED_PID = 4100000 };
-enum { POLL_MICROSECONDS = 20000, SLOW_OPEN_MICROSECONDS = 30000000 };
+enum { POLL_MICROSECONDS = 20000, SLOW_OPEN_MICROSECONDS = 30000000, MAX_CALL_TIMES = 256 };
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -28,9 +28,12 @@ struct nvmlDevice_st {
 };
 
 static struct nvmlDevice_st devices[MAX_GPUS][1 + MIG_SLOTS];
-static u32 gpu_count, mig_count, pid_count, pids[MAX_PIDS], latency_microseconds, serial, moving, basic;
+static u32 gpu_count, mig_count, pid_count, pids[MAX_PIDS], latency_microseconds, serial, moving, basic, idle;
 static const char *stall_file, *slow_file, *hang_file;
-static u64 *call_count, loaded_at;
+static u64 loaded_at;
+static struct { u64 calls, nanoseconds; } *counters;
+static struct { char name[80]; double microseconds; } call_times[MAX_CALL_TIMES];
+static u32 call_time_count;
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static u64 now_microseconds(void) {
@@ -61,6 +64,7 @@ __attribute__((constructor)) static void configure(void) {
     slow_file = getenv("NVML_STUB_SLOW_FILE");
     hang_file = getenv("NVML_STUB_HANG_FILE");
     basic = setting("NVML_STUB_BASIC", 0, 1);
+    idle = setting("NVML_STUB_IDLE", 0, 1);
     loaded_at = now_microseconds();
     for (u32 index = 0; index < gpu_count; index++)
         for (u32 instance = 0; instance <= MIG_SLOTS; instance++)
@@ -71,12 +75,18 @@ __attribute__((constructor)) static void configure(void) {
     for (char *text = getenv("NVML_STUB_PIDS"); text && *text && pid_count < MAX_PIDS; text += *text != 0)
         pids[pid_count++] = strtoul(text, &text, 10);
 
+    int length;
+    for (char *text = getenv("NVML_STUB_CALL_MICROSECONDS"); text && call_time_count < MAX_CALL_TIMES; text += length) {
+        if (sscanf(text, " %79[^=]=%lf%n", call_times[call_time_count].name, &call_times[call_time_count].microseconds, &length) != 2) break;
+        call_time_count++;
+    }
+
     const char *path = getenv("NVML_STUB_COUNTER_FILE");
     int file = path && *path ? open(path, O_RDWR | O_CREAT, 0666) : -1;
     if (file >= 0) {
-        if (ftruncate(file, sizeof(u64)) == 0) {
-            void *shared = mmap(NULL, sizeof(u64), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-            call_count = shared == MAP_FAILED ? NULL : shared;
+        if (ftruncate(file, sizeof *counters) == 0) {
+            void *shared = mmap(NULL, sizeof *counters, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+            counters = shared == MAP_FAILED ? NULL : shared;
         }
         close(file);
     }
@@ -89,17 +99,28 @@ static void sleep_microseconds(u64 length) {
 /* Whether there is a path, and a file at it. */
 static int is_flagged(const char *path) { return path && *path && access(path, F_OK) == 0; }
 
+static double listed_microseconds(const char *name, double otherwise) {
+    for (u32 each = 0; each < call_time_count; each++)
+        if (strcmp(call_times[each].name, name) == 0) return call_times[each].microseconds;
+    return otherwise;
+}
+
+static void spend(double microseconds) {
+    if (!microseconds || (slow_file && *slow_file && !is_flagged(slow_file))) return;
+    if (counters) __atomic_fetch_add(&counters->nanoseconds, (u64)(microseconds * 1000), __ATOMIC_RELAXED);
+    if (serial) pthread_mutex_lock(&driver_lock);
+    sleep_microseconds(microseconds);
+    if (serial) pthread_mutex_unlock(&driver_lock);
+}
+
 /* The cost of one trip to the driver. */
-static nvmlReturn_t answer(nvmlReturn_t code) {
-    if (call_count) __atomic_fetch_add(call_count, 1, __ATOMIC_RELAXED);
+static nvmlReturn_t answer_of(const char *function, nvmlReturn_t code) {
+    if (counters) __atomic_fetch_add(&counters->calls, 1, __ATOMIC_RELAXED);
     while (is_flagged(stall_file)) sleep_microseconds(POLL_MICROSECONDS);
-    if (latency_microseconds && (!(slow_file && *slow_file) || is_flagged(slow_file))) {
-        if (serial) pthread_mutex_lock(&driver_lock);
-        sleep_microseconds(latency_microseconds);
-        if (serial) pthread_mutex_unlock(&driver_lock);
-    }
+    spend(listed_microseconds(function, listed_microseconds("*", latency_microseconds)));
     return code;
 }
+#define answer(code) answer_of(__func__, code)
 
 /* The process that locks the file first is the first to open the driver. The lock ends with that process. */
 static nvmlReturn_t open_driver(void) {
@@ -189,9 +210,12 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t gpu, nvmlPciInfo_t *out) {
 
 /* Memory */
 
+/* What the first process of a GPU has allocated beyond the others. It changes each second. */
+static u64 extra_mib(void) { return moving ? now_microseconds() / 1000000 * 37 % 512 : 0; }
+
 static nvmlMemory_v2_t memory_of(nvmlDevice_t gpu) {
     u64 total = (gpu->instance ? 10240 : 81920) * MIB, reserved = gpu->instance ? 0 : 512 * MIB;
-    u64 used = (1024 + gpu->index + gpu->instance + noise(512)) * MIB;
+    u64 used = (idle ? 1 : 1024 + gpu->index + gpu->instance + extra_mib()) * MIB;
     return (nvmlMemory_v2_t){nvmlMemory_v2, total, reserved, total - reserved - used, used};
 }
 
@@ -236,7 +260,8 @@ nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t gpu, u32 *correctable, u32 *
 static u32 power_milliwatts(nvmlDevice_t gpu) { return 300000 + gpu->index * 1000 + noise(50000); }
 static u32 temperature(nvmlDevice_t gpu) { return 50 + gpu->index % 8 + noise(3); }
 
-GET(UtilizationRates, nvmlUtilization_t, ((nvmlUtilization_t){60 + gpu->index % 8 + noise(30), 35 + noise(20)}))
+GET(UtilizationRates, nvmlUtilization_t,
+    (idle ? (nvmlUtilization_t){0, 0} : (nvmlUtilization_t){60 + gpu->index % 8 + noise(30), 35 + noise(20)}))
 GET_PAIR(EncoderUtilization, u32, 11, 200000)
 GET_PAIR(DecoderUtilization, u32, 12, 200000)
 GET_PAIR(JpgUtilization, u32, 13, 200000)
@@ -377,11 +402,15 @@ static nvmlReturn_t read_field(nvmlDevice_t gpu, nvmlFieldValue_t *field) {
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t gpu, int count, nvmlFieldValue_t *fields) {
     u64 now = now_microseconds();
+    int has_energy = 0, has_throttle_time = 0;
     for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        has_energy |= field->fieldId == NVML_FI_DEV_TOTAL_ENERGY_CONSUMPTION;
+        has_throttle_time |= field->fieldId >= NVML_FI_DEV_PERF_POLICY_POWER && field->fieldId <= NVML_FI_DEV_PERF_POLICY_TOTAL_BASE_CLOCKS;
         field->nvmlReturn = read_field(gpu, field);
         field->timestamp = now;
         field->latencyUsec = latency_microseconds;
     }
+    spend(has_energy * listed_microseconds("energy_field", 0) + has_throttle_time * listed_microseconds("throttle_fields", 0));
     return DONE;
 }
 
@@ -438,7 +467,8 @@ static int processes_fit(nvmlDevice_t gpu, u32 *count, const void *out) {
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t gpu, u32 *count, nvmlProcessInfo_t *out) {
     if (!processes_fit(gpu, count, out)) return answer(NVML_ERROR_INSUFFICIENT_SIZE);
     EACH_PROCESS(entry)
-        *out++ = (nvmlProcessInfo_t){pids[entry], 16 * MIB, instance_of(entry), mig_count ? 0 : UINT32_MAX};
+        *out++ = (nvmlProcessInfo_t){pids[entry], (16 + (entry == gpu->index ? extra_mib() : 0)) * MIB,
+                                     instance_of(entry), mig_count ? 0 : UINT32_MAX};
     return DONE;
 }
 
