@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..catalogue import PREFIX
-from ..runtime.log_writer import QueuedLogHandler
+from ..runtime.logs import QueuedLogHandler
 
 
 class LogCollector(Collector):

@@ -7,9 +7,8 @@ from pathlib import Path
 from ..clients.kubernetes import KubernetesApi
 from ..model import SnapshotSource
 from ..publish.credentials import Credentials
-from ..publish.etcd import EtcdSender
+from ..publish.etcd import EtcdSender, host_prefix
 from ..publish.etcd_gateway import Gateway, parse_endpoint
-from ..publish.etcd_keys import host_prefix
 from ..publish.kafka import KafkaSender
 from ..publish.kubernetes import KubernetesSender
 from ..publish.rounds import Publisher, Publishers

@@ -13,7 +13,7 @@ import bcrypt
 import pytest
 
 from nvgpu_exporter.clients.http import basic_authorization
-from nvgpu_exporter.runtime.log_writer import MAX_QUEUED_BYTES
+from nvgpu_exporter.runtime.logs import MAX_QUEUED_BYTES
 from tests.support.exporter import COMMAND, Metrics, environment, get
 from tests.support.programs import free_port
 from tests.support.waiting import wait_for

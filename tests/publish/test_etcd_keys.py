@@ -3,7 +3,7 @@ import json
 import pytest
 
 from nvgpu_exporter.model import Owner, Process
-from nvgpu_exporter.publish.etcd_keys import gpu_values, host_prefix
+from nvgpu_exporter.publish.etcd import gpu_values, host_prefix
 from tests.publish.snapshots import GIB, down, gpu, snapshot
 
 

@@ -2,7 +2,7 @@ import logging
 import os
 from pathlib import Path
 
-from nvgpu_exporter.runtime.log_writer import QueuedLogHandler
+from nvgpu_exporter.runtime.logs import QueuedLogHandler
 from tests.support.waiting import wait_for
 
 

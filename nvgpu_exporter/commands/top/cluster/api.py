@@ -18,8 +18,7 @@ from ....clients.http import explain
 from ....clients.kubeconfig import ClusterLogin, any_exists
 from ....runtime.errors import UserError
 from ..fleet import Fleet
-from .allocations import allocations
-from .pods import FINISHED, Item
+from .allocations import FINISHED, Item, allocations
 
 PAGE_SIZE = 500
 _MAX_PAGE_BYTES = 2**30
