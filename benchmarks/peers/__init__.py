@@ -1,1 +1,1 @@
-"""nvgpu-exporter beside its peers, on one stub library, in one run. See docs/performance.md."""
+"""nvgpu-exporter beside its peers, on one stub library, in one run. See benchmarks/README.md."""

@@ -3,21 +3,21 @@
 import argparse
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from nvgpu_exporter.runtime.errors import UserError
 from tests.support import stub
 
-from . import exporters, machines, measures, report, storage
-from .exporters import NVITOP, OUR_EXPORTER, PLAIN_EXPORTER, BenchmarkError
+from . import beside, exporters, machines, measures, memory, report, storage
+from .exporters import NVITOP, OUR_EXPORTER, PLAIN_EXPORTER, ROOT, BenchmarkError
 from .network import isolate_network
 from .targets import Results
 
-_PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+_PAGE = ROOT / "docs" / "performance.md"
 _NEVER_SECONDS = 86400
 
 
@@ -37,8 +37,16 @@ _QUICK = Plan(machines.QUICK, (), 5, 5, 1, 1, 0)
 
 def _arguments():
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="two machines and a few scrapes: rough figures in seconds")
-    parser.add_argument("--real", action="store_true", help="read this machine's NVIDIA driver in place of the stub")
+    parser.add_argument("--quick", action="store_true", help="only a few scrapes: rough figures in seconds")
+    run = parser.add_mutually_exclusive_group()
+    run.add_argument("--real", action="store_true", help="read this machine's NVIDIA driver in place of the stub")
+    run.add_argument(
+        "--beside", nargs="?", const=beside.RELEASE, metavar="COMMIT", help="compare with an earlier commit"
+    )
+    run.add_argument(
+        "--memory", nargs="?", const=20_000, type=int, metavar="SCRAPES", help="see whether memory levels off"
+    )
+    parser.add_argument("--recording", type=Path, metavar="FILE", help="take the stub's call times from a recording")
     parser.add_argument("--without-nvitop", action="store_true", help="needs neither PyPI nor a network namespace")
     parser.add_argument("--write", action="store_true", help="also put the tables into docs/performance.md")
     return parser.parse_args()
@@ -59,7 +67,7 @@ def _progress(text):
     print(f"measuring: {text}", file=sys.stderr)
 
 
-def _run(plan, usual, nvitop_python, folder):
+def _run(plan, usual, nvitop_python, folder, times):
     # Here nvitop-exporter polls once, or its polls would disturb the others. `measure_intervals` counts them.
     in_turns, side_by_side = [OUR_EXPORTER, PLAIN_EXPORTER], [OUR_EXPORTER, PLAIN_EXPORTER]
     if nvitop_python:
@@ -70,23 +78,25 @@ def _run(plan, usual, nvitop_python, folder):
     scrapes = {}
     for machine in plan.machines:
         _progress(machine)
-        with machines.simulating(machine, folder) as environment:
+        with machines.simulating(machine, folder, times) as environment:
             figures = measures.measure_scrapes(
                 [(each, environment) for each in in_turns], plan.rounds, plan.seconds_per_machine
             )
         scrapes[machine] = {each.name: figure for each, figure in zip(in_turns, figures, strict=True)}
     _progress("cost between scrapes")
-    with machines.simulating(usual, folder) as environment:
+    with machines.simulating(usual, folder, times) as environment:
         interval_costs = measures.measure_intervals(side_by_side, environment, folder, plan.pauses, plan.pause_seconds)
-    return Results(scrapes, usual, interval_costs, _bytes_per_sample(plan, folder), _growth(plan, folder))
+    return Results(scrapes, usual, interval_costs, _bytes_per_sample(plan, folder), _growth(plan, folder, times))
 
 
-def _growth(plan, folder):
+def _growth(plan, folder, times):
     if not plan.growing:
         return {}
     _progress("growth")
     with ExitStack() as stack:
-        entries = [(OUR_EXPORTER, stack.enter_context(machines.simulating(each, folder))) for each in plan.growing]
+        entries = [
+            (OUR_EXPORTER, stack.enter_context(machines.simulating(each, folder, times))) for each in plan.growing
+        ]
         return dict(
             zip(plan.growing, measures.measure_scrapes(entries, plan.rounds, plan.seconds_per_machine), strict=True)
         )
@@ -103,33 +113,44 @@ def _bytes_per_sample(plan, folder):
         return storage.bytes_per_sample(promtool, environment, folder, plan.stored_scrapes)
 
 
-def _call_times(*flags):
-    command = [sys.executable, "-m", "benchmarks.peers.call_times", *flags]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False, cwd=_PAGE.parents[1]).stdout
+def _peers(arguments, folder, times):
+    plan, usual = _QUICK if arguments.quick else _FULL, machines.NODE.slow()
+    if arguments.real:
+        plan, usual = plan._replace(machines=(machines.REAL,), growing=(), stored_scrapes=0), machines.REAL
+    results = _run(plan, usual, None if arguments.without_nvitop else _nvitop_python(), folder, times)
+    print(report.targets(results), end="\n\n")
+    return report.markdown(results)
+
+
+def _beside(arguments, folder, times):
+    intervals, seconds, rounds = (2, 0.2, 3) if arguments.quick else (7, measures.INTERVAL_SECONDS, 150)
+    rows = beside.compare(arguments.beside, folder, times, intervals=intervals, interval_seconds=seconds, rounds=rounds)
+    return report.beside(arguments.beside, rows)
 
 
 def main():
     arguments = _arguments()
-    plan, usual = _QUICK if arguments.quick else _FULL, machines.NODE.slow()
-    if arguments.real:
-        plan, usual = plan._replace(machines=(machines.REAL,), growing=(), stored_scrapes=0), machines.REAL
-    nvitop_python = None if arguments.without_nvitop else _nvitop_python()
+    times = machines.recorded_microseconds(arguments.recording) if arguments.recording else None
     with tempfile.TemporaryDirectory(prefix="nvgpu-benchmark-") as folder:
         if not arguments.real:
             stub.build(folder)
-        results = _run(plan, usual, nvitop_python, Path(folder))
-    demo_calls = int(re.search(r"calls in a read: (\d+)", _call_times("--demo"))[1])
-    tables = f"{report.markdown(results)}\n\nA read of the demo's eight GPUs makes {demo_calls} driver calls."
-    print(report.targets(results._replace(demo_calls=demo_calls)), tables, sep="\n\n")
-    if arguments.real:
-        print(f"\n{_call_times()}")
+        if arguments.beside:
+            mark, tables = "beside", _beside(arguments, Path(folder), times)
+        elif arguments.memory:
+            mark, tables = "memory", report.memory(memory.measure(Path(folder), arguments.memory))
+        else:
+            mark, tables = "results", _peers(arguments, Path(folder), times)
+    stub_text = (
+        f"**a stub library, not on a GPU**{f', with the call times of {arguments.recording.name}' if times else ''}"
+    )
+    print(tables := f"{report.setting('the NVIDIA driver' if arguments.real else stub_text)}\n\n{tables}")
     if arguments.write:
-        between_marks = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+        between_marks = re.compile(rf"(?<=<!-- {mark} -->\n).*(?=<!-- end of {mark} -->)", re.DOTALL)
         _PAGE.write_text(between_marks.sub(lambda _: f"{tables}\n", _PAGE.read_text()))
 
 
 if __name__ == "__main__":
     try:
         main()
-    except BenchmarkError as failure:
+    except (BenchmarkError, UserError) as failure:
         sys.exit(f"benchmarks/run: {failure}")

@@ -15,6 +15,7 @@ from . import process_usage
 
 OURS, BASELINE, NVITOP = "nvgpu-exporter", "baseline", "nvitop-exporter"
 NVITOP_VERSION = "1.7.2"
+ROOT = Path(__file__).parents[2]
 _START_SECONDS = 45
 # What Prometheus sends.
 _HEADERS = {
@@ -33,6 +34,8 @@ class ExporterCommand(NamedTuple):
     command: tuple[str, ...]
     temperature_prefix: str
     """The start of a series that proves that a GPU was read."""
+    folder: Path = ROOT
+    """Where it runs, and so which copy of our package it is."""
 
 
 _SERVE = (sys.executable, "-m", "nvgpu_exporter", "--web.listen-address", "127.0.0.1:{port}")
@@ -77,7 +80,9 @@ class RunningExporter:
         began = time.monotonic()
         self._state = tempfile.TemporaryDirectory()
         environment = self._environment | {"NVGPU_STATE_DIR": self._state.name}
-        self._process = subprocess.Popen(command, env=environment, stdout=self._log, stderr=self._log)
+        self._process = subprocess.Popen(
+            command, cwd=self._program.folder, env=environment, stdout=self._log, stderr=self._log
+        )
         try:
             self._wait_for_readings(began + _START_SECONDS)
         except BaseException:

@@ -1,24 +1,27 @@
 """The machines that the stub simulates, and the real processes that it lists as users of their GPUs."""
 
 import shutil
+import statistics
 import subprocess
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from nvgpu_exporter.recording.format import load_recording
+from nvgpu_exporter.recording.verdict import call_times
 from tests.support import stub
-
-LATENCY_MICROSECONDS = 200
 
 
 class Machine(NamedTuple):
     gpus: int = 8
-    latency_microseconds: int = 0
+    timed: bool = False
+    """Each call takes its time. Without it, calls take none."""
     mig_instances: int = 0
     processes: int = 0
     own_owners: bool = False
     """Each process is another owner. Without it, they are all one."""
     serial: bool = False
     basic: bool = False
+    idle: bool = False
 
     def __str__(self):
         parts = {
@@ -26,18 +29,19 @@ class Machine(NamedTuple):
             f"{self.gpus} GPU{'s' * (self.gpus > 1)}": self.gpus,
             f"{self.gpus * self.mig_instances} MIG instances": self.mig_instances,
             f"{self.processes} processes{' of as many owners' * self.own_owners}": self.processes,
-            f"{self.latency_microseconds} µs": self.gpus,
+            "timed calls" if self.timed else "instant calls": self.gpus,
             "one call at a time": self.serial,
             "a third of the readings": self.basic,
         }
         return ", ".join(text for text, applies in parts.items() if applies)
 
     def slow(self):
-        return self._replace(latency_microseconds=LATENCY_MICROSECONDS)
+        return self._replace(timed=True)
 
 
 REAL = Machine(gpus=0)
 NODE = Machine()
+IDLE, BUSY = Machine(idle=True), Machine(processes=8, own_owners=True)
 MANY_GPUS = Machine(gpus=80)
 MIG = Machine(mig_instances=7)
 FEW_PROCESSES, MANY_PROCESSES = Machine(processes=50), Machine(processes=500)
@@ -50,8 +54,19 @@ FULL = (
 )  # fmt: skip
 
 
+def recorded_microseconds(path):
+    """The median time of each function in a recording. A function that it lacks gets the median of those."""
+    recording = load_recording(path)
+    times = {
+        each.function: each.median_microseconds
+        for calls in (recording.survey, recording.calls)
+        for each in call_times(calls)
+    }
+    return times | {"*": statistics.median(times.values() or [0])}
+
+
 @contextmanager
-def simulating(machine, folder):
+def simulating(machine, folder, call_microseconds=None):
     """Gives the environment in which an exporter sees this machine. `folder` holds the stub."""
     if machine == REAL:
         yield {}
@@ -70,7 +85,8 @@ def simulating(machine, folder):
             gpus=machine.gpus,
             mig_instances=machine.mig_instances,
             pids=pids,
-            latency_microseconds=machine.latency_microseconds,
+            call_microseconds=(call_microseconds or stub.UNEVEN_MICROSECONDS) if machine.timed else None,
+            idle=machine.idle,
             serial=machine.serial,
             basic=machine.basic,
             moving=True,

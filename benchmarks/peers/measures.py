@@ -14,7 +14,7 @@ from .exporters import RunningExporter
 INTERVAL_SECONDS = 15
 SPACING_SECONDS = 0.125  # any sooner, and we would skip GPM, whose samples must be 100 ms apart
 _SETTLE_SECONDS = 0.005  # for work that is done after the last byte
-_WARM_UP_ROUNDS = 3
+WARM_UP_ROUNDS = 3
 
 
 class ScrapeCost(NamedTuple):
@@ -46,7 +46,8 @@ def _timed_scrape(exporter):
     return scrape.seconds, exporter.cpu_seconds() - before, len(scrape.series)
 
 
-def _round(exporters):
+def scrape_each(exporters):
+    """One round. Gives each scrape's seconds, CPU seconds and series."""
     began = time.monotonic()
     turns = [_timed_scrape(exporter) for exporter in exporters]
     time.sleep(max(0, began + SPACING_SECONDS - time.monotonic()))
@@ -57,11 +58,11 @@ def measure_scrapes(entries, most_rounds, most_seconds):
     """`entries` are (program, environment). They are scraped in turn, so that noise affects all equally."""
     with ExitStack() as stack:
         exporters = [stack.enter_context(RunningExporter(*entry)) for entry in entries]
-        for _ in range(_WARM_UP_ROUNDS):
-            _round(exporters)
+        for _ in range(WARM_UP_ROUNDS):
+            scrape_each(exporters)
         rounds, deadline = [], time.monotonic() + most_seconds
         while len(rounds) < most_rounds and time.monotonic() < deadline:
-            rounds.append(_round(exporters))
+            rounds.append(scrape_each(exporters))
         return [_summary(*pair) for pair in zip(exporters, zip(*rounds, strict=True), strict=True)]
 
 
@@ -100,8 +101,8 @@ def measure_intervals(compared, environment, folder, scrapes, pause_seconds):
                 for each in exporters
             ]
 
-        for _ in range(_WARM_UP_ROUNDS):
-            _round(exporters)
+        for _ in range(WARM_UP_ROUNDS):
+            scrape_each(exporters)
         marks = [totals()]
         for _ in range(scrapes):
             time.sleep(pause_seconds)

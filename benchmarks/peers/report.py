@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from .exporters import OURS
-from .machines import FEW_PROCESSES, MIG, NODE, REAL
+from .machines import FEW_PROCESSES, MIG, NODE
 from .measures import INTERVAL_SECONDS
+from .memory import MOST_GROWTH_MEBIBYTES
 from .targets import TARGETS
 
 _FLEET_GPUS = 10_000
@@ -20,13 +21,16 @@ def _table(title, heads, rows, text_columns):
     return f"### {title}\n\n" + "\n".join(f"| {' | '.join(cells)} |" for cells in (heads, rule, *rows))
 
 
-def _setting(results):
+def setting(driver):
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    driver = "the NVIDIA driver" if results.usual == REAL else "**a stub library, not on a GPU**"
     return (
         f"Measured on {driver}: {len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()}), "
         f"Python {platform.python_version()}."
     )
+
+
+def _met(is_met):
+    return "met" if is_met else "**missed**"
 
 
 def targets(results):
@@ -36,7 +40,7 @@ def targets(results):
         if figure is None:
             shown, verdict = "", "not measured"
         else:
-            shown, verdict = f"{figure:.3g}{target.unit}", "met" if figure <= target.limit else "**missed**"
+            shown, verdict = f"{figure:.3g}{target.unit}", _met(figure <= target.limit)
         rows.append((target.text, verdict, shown, f"{target.limit:.3g}{target.unit}"))
     return _table("Targets", ("target", "result", "figure", "at most"), rows, 2)
 
@@ -80,6 +84,29 @@ def _sizing(results):
     return _table(title, heads, rows, 1)
 
 
+def beside(commit, rows):
+    cells = [
+        (row.text, _met(row.now <= row.limit), f"{row.then:.1f}", f"{row.now:.1f}",
+         f"{row.now / row.then:.2f}", f"{row.limit:.1f}")
+        for row in rows
+    ]  # fmt: skip
+    return _table(f"8 GPUs, beside commit {commit}", ("figure", "target", commit, "now", "ratio", "at most"), cells, 2)
+
+
+def memory(marks):
+    heads = ("scrapes", "seconds", "server, MiB", "worker, MiB", "both, MiB")
+    rows = [
+        (f"{mark.scrapes:,}", f"{mark.seconds:.0f}", *(f"{size:.1f}" for size in (*mark[2:], mark.mebibytes)))
+        for mark in marks
+    ]
+    growth = marks[-1].mebibytes - marks[(len(marks) - 1) // 2].mebibytes
+    verdict = _met(growth <= MOST_GROWTH_MEBIBYTES)
+    result = (
+        f"The second half added {growth:.1f} MiB. The target of at most {MOST_GROWTH_MEBIBYTES:g} MiB is {verdict}."
+    )
+    return f"{_table('Memory, with a new job in each scrape', heads, rows, 0)}\n\n{result}"
+
+
 def markdown(results):
-    parts = (_setting, _interval_costs, _scrapes, *([_sizing] if results.bytes_per_sample else []))
+    parts = (_interval_costs, _scrapes, *([_sizing] if results.bytes_per_sample else []))
     return "\n\n".join(part(results) for part in parts)

@@ -6,19 +6,18 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .exporters import BASELINE, NVITOP, OURS
-from .machines import BASIC, FEW_PROCESSES, MANY_GPUS, MANY_PROCESSES, NODE, SERIAL, Machine
+from .machines import BASIC, FEW_PROCESSES, MANY_GPUS, MANY_PROCESSES, NODE, Machine
 from .measures import IntervalCost, ScrapeCost
 
 
 class Results(NamedTuple):
     scrapes: dict[Machine, dict[str, ScrapeCost]]
     usual: Machine
-    """The machine on which `interval_costs` and memory are measured."""
+    """The machine on which `interval_costs` are measured."""
     interval_costs: dict[str, IntervalCost]
     bytes_per_sample: float | None
     growth: dict[Machine, ScrapeCost]
     """Our exporter on several machines, scraped in turn."""
-    demo_calls: int | None = None
 
 
 class Target(NamedTuple):
@@ -64,18 +63,14 @@ def _added_milliseconds(run):
 
 # fmt: off
 TARGETS = (
-    Target("Driver calls in a read of the demo", 300, "", lambda run: run.demo_calls),
-    Target("Median scrape, over the baseline's: 8 GPUs, 200 µs, one call at a time", 1, "", _over_baseline(SERIAL, "p50_seconds")),
     Target("CPU a series, over the baseline's: a third of the readings", 0.75, "", _over_baseline(BASIC, "cpu_seconds_per_series")),
-    Target("CPU a series, over the baseline's: 8 GPUs, 200 µs", 1 / 2, "", _over_baseline(NODE.slow(), "cpu_seconds_per_series")),
-    Target("CPU a series, over the baseline's: 8 GPUs, 0 µs", 1, "", _over_baseline(NODE, "cpu_seconds_per_series")),
+    Target("CPU a series, over the baseline's: 8 GPUs, timed calls", 1 / 2, "", _over_baseline(NODE.slow(), "cpu_seconds_per_series")),
+    Target("CPU a series, over the baseline's: 8 GPUs, instant calls", 1, "", _over_baseline(NODE, "cpu_seconds_per_series")),
     Target("CPU a minute at a 15 s interval, over nvitop-exporter's", 1 / 3, "", _minute),
-    Target("Median scrape, over the baseline's: 8 GPUs, 200 µs", 1 / 3, "", _over_baseline(NODE.slow(), "p50_seconds")),
-    Target("CPU a scrape: 80 GPUs over 8, 0 µs", 11, "", _growth(NODE, MANY_GPUS)),
-    Target("CPU a scrape: 80 GPUs over 8, 200 µs", 11, "", _growth(NODE.slow(), MANY_GPUS.slow())),
+    Target("CPU a scrape: 80 GPUs over 8, instant calls", 11, "", _growth(NODE, MANY_GPUS)),
+    Target("CPU a scrape: 80 GPUs over 8, timed calls", 11, "", _growth(NODE.slow(), MANY_GPUS.slow())),
     Target("CPU a scrape: 500 processes over 50", 11, "", _growth(FEW_PROCESSES, MANY_PROCESSES)),
     Target("Time that 500 processes add to the median scrape", 10, " ms", _added_milliseconds),
-    Target("Memory of both processes with history on, as summed RSS", 65, " MiB", lambda run: run.scrapes[run.usual][OURS].rss_bytes / 2**20),
     Target("Readings taken between scrapes", 0, "", lambda run: run.interval_costs[OURS].idle_calls),
     Target("CPU between scrapes, less the baseline's", 0.1, "% of a core", _idle_percent),
 )

@@ -1,14 +1,14 @@
 """The benchmark runs, counts what it says it counts, and can report a miss. Its figures are not judged here."""
 
-import os
 import subprocess
 import sys
 
-from benchmarks.peers import process_usage, report
+from benchmarks.peers import memory, process_usage, report
 from benchmarks.peers.exporters import BASELINE, OURS
 from benchmarks.peers.machines import NODE
 from benchmarks.peers.measures import ScrapeCost
 from benchmarks.peers.targets import TARGETS, Results
+from nvgpu_exporter.recording.format import Answer, Recording, encode
 from tests.support import stub
 from tests.support.programs import ROOT
 
@@ -32,26 +32,42 @@ def test_a_quick_run_prints_every_target_and_the_series_of_both_exporters():
     assert series[OURS] > 8 * 100
 
 
-def test_each_call_is_timed(tmp_path):
-    variables = stub.environment(stub.build(tmp_path).parent, gpus=2, latency_microseconds=2000)
-    command = [sys.executable, "-m", "benchmarks.peers.call_times"]
-    output = subprocess.check_output(command, cwd=ROOT, text=True, env=os.environ | variables)
-    opening, read = ({row[0]: row[1:] for row in rows(part)} for part in output.split("in a read"))
-    assert opening["nvmlInitWithFlags"][0] == "1"
-    assert (read["nvmlDeviceGetClockInfo"][0], read["nvmlDeviceGetComputeRunningProcesses_v3"][0]) == ("8", "2")
-    assert float(read["nvmlDeviceGetClockInfo"][1]) >= 2
+def test_the_comparison_takes_its_call_times_from_a_recording(tmp_path):
+    calls = {
+        "nvmlDeviceGetPowerUsage(gpu0)": [Answer(0, time, 0, [1]) for time in (900, 1000, 9000)],
+        **{f"nvmlDeviceGet{name}(gpu0)": [Answer(0, 0, 0, [1])] for name in ("ComputeMode", "NumFans")},
+    }
+    (tmp_path / "slow-power.json").write_bytes(encode(Recording({}, calls)))
+    flags = ["--quick", "--beside", "HEAD", "--recording", tmp_path / "slow-power.json"]
+
+    table = rows(subprocess.check_output([sys.executable, "-m", "benchmarks.peers", *flags], cwd=ROOT, text=True))
+
+    assert table[2][:5] == ["Time in the driver for a scrape, idle GPUs, ms", "**missed**", "8.0", "8.0", "1.00"]
+    assert table[-1][:2] == ["Memory of both processes, MiB", "met"]
+
+
+def test_the_memory_run_sees_a_new_job_in_each_scrape_and_can_report_growth(tmp_path):
+    marks = memory.measure(stub.build(tmp_path).parent, 20)
+
+    assert [mark.scrapes for mark in marks] == list(range(2, 21, 2))
+    assert "**missed**" in report.memory([*marks[:-1], marks[-1]._replace(server_mebibytes=999)])
 
 
 def test_a_figure_past_its_limit_is_a_miss():
     ours = ScrapeCost(100, 900, 0.040, 0.05, 0.018, 71 * 2**20, 50 * 2**20, 0.5)
     baseline = ScrapeCost(100, 300, 0.100, 0.11, 0.015, 30 * 2**20, 20 * 2**20, 0.2)
-    results = Results({NODE.slow(): {OURS: ours, BASELINE: baseline}}, NODE.slow(), {}, None, {})
+    results = Results(
+        {NODE.slow(): {OURS: ours, BASELINE: baseline}, NODE: {OURS: baseline, BASELINE: ours}},
+        NODE.slow(),
+        {},
+        None,
+        {},
+    )
 
     verdicts = {row[0]: row[1:3] for row in rows(report.targets(results))}
 
-    assert verdicts["CPU a series, over the baseline's: 8 GPUs, 200 µs"] == ["met", "0.4"]
-    assert verdicts["Median scrape, over the baseline's: 8 GPUs, 200 µs"] == ["**missed**", "0.4"]
-    assert verdicts["Memory of both processes with history on, as summed RSS"] == ["**missed**", "71 MiB"]
+    assert verdicts["CPU a series, over the baseline's: 8 GPUs, timed calls"] == ["met", "0.4"]
+    assert verdicts["CPU a series, over the baseline's: 8 GPUs, instant calls"] == ["**missed**", "2.5"]
 
 
 def test_the_cpu_and_memory_of_a_child_are_counted():
