@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -184,7 +184,7 @@ def _bill_gpu(
             _with_use(_totals(key, each, after, gpu), held.get(key), after, division.tenants)
             for key, each in workloads.items()
         ),
-        allocations=tuple(_with_tenant(each, after, division) for each in gpu.allocations),
+        allocations=tuple(_with_tenants(gpu.allocations, after, division)),
     )
 
 
@@ -278,20 +278,20 @@ def _with_use(
     )
 
 
-def _with_tenant(allocation: Allocation, accounts: GpuAccounts, division: Division) -> Allocation:
-    tenants = [
-        share.tenants[0]
-        for (owner, instance), share in division.allocations
-        if allocation.gpu_instance in (instance, None) and owner == allocation.owner
-    ]
-    working, idle_duration_seconds = _activity(tenants, accounts, division.tenants)
-    return replace(
-        allocation,
-        tenant=min(accounts.numbers[key] for key in tenants),
-        working=working,
-        is_unused=all(division.tenants[key].is_unused for key in tenants),
-        idle_duration_seconds=idle_duration_seconds,
-    )
+def _with_tenants(allocations: Iterable[Allocation], accounts: GpuAccounts, division: Division) -> Iterator[Allocation]:
+    by_owner: dict[Owner, list[Key]] = {}
+    for (owner, _), share in division.allocations:
+        by_owner.setdefault(owner, []).extend(share.tenants)
+    for allocation in allocations:
+        tenants = [key for key in by_owner[allocation.owner] if allocation.gpu_instance in (key[1], None)]
+        working, idle_duration_seconds = _activity(tenants, accounts, division.tenants)
+        yield replace(
+            allocation,
+            tenant=min(accounts.numbers[key] for key in tenants),
+            working=working,
+            is_unused=all(division.tenants[key].is_unused for key in tenants),
+            idle_duration_seconds=idle_duration_seconds,
+        )
 
 
 def _activity(

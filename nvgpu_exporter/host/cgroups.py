@@ -17,7 +17,8 @@ _CONTAINER = re.compile(
 )
 _USERS_CONTAINER = re.compile(rf"(?:(?:docker|libpod|libpod-payload|nerdctl)-)?{_ID}(?:\.scope)?")
 _SLURM_ROOT = re.compile(r"slurm(?:_.+)?(?<!\.service)(?<!\.scope)|(?:.+_)?slurmstepd\.scope")
-_SLURM_JOB = re.compile(r"job_(?P<number>[0-9]{1,20})|(?P<sluid>s[0-9A-HJKMNP-TV-Z]{13})")
+SLUID = re.compile(r"s[0-9A-HJKMNP-TV-Z]{13}")
+_SLURM_JOB = re.compile(rf"job_(?P<number>[0-9]{{1,20}})|(?P<sluid>{SLUID.pattern})")
 _USER_SLICE = re.compile(r"user[-@](?P<uid>[0-9]{1,10})\.(?:slice|service)")
 _RUNTIME_SERVICE = re.compile(
     r"(?:containerd|crio|docker|kubelet|k0s\w*|k3s[\w-]*|rke2-\w+|snap\.(?:microk8s|k8s)\..+)\.service"
@@ -31,6 +32,14 @@ _NAMED = tuple(
         r"(?:pbs_jobs|pbspro)(?:\.service)?/(?:jobid|jobs)/(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]*\])?(?:\.[\w.-]{1,255})?)",
         r"pbspro\.slice/pbspro-(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]*\])?(?:\.[\w.-]{1,255})?)\.slice",
         r"(?:pbspro|torque)/(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]*\])?\.[\w.-]{1,255})",
+        # LSF: `job.<id>.<pid>.<time>`, where an array task's id has its index.
+        r"lsf/[^/]{1,255}/job\.(?P<slurm_job>[0-9]{1,20}(?:\[[0-9]{1,10}\])?)(?:\.[0-9]{1,20}){0,3}",
+        # Grid Engine: `<job>.<task>`.
+        r"(?:UGE|AGE|sge)/(?P<slurm_job>[0-9]{1,20}\.[0-9]{1,10})",
+        # systemd-nspawn, started as a service or by hand. A virtual machine's scope is no container.
+        r"systemd-nspawn@(?P<container_name>[^/]{1,255})\.service",
+        r"machine\.slice/machine-(?!qemu-)(?P<container_name>[^/]{1,255})\.scope",
+        r"machine\.slice/(?!machine-|[^/]*[0-9a-f]{64})(?P<container_name>[^/]{1,255})\.scope/payload",
         # Nomad's exec and raw_exec drivers: `<allocation id>.<task>`, under cgroup v2 and v1.
         r"nomad\.slice/(?:(?:share|reserve)\.slice/)?[0-9a-f-]{36}\.(?P<container_name>[^/]{1,255})\.scope",
         r"nomad/(?:(?:share|reserve)/)?[0-9a-f-]{36}\.(?P<container_name>[^/]{1,255})",
@@ -47,7 +56,7 @@ class Placement(NamedTuple):
     """Where a cgroup path puts a process."""
 
     slurm_job: str = ""
-    """Also a PBS job."""
+    """Also a job of PBS, LSF or Grid Engine."""
     pod_uid: str = ""
     container_id: str = ""
     """64 hex digits, or the name of a plain containerd task."""
@@ -58,7 +67,7 @@ class Placement(NamedTuple):
     slice_uid: int | None = None
     """The user in whose slice a rootless container runs. Its processes may have any of that user's subuids."""
     container_name: str = ""
-    """Where the path holds the name itself: a Nomad task, or an LXC container."""
+    """Where the path holds the name itself: a Nomad task, or a container of LXC or systemd-nspawn."""
 
 
 def parse(text: str) -> Placement:

@@ -72,6 +72,10 @@ def find_device(by_id: Mapping[str, GpuPart], device_id: str) -> GpuPart | None:
     return by_id.get(device_id) or by_id.get(device_id.partition("-mig-")[0])
 
 
+def is_replica(device_id: str) -> bool:
+    return bool(_REPLICA.search(device_id))
+
+
 def plain_id(device_id: str) -> str:
     """The id without what tells a device's replicas or placements apart."""
     mig = _DRA_MIG.fullmatch(device_id)

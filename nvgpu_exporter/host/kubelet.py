@@ -6,7 +6,9 @@ import logging
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +17,7 @@ from ..model import Allocation
 from ..model.raw import RawGpu
 from ..runtime.errors import UserError, import_extra
 from . import timeouts
-from .devices import KnownGpus, devices_by_kubelet_id, find_device, plain_id
+from .devices import KnownGpus, devices_by_kubelet_id, find_device, is_replica, plain_id
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,8 @@ class Kubelet:
         self._background = timeouts.background_call("the kubelet")
         self._answer = _KubeletAnswer(-math.inf, None)
         self._gpus = KnownGpus()
+        self._replicas: Mapping[str, int] = {}
+        """How many each shared device has. A device that is no longer offered, as when it is sick, keeps its count."""
 
     def ask(self) -> None:
         """Starts the call, so that it runs beside the reading of /proc."""
@@ -55,7 +59,7 @@ class Kubelet:
         by_id = devices_by_kubelet_id(self._gpus.update(gpus))
         if self._answer.held is None:
             return None
-        by_gpu: dict[str, dict[Allocation, None]] = {}
+        by_gpu: dict[str, dict[Allocation, None]] = {gpu.uuid: {} for gpu in gpus if gpu.uuid}
         for device_id, allocation in self._answer.held:
             if device := find_device(by_id, device_id):
                 by_gpu.setdefault(device.uuid, {})[replace(allocation, gpu_instance=device.gpu_instance)] = None
@@ -90,4 +94,16 @@ class Kubelet:
         # We only ever fork to exec the worker. gRPC's fork handlers would stall that, and write to the log.
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         client = import_extra(f"{__package__}.pod_resources", "kubernetes")
-        return list(dict.fromkeys((plain_id(name), holder) for name, holder in client.list_devices(self._socket)))
+        held = dict.fromkeys(client.list_devices(self._socket))
+        if any(is_replica(name) for name, _ in held):
+            with suppress(ConnectionError):  # a kubelet before 1.23 may lack the method
+                offered = set(filter(is_replica, client.list_offered_devices(self._socket)))
+                self._replicas = {**self._replicas, **Counter(map(plain_id, offered))}
+        taken = Counter((plain_id(name), allocation, is_replica(name)) for name, allocation in held)
+        return [
+            (name, replace(allocation, share_ratio=self._share(name, count)) if are_replicas else allocation)
+            for (name, allocation, are_replicas), count in taken.items()
+        ]
+
+    def _share(self, device_id: str, replicas: int) -> float | None:
+        return min(replicas / self._replicas[device_id], 1.0) if device_id in self._replicas else None

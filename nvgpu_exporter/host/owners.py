@@ -10,10 +10,12 @@ from pathlib import Path
 from ..model.owner_facts import OwnerFacts
 from ..model.raw import Owner, RawGpu
 from .cache import RefreshingCache
+from .cgroups import SLUID
 from .containers import NameRequest, find_names, ids_as_names
 from .kubelet import USUAL_SOCKET, Kubelet
 from .processes import ProcessTable
 from .procfs import Identity
+from .slurm_files import find_job_numbers
 from .users import find_users
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ class HostOwners:
         self._processes = ProcessTable(procfs)
         self._users = RefreshingCache("the user directory", partial(find_users, rootfs))
         self._names = RefreshingCache("the names of containers", partial(find_names, rootfs))
+        self._jobs = RefreshingCache("Slurm's step daemons", partial(find_job_numbers, procfs))
         self._kubelet = Kubelet(kubelet_socket or rootfs / USUAL_SOCKET, expected=kubelet_socket is not None)
         self._identities: dict[int, Identity] = {}
         self._owners: dict[int, Owner] = {}
@@ -40,7 +43,7 @@ class HostOwners:
             pids, driver_version, read_began_seconds, deadline_seconds
         )
         named = True
-        if identities != self._identities or self._users.due or self._names.due:
+        if identities != self._identities or self._users.due or self._names.due or self._jobs.due:
             owners, named = self._name(set(identities.values()), deadline_seconds)
             self._identities, self._owners = identities, {pid: owners[each] for pid, each in identities.items()}
         allocations = self._kubelet.allocations(gpus, deadline_seconds)
@@ -51,7 +54,7 @@ class HostOwners:
 
     def close(self) -> None:
         """Wait for the threads to end. One that is stuck in the kernel is abandoned."""
-        for source in (self._processes, self._users, self._names, self._kubelet):
+        for source in (self._processes, self._users, self._names, self._jobs, self._kubelet):
             source.close()
 
     def _name(self, identities: set[Identity], deadline_seconds: float) -> tuple[dict[Identity, Owner], bool]:
@@ -67,6 +70,8 @@ class HostOwners:
                     placement, (users[uid].home if uid in users else "/") if rootless else ""
                 )
         names, names_answered = self._names.get(set(wanted.values()), deadline_seconds)
+        jobs = {identity.placement.slurm_job for identity in identities}
+        numbers, _ = self._jobs.get({job for job in jobs if SLUID.fullmatch(job)}, deadline_seconds)
         if not (users_answered and names_answered):
             slow = "the runtimes' files" if users_answered else "the user directory"
             log.warning("%s did not answer in time; new owners are shown by their ids until then", slow)
@@ -77,7 +82,7 @@ class HostOwners:
             owners[identity] = Owner(
                 user=users[uid].name if uid in users else str(uid),
                 command=identity.command,
-                slurm_job=identity.placement.slurm_job,
+                slurm_job=numbers.get(identity.placement.slurm_job, identity.placement.slurm_job),
                 **(named or ids_as_names(identity.placement))._asdict(),
             )
         return owners, users_answered and names_answered

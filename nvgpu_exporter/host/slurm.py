@@ -59,15 +59,16 @@ class SlurmAllocations:
     def lookup(
         self, gpus: Sequence[RawGpu], read_began_seconds: float, deadline_seconds: float, driver_version: str = ""
     ) -> OwnerFacts:
-        self._background.start(self._read)
-        facts = self._source.lookup(gpus, read_began_seconds, deadline_seconds, driver_version)
         known = self._gpus.update(gpus)
+        by_id = devices_by_slurm_id(known)
+        self._background.start(partial(self._read, by_id))
+        facts = self._source.lookup(gpus, read_began_seconds, deadline_seconds, driver_version)
         if not (answered := self._background.wait(deadline_seconds)):
             log.warning("%s did not answer in time; Slurm's allocations are left out", self._folder)
         if not answered or self._entries is None:
             return facts._replace(sources={**facts.sources, "slurm": False})
 
-        by_id = devices_by_slurm_id(known)
+        facts = _with_job_numbers(facts, self._entries)
         parts = {entry: by_id[entry.device_id] for entry in self._entries if entry.device_id in by_id}
         if any(entry.device_id[0].isdigit() for entry in parts) and not _in_minor_order(known):
             log.warning(_AMBIGUOUS, self._folder)
@@ -77,20 +78,23 @@ class SlurmAllocations:
         for entry in sorted(current, key=lambda entry: entry.uid is not None):  # of two, the one with a user wins
             user = "" if entry.uid is None else users[entry.uid].name if entry.uid in users else str(entry.uid)
             part = parts[entry]
-            by_job[part, entry.job] = Allocation(gpu_instance=part.gpu_instance, user=user, slurm_job=entry.job)
+            by_job[part, entry.job] = Allocation(
+                gpu_instance=part.gpu_instance, user=user, slurm_job=entry.job, share_ratio=entry.share_ratio
+            )
         allocations = dict(facts.allocations)
         for (part, _), allocation in by_job.items():
             allocations[part.uuid] = (*allocations.get(part.uuid, ()), allocation)
-        return facts._replace(allocations=allocations, sources={**facts.sources, "slurm": True})
+        jobs = {entry.job: entry.details for entry in current if entry.details}
+        return facts._replace(allocations=allocations, sources={**facts.sources, "slurm": True}, slurm_jobs=jobs)
 
     def close(self) -> None:
         self._background.close()
         self._users.close()
 
-    def _read(self) -> None:
+    def _read(self, device_ids: Collection[str]) -> None:
         entries = None
         try:
-            entries = read_mapping(self._folder)
+            entries = read_mapping(self._folder, device_ids)
         except UserError as error:
             log.warning("Slurm's allocations are left out: %s", error)
         finally:
@@ -136,6 +140,17 @@ class SlurmAllocations:
         if now_seconds - evidence.running_seconds > self._max_age_seconds:
             return "it has had no process for --slurm.max-age"
         return ""
+
+
+def _with_job_numbers(facts: OwnerFacts, entries: Sequence[MappingEntry]) -> OwnerFacts:
+    """People know a job by its number, and not by the SLUID that its cgroup has."""
+    numbers = {entry.sluid: entry.job for entry in entries if entry.sluid}
+    renamed = {
+        pid: owner._replace(slurm_job=numbers[owner.slurm_job])
+        for pid, owner in facts.owners.items()
+        if owner.slurm_job in numbers
+    }
+    return facts._replace(owners={**facts.owners, **renamed})
 
 
 def _replaced_before(

@@ -8,68 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from nvgpu_exporter.billing.accounting import AccountingState, account
-from nvgpu_exporter.billing.accounts import AccountingLimits
-from nvgpu_exporter.model import Allocation, Gpu, MigInstance, Owner, Process, Status
-from nvgpu_exporter.model.owner_facts import OwnerFacts
-
-WATTS = 100
-GIB = 2**30
-SLICES = (MigInstance(1, "4g.40gb", 4, {}), MigInstance(2, "3g.40gb", 3, {}))
-POD_A, POD_B = Allocation("ml", "a", "main"), Allocation("ml", "b", "main")
-JOB = Allocation(user="alice", slurm_job="7")
-
-
-def run(utilization=None, memory=GIB, kinds=("compute",), instance=None, **labels):
-    return Owner(**labels), {
-        "kinds": kinds, "memory_used_bytes": memory, "utilization_ratio": utilization, "gpu_instance": instance,
-    }  # fmt: skip
-
-
-def in_pod(name, utilization=None, command="python", **more):
-    return run(utilization, user="root", command=command, namespace="ml", pod=name, container="main", **more)
-
-
-XORG = run(0.0, 4 * 2**20, ("graphics",), user="root", command="Xorg")
-
-
-class Node:
-    """One GPU that draws 100 W."""
-
-    def __init__(self, labels=Owner._fields, max_owners=64, mig=(), has_kubelet=False):
-        self.limits = AccountingLimits(labels, max_owners, max_gap_seconds=180, linger_seconds=3000)
-        self.state, self.mig, self.has_kubelet = AccountingState(), mig, has_kubelet
-
-    def read(self, seconds, *running, given=(), readings=(), facts=(), released=False, **fields):
-        listed = tuple(Process(pid, **process) for pid, (_, process) in enumerate(running))
-        values = {"energy_joules_total": 9e8 + WATTS * seconds, "mig_slots": 7, **dict(readings)}
-        known = {key: value for key, value in values.items() if value is not None}
-        gpu = replace(Gpu("GPU-a", 0, readings=known, processes=listed, mig_instances=self.mig), **fields)
-        if not gpu.up:
-            gpu = Gpu("GPU-a", 0, status=gpu.status)
-        allocations = {"GPU-a": given} if given or self.has_kubelet else {}
-        owners = OwnerFacts({pid: owner for pid, (owner, _) in enumerate(running)}, allocations, **dict(facts))
-        self.state, (self.gpu,) = account(self.state, [gpu], owners, seconds, self.limits, released)
-        return self
-
-    def minute(self, *running, **options):
-        return self.read(0, *running, **options).read(60, *running, **options)
-
-    def bill(self, label):
-        """Seconds held, busy and wasted, and joules, summed as the docs' queries do."""
-        sums = {}
-        rows = [(w.owner, w.held_seconds, w.busy_seconds, w.idle_seconds, w.energy_joules) for w in self.gpu.workloads]
-        rows += [
-            (each.owner, each.unused_seconds, 0, each.unused_seconds, each.unused_energy_joules)
-            for each in self.gpu.allocation_totals
-        ]
-        for owner, *totals in rows:
-            before = sums.get(getattr(owner, label), (0, 0, 0, 0))
-            sums[getattr(owner, label)] = tuple(round(a + (b or 0), 6) for a, b in zip(before, totals, strict=True))
-        return sums
-
-    def allocated(self, label):
-        return {getattr(each.owner, label): round(each.allocated_seconds, 6) for each in self.gpu.allocation_totals}
+from nvgpu_exporter.model import Owner, Status
+from tests.billing.node import FAILED, GIB, JOB, POD_A, POD_B, SLICES, SPINNING, WATTS, XORG, Node, in_pod, run
 
 
 def test_a_job_at_full_load_wastes_nothing_for_its_idle_launcher():
@@ -96,6 +36,8 @@ def test_without_utilization_per_process_a_sole_tenants_programs_share_the_gpus_
         (XORG, False),
         (run(0.05, 200 * 2**20, ("graphics",), user="bob", command="gnome-shell"), False),
         (run(0.0, 258 * 2**20, ("compute", "graphics"), user="bob", command="gnome-remote-desktop-daemon"), False),
+        (run(0.0, 2**20, ("graphics",), user="bob", command="plasma-keyboard"), False),
+        (run(0.0, 2**20, ("graphics",), user="bob", command="xwaylandvideobr"), False),
         (run(0.0, 2**20, ("graphics",), user="sddm", command="greeter"), False),
         (run(0.0, 30 * 2**20, user="root", command="nvidia-cuda-mps-server"), False),
         (run(0.0, 2**20, ("graphics",), user="bob", command="blender"), True),
@@ -241,6 +183,7 @@ PROCESSES = st.builds(
     st.none() | st.integers(0, GIB),
     st.sampled_from([("compute",), ("graphics",)]),
     st.sampled_from([1, 2]),
+    st.none() | st.floats(0, 1),
     user=st.sampled_from(["", "alice", "bob"]),
     command=st.sampled_from(["", "python", "Xorg"]),
     namespace=st.sampled_from(["", "ml"]),
@@ -248,8 +191,11 @@ PROCESSES = st.builds(
     slurm_job=st.sampled_from(["", "", "7"]),
 )
 ALLOCATIONS = st.builds(replace, st.sampled_from([POD_A, POD_B, JOB]), gpu_instance=st.sampled_from([1, 2]))
+PARTS = st.builds(replace, ALLOCATIONS, share_ratio=st.sampled_from([1.0, 0.25, 0.75, None]))
 FAILURES = [*UNLISTED, {"status": Status.STUCK}, {"released": True}, {"facts": {"sources": {"kubelet": False}}}]
 FAILURES += [{"readings": {"energy_joules_total": joules}} for joules in (0, None)]
+FAILURES += [{"verdict": FAILED}, {"verdict": FAILED, "status": Status.LOST}]
+FAILURES += [{"readings": {"encoder_utilization_ratio": 0.5}}, {"readings": SPINNING}]
 LABELS = st.sets(st.sampled_from(Owner._fields))
 
 
@@ -263,16 +209,17 @@ def on_whole_gpu(processes, allocations):
         st.tuples(
             st.integers(0, 100),
             st.lists(PROCESSES, max_size=4),
-            st.lists(ALLOCATIONS, max_size=3),
+            st.lists(PARTS, max_size=3),
             st.just({}) | st.sampled_from(FAILURES),
         ),
         max_size=8,
     ),
     labels=LABELS,
     mig=st.sampled_from([(), SLICES]),
+    has_kubelet=st.booleans(),
 )
-def test_whatever_happens_totals_only_grow_and_never_exceed_the_gpus(reads, labels, mig):
-    node, now, highest = Node(labels, max_owners=3, mig=mig), 0, {}
+def test_whatever_happens_totals_only_grow_and_add_up_to_the_gpus(reads, labels, mig, has_kubelet):
+    node, now, highest = Node(labels, max_owners=3, mig=mig, has_kubelet=has_kubelet).read(0), 0, {}
     for seconds, processes, allocations, failure in [*reads, (1, [], [], {})]:
         now += seconds
         if not mig:
@@ -280,13 +227,20 @@ def test_whatever_happens_totals_only_grow_and_never_exceed_the_gpus(reads, labe
         state, before = node.state, copy.deepcopy(node.state)
         node.read(now, *processes, given=tuple(allocations), **failure)
         assert state == before
+        capacity = node.gpu.capacity
+        assert highest.get("unallocated", 0) <= capacity.unallocated_seconds <= capacity.seconds <= now + 1e-4
+        highest["unallocated"] = capacity.unallocated_seconds
+        held_seconds = sum(totals[0] for totals in node.bill("pod").values())
+        assert held_seconds + capacity.unallocated_seconds == approx(capacity.seconds, abs=1e-4)
         for each in node.gpu.workloads:
             assert each.held_seconds >= highest.get((each.owner, each.gpu_instance), 0)
             highest[each.owner, each.gpu_instance] = each.held_seconds
     for held, busy, wasted, _ in node.bill("pod").values():
         assert busy + wasted <= held + 1e-4
-    assert sum(totals[0] for totals in node.bill("pod").values()) <= now + 1e-4
-    assert sum(totals[3] for totals in node.bill("pod").values()) <= now * WATTS + 1e-4
+    assert capacity.seconds == approx(now, abs=1e-4)
+    joules = sum(totals[3] for totals in node.bill("pod").values())
+    assert joules + capacity.unallocated_energy_joules == approx(capacity.energy_joules, abs=1e-3)
+    assert capacity.energy_joules <= now * WATTS + 1e-3
     assert sum(each.allocated_seconds for each in node.gpu.allocation_totals) <= now + 1e-4
 
 

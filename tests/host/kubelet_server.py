@@ -22,8 +22,8 @@ def devices(*ids, resource="nvidia.com/gpu"):
     return field(2, field(1, resource), *(field(2, device_id) for device_id in ids))
 
 
-def claim(device, driver="gpu.nvidia.com"):
-    return field(5, field(2, "claim"), field(4, field(2, driver), field(3, "node"), field(4, device)))
+def claim(device, driver="gpu.nvidia.com", share=""):
+    return field(5, field(2, "claim"), field(4, field(2, driver), field(3, "node"), field(4, device), field(5, share)))
 
 
 def pod(name, *resources):
@@ -34,6 +34,7 @@ class KubeletServer:
     def __init__(self, socket):
         self.socket = socket
         self.reply = b""
+        self.offered = None
         self.refusal = None
         self.calls = 0
         self.answers = threading.Event()
@@ -42,6 +43,7 @@ class KubeletServer:
     def start(self):
         self.socket.parent.mkdir(parents=True, exist_ok=True)
         methods = {"List": grpc.unary_unary_rpc_method_handler(self._list)}
+        methods["GetAllocatableResources"] = grpc.unary_unary_rpc_method_handler(self._offer)
         handler = grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)
         self._server = grpc.server(ThreadPoolExecutor(4), [handler])
         self._server.add_insecure_port(f"unix:{self.socket}")
@@ -50,6 +52,11 @@ class KubeletServer:
     def stop(self):
         self.answers.set()
         self._server.stop(None).wait()
+
+    def _offer(self, request, context):
+        if self.offered is None:
+            context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown method")
+        return field(1, field(1, "nvidia.com/gpu"), *(field(2, device_id) for device_id in self.offered))
 
     def _list(self, request, context):
         self.calls += 1

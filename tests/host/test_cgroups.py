@@ -46,6 +46,14 @@ SHAPES = {
     "/pbspro.slice/pbspro-88.head.slice": Placement("88.head"),
     "/pbspro/88.head": Placement("88.head"),
     "/torque/88.head": Placement("88.head"),
+    "/lsf/east/job.901.4410.1700000000": Placement("901"),
+    "/lsf/east/job.901[12].4410.1700000000/task.1": Placement("901[12]"),
+    "/lsf/east": Placement(),
+    "/UGE/901.1": Placement("901.1"),
+    "/machine.slice/systemd-nspawn@lab.service/payload/init.scope": Placement(container_name="lab"),
+    "/machine.slice/machine-lab.scope/payload": Placement(container_name="lab"),
+    "/machine.slice/lab.scope/payload": Placement(container_name="lab"),
+    "/machine.slice/machine-qemu-1-guest.scope/libvirt/emulator": Placement(),
     POD: IN_POD,
     f"/k8s.slice/k8s-kubepods.slice/k8s-{SLICE}/cri-containerd-{ID}.scope": IN_POD,
     f"/kubepods.slice/kubepods-burstable.slice/{SLICE}/crio-conmon-{ID}.scope": Placement(pod_uid=POD_UID),
@@ -102,6 +110,7 @@ PATHS = st.sampled_from(sorted(SHAPES)) | st.lists(LEVELS, max_size=8).map("/".j
 OWN = [
     *(ALICE, f"/../..{ALICE}", "/user/alice/0", f"/docker/{OTHER_ID}", "/default/redis", JOB, POD),
     *("/pbs_jobs.service/jobid/7.head", f"/nomad.slice/share.slice/{POD_UID}.serve.scope"),
+    *("/lsf/east/job.7.1.1", "/UGE/7.1", "/machine.slice/systemd-nspawn@lab.service/payload"),
     *("/lxc.payload.lab", "/lxc.payload/lab", "/lxc/101/ns", "/machine.slice/machine-lab.scope/payload"),
     *(f"/system.slice/{unit}" for unit in ("jupyter-alice.service", "slurm_web.service", "run-u7.scope", "htcondor")),
 ]

@@ -28,8 +28,8 @@ GPUS = [
 TRAINING = pod("train", devices("GPU-a"))
 
 
-def held(uuid, gpu_instance=None):
-    return {uuid: (Allocation("ml", "train", "main", gpu_instance),)}
+def held(uuid, gpu_instance=None, share=1.0):
+    return {uuid: (Allocation("ml", "train", "main", gpu_instance, share_ratio=share),)}
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def ask(kubelet):
         if not started:
             started.append(HostOwners(kubelet.root / "proc", kubelet.root))
         facts = lookup(started[0], gpus=gpus, **options)
-        return facts.allocations, facts.sources.get("kubelet")
+        return {uuid: given for uuid, given in facts.allocations.items() if given}, facts.sources.get("kubelet")
 
     return ask
 
@@ -57,14 +57,15 @@ def ask(kubelet):
     ("resource", "allocations"),
     [
         (devices("GPU-a"), held("GPU-a")),
-        (devices("GPU-a::3", "GPU-a::4", resource="nvidia.com/gpu.shared"), held("GPU-a")),
+        (devices("GPU-a::3", "GPU-a::4", resource="nvidia.com/gpu.shared"), held("GPU-a", share=None)),
         (devices("GPU-a", "GPU-b"), held("GPU-a") | held("GPU-b")),
         (devices("MIG-5", resource="nvidia.com/mig-1g.10gb"), held("GPU-b", 5)),
-        (devices("MIG-5::1"), held("GPU-b", 5)),
+        (devices("MIG-5::1"), held("GPU-b", 5, None)),
         (devices("MIG-GPU-b/6/0"), held("GPU-b", 6)),
         (devices("nvidia6"), held("GPU-a")),
-        (devices("nvidia0/gi1/vgpu2"), held("GPU-b", 1)),
+        (devices("nvidia0/gi1/vgpu2"), held("GPU-b", 1, None)),
         (claim("gpu-6"), held("GPU-a")),
+        (claim("gpu-6", share="1111"), held("GPU-a", share=None)),
         (claim("gpu-0-mig-3g40gb-9-4"), held("GPU-b", 1)),
         (claim("gpu-0-mig-1g10gb-19-0"), held("GPU-b")),
         (claim("gpu-0-mig-1g10gb-me-20-3"), held("GPU-b", 7)),
@@ -84,6 +85,20 @@ def test_a_device_id_names_its_gpu(kubelet, ask, resource, allocations):
 def test_every_pod_on_a_time_sliced_gpu_is_listed(kubelet, ask):
     kubelet.reply = b"".join(pod(f"p{replica}", devices(f"GPU-a::{replica}")) for replica in range(3))
     assert [allocation.pod for allocation in ask()[0]["GPU-a"]] == ["p0", "p1", "p2"]
+
+
+def test_replicas_are_a_share_of_those_that_the_plugin_offers_also_once_the_gpu_is_sick(kubelet, ask):
+    kubelet.offered = [f"GPU-a::{replica}" for replica in range(4)] + ["MIG-5::0", "MIG-5::1"]
+    kubelet.reply = pod("train", devices("GPU-a::0", "GPU-a::2", "GPU-a::3", "MIG-5::1"))
+    assert ask()[0] == held("GPU-a", share=0.75) | held("GPU-b", 5, 0.5)
+    kubelet.offered = []
+    assert ask()[0] == held("GPU-a", share=0.75) | held("GPU-b", 5, 0.5)
+
+
+def test_a_gpu_that_the_kubelet_gave_to_nobody_is_listed_as_such(kubelet):
+    kubelet.reply = pod("train", devices("GPU-a-_-3", resource="aliyun.com/gpu-mem"))
+    owners = HostOwners(kubelet.root / "proc", kubelet.root)
+    assert lookup(owners, gpus=GPUS).allocations == {"GPU-a": (), "GPU-b": ()}
 
 
 def test_a_gpu_that_is_down_still_says_whose_it_is(kubelet, ask):

@@ -28,10 +28,10 @@ def write(path, text, mode=0o644):
     path.chmod(mode)
 
 
-def node(resources, gres):
+def node(resources, gres, *more_lines, **options):
     types = "GresTypes=gpu,shard" if SHARDS in gres else "GresTypes=gpu"
     lines = types, "Prolog={folder}/hook", "Epilog={folder}/hook", "PrologFlags=Alloc"
-    server = Slurm(*lines, node_options=f"Gres={resources}", gres=gres)
+    server = Slurm(*lines, *more_lines, node_options=f"Gres={resources}", gres=gres, **options)
     folder = server.folder
     for name in ("0", "1", "2", "3", "-cap390", "-cap391"):
         (folder / f"nvidia{name}").symlink_to(os.devnull)
@@ -41,7 +41,7 @@ def node(resources, gres):
     minors = "config 1\ngpu2/gi1/access 282\ngpu2/gi13/access 390\ngpu2/gi13/ci0/access 391\n"
     write(folder / "proc/driver/nvidia-caps/mig-minors", minors)
     variables = f"NVGPU_SLURM_MAPPING_DIR={folder}/jobs NVGPU_PATH_PROCFS={folder}/proc NVGPU_SLURM_TIMEOUT_TENTHS=600"
-    write(folder / "hook", f"#!/bin/sh\nexport {variables}\nexec {SCRIPT}\n", 0o755)
+    write(folder / "hook", f"#!/bin/sh\nexport {variables}\n{SCRIPT}\nexit 0\n", 0o755)
     return server
 
 
@@ -97,13 +97,56 @@ def test_two_jobs_with_shards_of_one_gpu_both_have_it(start_monitor):
         whole, *shared = (slurm.submit("sleep 600", f"--gres={gres}") for gres in ("gpu:2", "shard:1", "shard:1"))
         given = {(whole, "GPU-2a"), (whole, "GPU-0a"), *((job, "GPU-1a") for job in shared)}
         wait_for(lambda: allocations(monitor) == {(job, "root", uuid, None) for job, uuid in given})
+        shares = {each.slurm_job: each.share_ratio for gpu in monitor.snapshot().gpus for each in gpu.allocations}
+        assert shares == {whole: 1, shared[0]: 0.5, shared[1]: 0.5}
+
+
+def test_an_array_on_ranges_of_files_gets_its_gpus_account_and_partition(start_monitor):
+    with node("gpu:3", "Name=gpu File={folder}/nvidia[0-1]\nName=gpu File={folder}/nvidia3\n") as slurm:
+        monitor = start_monitor(slurm)
+        array = slurm.submit("sleep 600", "--gres=gpu:1", "--array=5-7", "--account=physics")
+        wait_for(lambda: len(allocations(monitor)) == 3)
+        jobs = {gpu.uuid: job for gpu in monitor.snapshot().gpus for job in gpu.slurm_jobs}
+        assert {uuid: (job.account, job.partition, job.array_task) for uuid, job in jobs.items()} == {
+            uuid: ("physics", "all", f"{array}_{task}") for task, uuid in enumerate(("GPU-1a", "GPU-2a", "GPU-0a"), 5)
+        }
+
+
+def written_for(slurm, places):
+    variables = f"SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURMD_NODENAME=node1 SLURM_JOB_ID=9 SLURM_JOB_GPUS={places}"
+    slurm.run("env", *variables.split(), slurm.folder / "hook")
+    files = list((slurm.folder / "jobs").iterdir())
+    for path in files:
+        path.unlink()
+    return sorted(path.name.removesuffix("_9") for path in files)
+
+
+def test_each_form_of_gres_conf_names_its_gpus_or_nothing_is_written():
+    with node("gpu:3", "Name=gpu File={folder}/nvidia[0-2]") as slurm:
+        (slurm.folder / "nvidia7").symlink_to(os.devnull)
+        for gres, places, written in (
+            ("Name=gpu File=@[0,2-3]", "0,2", ["GPU-0a", "GPU-1a"]),
+            ("Name=gpu File=@3,@[0-1]", "0,2", ["GPU-0a", "GPU-2a"]),
+            ("NodeName=node[0-3] Name=gpu Count=3 File=@[1-3] Cores=0-1\nNodeName=x Name=gpu File=@0", "0", ["GPU-2a"]),
+            ("Name=gpu File=@[0-2]", "1,3", []),
+            ("Name=gpu File=@[0-1,7]", "0,2", []),  # the driver does not know the last
+        ):
+            (slurm.folder / "gres.conf").write_text(gres.replace("@", f"{slurm.folder}/nvidia") + "\n")
+            assert written_for(slurm, places) == written, gres
+
+
+def test_a_dynamic_node_has_the_gpus_that_slurmd_was_started_with(start_monitor):
+    options = "-Z", "-N", "cloud1", "--conf", "CPUs=2 Gres=gpu:2 NodeAddr=127.0.0.1"
+    lines = "MaxNodeCount=4", "PartitionName=cloud Nodes=ALL"
+    with node("gpu:2", "Name=gpu File={folder}/nvidia[1,3]", *lines, slurmd_options=options) as slurm:
+        monitor = start_monitor(slurm)
+        job = slurm.submit("sleep 600", "--gres=gpu:1", "--partition=cloud", "--nodelist=cloud1")
+        wait_for(lambda: allocations(monitor) == {(job, "root", "GPU-2a", None)})
 
 
 def test_no_gpu_is_guessed_where_slurms_list_is_garbled():
     with node("gpu:slice:1,gpu:whole:3,shard:6", SLICE + WHOLE_GPUS + SHARDS) as slurm:
-        variables = "SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURMD_NODENAME=node1 SLURM_JOB_ID=9 SLURM_JOB_GPUS=0,3"
-        slurm.run("env", *variables.split(), slurm.folder / "hook")
-        assert not list((slurm.folder / "jobs").iterdir())
+        assert written_for(slurm, "0,3") == []
 
 
 def test_a_job_runs_and_the_node_stays_in_service_when_the_folder_cannot_be_made(slurm):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from nvgpu_exporter.host import slurm, slurm_files
-from nvgpu_exporter.model import Allocation, MigDevice
+from nvgpu_exporter.model import Allocation, MigDevice, SlurmJob
 from nvgpu_exporter.model.raw import Process, RawGpu, Status
 from tests.host.host_files import lookup
 
@@ -73,6 +73,46 @@ def test_a_file_reads_the_same_however_it_was_saved_and_a_bad_line_spares_the_re
     mapping.write("0", ' 7 \r\n\r\n"} no job\r\n8\t1000\r\n', encoding=encoding)
     assert mapping.jobs() == ["7", "8"]
     assert "should be a job's id" in caplog.text
+
+
+@pytest.mark.parametrize(("share", "ratio"), [("1", 1), ("0.25", 0.25), ("unknown", None), ("7", None), ("nan", None)])
+def test_our_prolog_adds_the_share_and_how_the_job_is_organised(mapping, share, ratio):
+    mapping.write("GPU-a_9", f"9 1000 account=physics partition=long array_task=7_2 later=1 share={share}\n")
+    facts = mapping.lookup()
+    assert facts.slurm_jobs == {"9": SlurmJob("9", "physics", "long", "7_2")}
+    assert [each.share_ratio for each in facts.allocations["GPU-a"]] == [ratio]
+
+
+SLUID = "s5K1KKYAYG5D00"
+STEP_CGROUP = f"/system.slice/slurmstepd.scope/{SLUID}/step_batch"
+
+
+def test_the_prologs_file_turns_a_sluid_into_the_jobs_number(mapping):
+    mapping.write("GPU-a_9", f"9 1000 sluid={SLUID}")
+    mapping.host.start(60, cgroup=f"{STEP_CGROUP}/user/task_0")
+    assert lookup(mapping.source, 60).owners[60].slurm_job == "9"
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "job"),
+    [
+        (f"{STEP_CGROUP}/slurm", "9"),
+        (f"{STEP_CGROUP}/user/task_0", SLUID),
+        (f"/user.slice/user-1000.slice/user@1000.service{STEP_CGROUP}/slurm", SLUID),
+    ],
+)
+def test_with_no_prolog_the_step_daemon_does_but_no_process_that_only_has_its_title(mapping, cgroup, job):
+    mapping.step(50, "9.batch")
+    mapping.host.write("proc/50/cgroup", f"0::{cgroup}\n")
+    mapping.host.start(60, cgroup=f"{STEP_CGROUP}/user/task_0")
+    assert mapping.host.lookup(60).owners[60].slurm_job == job
+
+
+def test_of_full_files_only_the_newest_jobs_are_read(mapping, caplog):
+    for number in range(50):
+        mapping.write(f"GPU-a_{number}", "".join(f"{number + 10}{line:04}\n" for line in range(2300)), 60 - number)
+    assert mapping.jobs() == [f"59{line}" for line in range(2300 - 64, 2300)]
+    assert "only the newest count" in caplog.text
 
 
 def test_a_pipe_or_a_folder_with_a_gpus_name_is_skipped(mapping):

@@ -44,11 +44,12 @@ class Slurm(Server):
     scripts should reach must be in its network: put `self.enter` before that command.
     """
 
-    def __init__(self, *lines, node_options="", gres=""):
+    def __init__(self, *lines, node_options="", gres="", slurmd_options=("-N", NODE)):
         self._programs = {name: require(name) for name in ("munged", "slurmctld", "slurmd")}
         if os.geteuid() != 0:
             missing("root, which slurmd needs,", "sudo ./run-tests")
         super().__init__()
+        self._slurmd_options = slurmd_options
         self.folder.chmod(0o755)
         base = _CONFIGURATION.format(folder=self.folder, node=NODE, node_options=node_options)
         for name, text in (("slurm.conf", base + "\n".join(lines)), ("gres.conf", gres)):
@@ -69,8 +70,10 @@ class Slurm(Server):
         self.enter = ("nsenter", f"--target={self.process.pid}", "--net", "--uts")
         self._launch("slurmctld", "-D")
         wait_for(lambda: self.assert_running() or "Running as primary controller" in self.log, "slurmctld to start")
-        self._launch("slurmd", "-D", "-N", NODE)
-        wait_for(lambda: self.assert_running() or not self.node_state().startswith("unknown"), "slurmd to register")
+        self._launch("slurmd", "-D", *self._slurmd_options)
+        wait_for(
+            lambda: self.assert_running() or self.node_state().replace("unknown", "").strip("*\n"), "slurmd to register"
+        )
 
     def _launch(self, name, *arguments):
         self.launch(*self.enter, self._programs[name], *arguments, env=self.environment)
