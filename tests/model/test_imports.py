@@ -18,3 +18,14 @@ def test_the_worker_loads_neither_the_snapshot_nor_what_the_server_needs():
     loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
     assert "pynvml" in loaded
     assert not loaded & {"nvgpu_exporter.model.snapshot", "dataclasses", "logging", "pydantic", "asyncio"}
+
+
+def test_the_exporter_loads_no_client_and_no_detector_of_encodings():
+    code = (
+        "import sys, nvgpu_exporter.commands.serve\n"
+        "with nvgpu_exporter.Monitor(demo=True) as monitor: monitor.snapshot(), monitor.app\n"
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split())
+    assert "nvgpu_exporter.web.routes" in loaded
+    assert not loaded & {"urllib3", "charset_normalizer", "kubernetes"}
