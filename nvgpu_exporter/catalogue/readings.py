@@ -105,6 +105,10 @@ READINGS: tuple[Reading, ...] = (
     _row("memory", "memory_used_bytes", u.BYTES, "Memory in use, without the driver's reserve.", *_memory("used"), priority=CORE),
     _row("memory", "memory_free_bytes", u.BYTES, "Memory that can still be allocated.", *_memory("free")),
     _row("memory", "memory_reserved_bytes", u.BYTES, "Memory that the driver keeps for itself.", Call("MemoryInfo", ("nvmlMemory_v2",), "reserved")),
+    _row("memory", "memory_unified", u.FLAG, "1 where the GPU has no memory of its own and uses the host's, as on DGX Spark. Otherwise absent.", Computed("Name, CudaComputeCapability")),
+    _row("memory", "host_memory_total_bytes", u.CAPACITY_BYTES, "The host's memory, which the CPU and this GPU both use. Only with unified memory.", Computed("MemTotal in /proc/meminfo")),
+    _row("memory", "host_memory_available_bytes", u.BYTES, "The host's memory that new work on the CPU or this GPU could get. Only with unified memory.", Computed("MemAvailable in /proc/meminfo")),
+    _row("memory", "host_memory_gpu_used_bytes", u.BYTES, "The host's memory that processes hold on this GPU. Only with unified memory.", Computed("the sum over the process lists")),
     _row("memory", "bar1_memory_total_bytes", u.CAPACITY_BYTES, "Size of the BAR1 window, through which the host maps GPU memory.", Call("BAR1MemoryInfo", (), "bar1Total")),
     _row("memory", "bar1_memory_used_bytes", u.BYTES, "Part of the BAR1 window that is mapped.", Call("BAR1MemoryInfo", (), "bar1Used")),
 

@@ -80,6 +80,7 @@ class WorkerLifecycle:
             case Answered(number, answer) if number in (find(state), self._prober):
                 request = state.workers[number].request
                 self._update(number, request=None)
+                state.driver_call_seconds += answer.call_seconds
                 for text in answer.tracebacks:
                     self._own_error("reading a GPU raised an exception; please report this", text)
                 take = self._take_answer if number == find(state) else self._take_probe_answer

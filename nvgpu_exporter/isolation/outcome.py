@@ -131,4 +131,5 @@ def _with_gpus(state: State, answer: Answer) -> RawRead:
 
 
 def _read(state: State, driver: Driver) -> RawRead:
-    return RawRead(driver, (), state.releases, max(0, state.serving_workers - 1), state.worker_errors)
+    restarts = max(0, state.serving_workers - 1)
+    return RawRead(driver, (), state.releases, restarts, state.worker_errors, None, state.driver_call_seconds)

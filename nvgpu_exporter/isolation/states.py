@@ -106,6 +106,7 @@ class State:
     serving_workers: int = 0
     """How many have had that job."""
     worker_errors: int = 0
+    driver_call_seconds: float = 0.0
 
 
 class ReadRequested(NamedTuple):

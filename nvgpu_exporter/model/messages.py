@@ -45,6 +45,8 @@ class Answer(NamedTuple):
     has_lost_threads: bool = False
     """Calls that no read waits for are stuck, so a new worker would do better."""
     tracebacks: tuple[str, ...] = ()
+    call_seconds: float = 0.0
+    """The time in the driver since the worker's last answer."""
 
     @property
     def working(self) -> set[int]:

@@ -151,7 +151,8 @@ class RawRead(NamedTuple):
     worker_restarts: int = 0
     worker_errors: int = 0
     stalled_seconds: float | None = None
-    """As in `Snapshot`."""
+    driver_call_seconds: float = 0.0
+    """These two are as in `Snapshot`."""
 
 
 class XidEvent(NamedTuple):

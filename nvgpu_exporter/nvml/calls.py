@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar
 
 import pynvml as nvml
 
@@ -25,6 +26,7 @@ UNSUPPORTED_CODES = frozenset(
 )
 FATAL_CODES = {nvml.NVML_ERROR_GPU_IS_LOST: Status.LOST, nvml.NVML_ERROR_RESET_REQUIRED: Status.RESET_REQUIRED}
 _CODE_NAMES: dict[int, str] = {code: name[11:] for name, code in vars(nvml).items() if name.startswith("NVML_ERROR_")}
+_Result = TypeVar("_Result")
 
 
 class Missing(Enum):
@@ -60,12 +62,36 @@ def text_of(function: Callable[..., str], *arguments: object) -> str:
         return bytes(error.object).decode(errors="replace")
 
 
+class CallTime:
+    """The time that a worker's threads have spent in driver calls."""
+
+    def __init__(self) -> None:
+        self._seconds, self._lock = 0.0, threading.Lock()
+
+    def add(self, seconds: float) -> None:
+        with self._lock:
+            self._seconds += seconds
+
+    def timed(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        began = time.monotonic()
+        try:
+            return function(*arguments)
+        finally:
+            self.add(time.monotonic() - began)
+
+    def take_seconds(self) -> float:
+        """Since the last take. A call counts once it has returned."""
+        with self._lock:
+            seconds, self._seconds = self._seconds, 0.0
+        return seconds
+
+
 class Calls:
     """Makes one GPU's calls, times them, and remembers which are constant or unsupported."""
 
-    def __init__(self, budget_seconds: float, start_thread: StartThread) -> None:
-        self.budget_seconds = budget_seconds
-        self.backoff = Backoff(budget_seconds, start_thread)
+    def __init__(self, budget_seconds: float, start_thread: StartThread, call_time: CallTime | None = None) -> None:
+        self.budget_seconds, self._call_time = budget_seconds, call_time or CallTime()
+        self.backoff = Backoff(budget_seconds, lambda retry: start_thread(lambda: self._call_time.timed(retry)))
         self._known: dict[str, object] = {}
         self.constant_batches: dict[str, dict[str, float]] = {}
         """The readings of those batches of the table that need only calls whose answers are known."""
@@ -123,7 +149,8 @@ class Calls:
             result = self.fail(f"{name} gave an answer that cannot be read ({type(error).__name__})")
         finally:
             self.waiting_since, self.answered_at = None, time.monotonic()
-        self._last_call_seconds = self.answered_at - began
+            self._last_call_seconds = self.answered_at - began
+            self._call_time.add(self._last_call_seconds)
         if self._last_call_seconds >= self.budget_seconds and not (keep and not isinstance(result, Missing)):
             self.backoff.add(name, lambda: function(*arguments))
         if (remember and result is Missing.UNSUPPORTED) or (keep and not isinstance(result, Missing)):

@@ -14,7 +14,7 @@ import pynvml as nvml
 from ..catalogue import READINGS
 from ..model.raw import RawGpu, Status
 from .backoff import StartThread
-from .calls import Calls, GpuDown, Missing, Skipped, text_of
+from .calls import Calls, CallTime, GpuDown, Missing, Skipped, text_of
 from .fields import Fields
 from .gpm import GpmLock, GpmReader
 from .gpu_read import GpuRead
@@ -25,6 +25,7 @@ from .processes import ProcessReader
 from .samples import SampleReader
 from .steps import COMPUTED, Stage, Step, computed_steps, plan, run_as_one
 from .table import Table
+from .unified import mark_unified_memory
 from .xids import XidListener, address_of
 
 _UNSUPPORTED_MEMORY_SECONDS = 60.0
@@ -38,6 +39,7 @@ class Shared(NamedTuple):
     groups: frozenset[str]
     budget_seconds: float
     table: Table
+    call_time: CallTime
     gpm_lock: GpmLock
     xids: XidListener | None
     report_bug: Callable[[], None]
@@ -49,7 +51,7 @@ class GpuReader:
 
     def __init__(self, index: int, shared: Shared, start_thread: StartThread) -> None:
         self.index, self._shared = index, shared
-        self.calls = Calls(shared.budget_seconds, start_thread)
+        self.calls = Calls(shared.budget_seconds, start_thread, shared.call_time)
         self._gpm = GpmReader(self.calls, shared.gpm_lock)
         self._handle: object = Missing.SKIPPED
         self._forget_gpu(0, "")
@@ -145,6 +147,7 @@ class GpuReader:
         read.fields, read.parts["uuid"], self._status = self._fields, self._uuid, Status.OK
         minor_number, name, info = read_identity(calls, read.handle)
         read.parts.update(minor_number=minor_number, name=name, info=info)
+        mark_unified_memory(read, name, info.get("compute_capability", ""))
         if xids and "xids" in read.groups:
             gpu = (read.handle, self._uuid, info.get("pci_bus_id", ""))
             registered = calls.ask("RegisterEvents", xids.register, *gpu, keep=True)

@@ -15,6 +15,7 @@ from typing import Any
 from ..catalogue import READINGS
 from ..model.messages import GPU_FRAME, XID_FRAME, Answer, ReadRequest, Setup
 from ..model.raw import RawGpu, Status
+from .calls import CallTime
 from .driver import DriverSession
 from .gpm import GpmLock
 from .gpu import GpuReader, Shared
@@ -45,7 +46,7 @@ class NodeReader:
 
     def __init__(self, setup: Setup, send: Callable[[object], None]) -> None:
         self._setup, self._send = setup, send
-        self._session = DriverSession()
+        self._session, self._call_time = DriverSession(), CallTime()
         self._scheduler = ReadScheduler(setup.budget_seconds)
         self._xids = XidListener(send, partial(_start_thread, XID_FRAME)) if "xids" in setup.groups else None
         self._gpm_lock = GpmLock(self._scheduler.pause_seconds)
@@ -55,9 +56,9 @@ class NodeReader:
         """By a reader and the start of its call: since when the driver has answered for other GPUs."""
 
     def answer(self, request: ReadRequest) -> Answer:
-        driver = self._session.state()
+        driver = self._call_time.timed(self._session.state)
         if driver.device_count is None:
-            return Answer(driver)
+            return Answer(driver, call_seconds=self._call_time.take_seconds())
         if request.gpu_count not in (None, driver.device_count):
             request = request._replace(excluded=frozenset(), disabled=frozenset())
         self._fit_readers(driver.device_count)
@@ -69,7 +70,7 @@ class NodeReader:
         if self._xids:
             self._xids.listen(0)
         tracebacks, self._tracebacks = tuple(self._tracebacks), set()
-        return Answer(driver, gpus, unanswered, self._has_lost_threads(), tracebacks)
+        return Answer(driver, gpus, unanswered, self._has_lost_threads(), tracebacks, self._call_time.take_seconds())
 
     @property
     def has_opened(self) -> bool:
@@ -100,7 +101,7 @@ class NodeReader:
             groups, budget_seconds, _ = self._setup
             link_count = [LINK_COUNT] if "nvlink" in groups else []
             table = Table((row for row in READINGS if row.group in groups), self._session.version, link_count)
-            shared = Shared(groups, budget_seconds, table, self._gpm_lock, self._xids, self._note_bug)
+            shared = Shared(groups, budget_seconds, table, self._call_time, self._gpm_lock, self._xids, self._note_bug)
             idle = {reader.index: reader for reader in self._readers if reader not in self._scheduler.busy}
             self._readers = [
                 idle.get(index) or GpuReader(index, shared, partial(_start_thread, f"{GPU_FRAME}{index}"))

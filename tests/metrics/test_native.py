@@ -31,7 +31,9 @@ def test_every_kind_of_reading_appears_in_the_demo(everything):
     only_in_trouble = {"driver_down_info", "health_problem", "problem_victim", "faults_total", "node_problem"}
     only_in_trouble |= {"workload_system_info", "slurm_job_info"}  # the demo has no Xorg, and no prolog
     other_drivers = {"reset_required", "drain_and_reset_recommended", "uptime_seconds"}
-    assert served == ({row.metric for row in READINGS if row.exported} | set(NAMES)) - only_in_trouble - other_drivers
+    unified = {row.key for row in READINGS if row.key.startswith(("host_memory", "memory_unified"))}
+    every_name = {row.metric for row in READINGS if row.exported} | set(NAMES)
+    assert served == every_name - only_in_trouble - other_drivers - unified
 
 
 def test_labels_are_as_documented(everything):

@@ -30,6 +30,7 @@ NOT_COMPARED = {
     **{row.metric: _ABSENT for row in READINGS if row.key.startswith("nvlink") or isinstance(row.sources[0], Gpm)},
     **{f"clock_event_seconds_total.{why}": _ABSENT for why in ("gpu_idle", "board_limit", "reliability", "thermal")},
     **dict.fromkeys(("utilization_peak_ratio", "power_peak_watts", "pcie_errors_total", "uptime_seconds"), _ABSENT),
+    **{row.metric: _ABSENT for row in READINGS if row.key.startswith(("host_memory", "memory_unified"))},
     **dict.fromkeys(("mig_slots", "gpm_supported", "compute_capability"), _ABSENT),
 }
 

@@ -112,6 +112,13 @@ def test_a_pod_is_not_called_idle_when_a_process_may_be_its_own(serve, visit, ch
     assert "allocated GPU-1" in words(page.locator(".gpu").nth(1))
 
 
+def test_unified_memory_is_shown_as_the_hosts(serve, visit):
+    readings = {"memory_unified": 1, "host_memory_available_bytes": 90 * GIB, "host_memory_total_bytes": 120 * GIB}
+    page = visit(serve(snapshot=replace(THREE, gpus=(replace(BUSY, readings=readings),))).url)
+    assert "Free host memory 90.0 / 120" in words(page.locator(".gpu"))
+    assert words(page.locator("main")).lower().count("free host memory 90.0") == 2
+
+
 def test_a_hidden_tab_pauses_and_comes_back_with_no_old_number(serve, visit):
     served = serve(snapshot=THREE)
     page = visit(served.url)

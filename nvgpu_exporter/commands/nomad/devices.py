@@ -110,7 +110,9 @@ def _devices_of(gpu: Gpu, known: Sequence[NomadDevice], snapshot: Snapshot) -> I
         # A GPU with its own memory gives at least one of these sizes, unless the calls failed or were skipped.
         is_skipped = not set(_MEMORY_SIZES).isdisjoint(gpu.skipped_readings)
         is_fully_read = last.shares_host_memory or (gpu.up and not gpu.read_errors and not is_skipped)
-        has_no_memory = is_fully_read and last_known.keys().isdisjoint(_MEMORY_SIZES)
+        has_no_memory = "memory_unified" in last_known or (
+            is_fully_read and last_known.keys().isdisjoint(_MEMORY_SIZES)
+        )
         yield replace(
             device,
             last_known=last_known,

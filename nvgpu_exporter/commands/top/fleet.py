@@ -17,6 +17,9 @@ READINGS = (
     "memory_used_bytes",
     "memory_free_bytes",
     "memory_total_bytes",
+    "host_memory_gpu_used_bytes",
+    "host_memory_available_bytes",
+    "host_memory_total_bytes",
     "power_watts",
     "temperature_celsius",
 )
@@ -105,6 +108,10 @@ class FleetGpu:
     memory_used_bytes: float | None = None
     memory_free_bytes: float | None = None
     memory_total_bytes: float | None = None
+    host_memory_gpu_used_bytes: float | None = None
+    host_memory_available_bytes: float | None = None
+    host_memory_total_bytes: float | None = None
+    """A GPU with unified memory has these three in place of the three before."""
     power_watts: float | None = None
     temperature_celsius: float | None = None
     compute_mode: float = 0
@@ -130,6 +137,11 @@ class FleetGpu:
 
     matches: bool = True
     """Filters clear this, and leave the GPU in place, so that its node's totals stay whole."""
+
+    @property
+    def available_bytes(self) -> float | None:
+        """The memory that a process on it could still allocate."""
+        return self.host_memory_available_bytes if self.memory_free_bytes is None else self.memory_free_bytes
 
     @property
     def is_sick(self) -> bool:

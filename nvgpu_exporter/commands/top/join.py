@@ -176,7 +176,7 @@ def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced:
         sharing = allocation.sharing
         left_on_gpu = gpu.share.total_bytes - gpu.share.allocated_bytes
         left_on_node = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
-        limits = [limit for limit in (left_on_gpu, left_on_node, gpu.memory_free_bytes) if limit is not None]
+        limits = [limit for limit in (left_on_gpu, left_on_node, gpu.available_bytes) if limit is not None]
         gpu.room_bytes = max(min(limits), 0)
         gpu.free = gpu.room_bytes > 0 and _is_empty(gpu)
     elif gpu.slices:
@@ -184,7 +184,7 @@ def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced:
         gpu.room_bytes = _largest_room(gpu, free_bytes, is_time_sliced)
         gpu.free_slices = {number: gpu.slices[number] for number in _empty_slices(gpu)}
     elif not gpu.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
-        gpu.room_bytes = _largest_room(gpu, {None: gpu.memory_free_bytes}, is_time_sliced)
+        gpu.room_bytes = _largest_room(gpu, {None: gpu.available_bytes}, is_time_sliced)
         gpu.free = _is_empty(gpu)
 
 

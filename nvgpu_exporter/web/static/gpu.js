@@ -42,6 +42,19 @@ const GAUGES = {
     top: () => 100,
   },
 };
+const HOST_MEMORY = {
+  label: "Free host memory",
+  key: "host_memory_available_bytes",
+  text: sizeOutOf,
+  top: (readings) => readings.host_memory_total_bytes,
+};
+
+/** GPUs with unified memory have none of their own. */
+function gaugesOf(gpus) {
+  const readable = gpus.filter(({ up }) => up);
+  const isUnified = readable.length > 0 && readable.every(({ readings }) => readings.memory_unified);
+  return isUnified ? { ...GAUGES, memory: HOST_MEMORY } : GAUGES;
+}
 
 const panelId = (gpu) => `gpu-${gpu.uuid}`;
 const sliceId = (gpu, instance) => `slice-${gpu.uuid}-${instance}`;
@@ -82,7 +95,7 @@ function absence(gpu, key) {
 }
 
 function gauges(gpu, history) {
-  const tiles = Object.entries(GAUGES).map(([name, { label, key, text, top }]) => {
+  const tiles = Object.entries(gaugesOf([gpu])).map(([name, { label, key, text, top }]) => {
     const [value, limit] = [gpu.readings[key], top(gpu.readings)];
     const shown = known(value) ? figure(...text(value, limit)) : figure("–", absence(gpu, key));
     const trend = sparkline(history, gpu.uuid, key, limit);

@@ -98,7 +98,7 @@ function freeTile(snapshot) {
 
 /** A total covers only the GPUs that report the reading, and says so. */
 function totalTile(gpus, name) {
-  const { label, key, text, top } = GAUGES[name];
+  const { label, key, text, top } = gaugesOf(gpus)[name];
   const reporting = gpus.filter(({ readings }) => known(readings[key]));
   const divisor = name === "utilization" ? reporting.length : 1;
   const value = sum(reporting.map(({ readings }) => readings[key])) / divisor;

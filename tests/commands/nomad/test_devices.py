@@ -183,13 +183,15 @@ def test_a_group_has_the_least_of_each_attribute(open_node):
 def test_a_gpu_without_memory_of_its_own_has_the_hosts_and_says_so(open_node):
     unified = dict.fromkeys(("memory_total", "memory_used", "memory_free", "bar1_total", "bar1_used"))
     node = open_node(
-        {"gpu": 0, "set": unified | {"name": "NVIDIA GB10"}},
+        {"gpu": 0, "set": {"name": "NVIDIA GB10"}},  # its driver gives figures for the memory
+        {"gpu": 2, "set": unified | {"name": "unheard of"}},
         {"gpu": 1, "set": {"name": "failing"}},
         {"gpu": 1, "call": "nvmlDeviceGet*MemoryInfo*", "error": UNKNOWN},
     )
     host_mib = int(re.search(r"MemTotal: +(\d+)", Path("/proc/meminfo").read_text())[1]) // 1024
     attributes = node.attributes
     assert (attributes["NVIDIA GB10"]["memory"], attributes["NVIDIA GB10"]["memory_source"]) == (host_mib, "host")
+    assert attributes["unheard of"]["memory_source"] == "host"
     assert node.shown(UUIDS[0])["Used Memory"] == "N/A"
     assert attributes["failing"].keys().isdisjoint(("memory", "memory_source"))
     assert "memory_source" not in attributes[H100]

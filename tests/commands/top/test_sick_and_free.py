@@ -168,3 +168,14 @@ def test_a_job_is_one_holder_with_its_own_use():
     assert ["a", "0", "90%", "10.0", "80.0", "ada job 42 (python torchrun)"] in table
     assert ["a", "1", "0%", "0.0", "80.0", "ada job 42 (no process)"] in table
     assert ["a", "2", "! it hit job 42 (ada)"] in table
+
+
+def test_a_gpu_with_unified_memory_offers_what_the_host_has_available_and_says_whose_it_is():
+    sizes = {"gpu_used": 12, "available": 90, "total": 120}
+    readings = {f"host_memory_{part}_bytes": gib * GIB for part, gib in sizes.items()}
+
+    def spark():
+        return join([machine(replace(gpu(0, runs("", 12)), readings=readings))], None)
+
+    assert [matching(spark(), free_bytes=gib * GIB) for gib in (90, 91)] == [[0], []]
+    assert "12.0/120.0 host" in printed(spark())

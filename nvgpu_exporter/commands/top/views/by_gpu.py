@@ -139,7 +139,7 @@ def _gpu_row(gpu: FleetGpu, details: bool) -> _Cells:
         "model": Cell(gpu.name or "-"),
         "health": cells.health(gpu.health),
         "util": cells.percent(gpu.utilization_ratio),
-        "memory": cells.memory(gpu.memory_used_bytes, gpu.memory_total_bytes, gpu.idle),
+        "memory": cells.gpu_memory(gpu),
         "allocated": allocated,
         "free": Cell(cells.gib(gpu.room_bytes)),
         "power": cells.figure(gpu.power_watts, "W"),

@@ -54,6 +54,14 @@ def memory(used_bytes: float | None, total_bytes: float | None, idle: bool = Fal
     return Cell(f"{gib(used_bytes)}/{gib(total_bytes)}", IDLE_STYLE if idle else "", ratio)
 
 
+def gpu_memory(gpu: FleetGpu) -> Cell:
+    """Of the host's memory there is no bar, since the CPU's part of it would look free."""
+    if gpu.host_memory_total_bytes is None and gpu.host_memory_gpu_used_bytes is None:
+        return memory(gpu.memory_used_bytes, gpu.memory_total_bytes, gpu.idle)
+    cell = memory(gpu.host_memory_gpu_used_bytes, gpu.host_memory_total_bytes, gpu.idle)
+    return Cell(f"{cell.text} host", cell.style)
+
+
 def health(word: str) -> Cell:
     return Cell(word, HEALTH_STYLES[word])
 
