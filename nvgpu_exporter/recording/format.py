@@ -55,10 +55,6 @@ class Recording:
     verdict: list[str] = field(default_factory=list)
     """The lines that `record` printed."""
 
-    @property
-    def milliseconds(self) -> int:
-        return max((answers[-1].at_milliseconds for answers in self.calls.values()), default=0)
-
 
 def encode(recording: Recording) -> bytes:
     """Where the file would be too large, the older half of each call's answers is dropped until it fits."""

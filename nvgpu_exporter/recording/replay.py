@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 import struct
 import threading
 import time
@@ -19,7 +20,10 @@ from ..model import Allocation, Owner
 from .format import Answer, Recording
 from .shapes import EVENT_WAIT, NOT_SUPPORTED, Handles, Plain, function_of, shape_of
 
+log = logging.getLogger(__name__)
+
 _POLL_SECONDS = 0.05
+_FAULT_CODES = ("hang", "crash", nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED)
 _SHORTEST_SLEEP_SECONDS = 0.0002
 _UPTIME = "nvmlDeviceGetGpuUptime_v1"
 # Energy, time and traffic keep growing. A count of errors does not: that would invent faults.
@@ -58,6 +62,8 @@ class Playback:
             pid: Owner(**{label: labels[label] for label in Owner._fields if label in labels})
             for pid, labels in recording.owners.items()
         }
+        if (seconds := _first_fault_seconds(recording)) > 1:
+            log.warning("a fault begins %.0f s into this recording; only a replay that runs so long shows it", seconds)
 
     def scenario(self) -> Replay:
         """For one new worker."""
@@ -71,6 +77,17 @@ class Playback:
     def owners(self) -> tuple[dict[int, Owner], dict[str, tuple[Allocation, ...]]]:
         """Owners by pid. A recording has no allocations."""
         return self._owners, {}
+
+
+def _first_fault_seconds(recording: Recording) -> float:
+    """When a call first hung, crashed or found its GPU down, or an Xid came. 0 if never."""
+    times = (
+        answer.at_milliseconds / 1000
+        for key, answers in recording.calls.items()
+        for answer in answers
+        if answer.code in _FAULT_CODES or (key.startswith(EVENT_WAIT) and not answer.code)
+    )
+    return min(times, default=0)
 
 
 class _ReplayedLibrary:

@@ -9,7 +9,7 @@ import pytest
 
 from nvgpu_exporter.recording import format as file_format
 from nvgpu_exporter.recording.format import Answer, encode, is_recording, load_recording
-from nvgpu_exporter.recording.replay import Replay
+from nvgpu_exporter.recording.replay import Playback, Replay
 from nvgpu_exporter.runtime.errors import UserError
 from tests.recording.test_fixtures import FOLDER
 
@@ -92,6 +92,13 @@ def test_an_edited_answer_is_a_failed_call(play, values):
     gpu = play(**{"nvmlDeviceGetPowerUsage(gpu0)": [Answer(0, 1, 0, values)]})
     with pytest.raises(nvml.NVMLError_Unknown):
         nvml.nvmlDeviceGetPowerUsage(gpu)
+
+
+def test_a_replay_says_when_its_first_fault_comes(caplog):
+    Playback(RECORDING)
+    Playback(replace(RECORDING, calls={"f(gpu0)": [Answer(0, 1, 0, []), Answer(8000, 1, "hang", [])]}))
+
+    assert [message.partition(";")[0] for message in caplog.messages] == ["a fault begins 8 s into this recording"]
 
 
 def test_a_text_that_is_too_long_stays_inside_its_buffer(play):
