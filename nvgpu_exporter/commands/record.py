@@ -160,6 +160,7 @@ def _read(
                 raise UserError(f"there is nothing to record: {read.driver.cause}; {read.driver.cure}")
             if not reads:
                 if read.driver.reason == "starting" and time.monotonic() < opened_by_seconds:
+                    time.sleep(_SHORTEST_PAUSE_SECONDS)
                     continue
                 end_seconds = time.monotonic() + settings.seconds
             reads.append((now := time.monotonic(), read))

@@ -11,7 +11,7 @@ from tests.recording.recordings import reading
 from tests.support.programs import ROOT
 
 FOLDER = ROOT / "tests" / "fixtures" / "recordings"
-MOST_READS = 10  # rates need two reads, and a hung GPU takes a few to be given up
+PATIENCE_SECONDS = 60  # the driver may open slowly, rates need two reads, and a hung GPU takes a few to be given up
 GPM_INTERVAL_SECONDS = 0.15
 
 
@@ -33,9 +33,8 @@ def mismatches(recording, replayed):
 def test_the_reader_gives_what_it_gave_on_that_machine(path):
     recording = load_recording(path)
     with reading(recording, paused_at_end=True) as read:
-        for _ in range(MOST_READS):
-            if not (found := mismatches(recording, values_of(read()))):
-                break
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (found := mismatches(recording, values_of(read()))) and time.monotonic() < deadline:
             time.sleep(GPM_INTERVAL_SECONDS)
 
     assert found == {}
