@@ -66,7 +66,7 @@ class Exporters(ThreadingHTTPServer):
     def __init__(self, names):
         snapshot = snapshot_template()
         # To spare Prometheus's memory, only the families that the queries may ask for.
-        asked = " ".join(QUERIES.values())
+        asked = " ".join(query for queries in QUERIES.values() for query in queries)
         kept = [each for each in native_scheme(snapshot) if "mig" in each.name or each.name[11:] in asked]
         templates = {
             "metrics": Exposition([lambda _: kept]).render(snapshot)[0].decode(),

@@ -1,4 +1,4 @@
-"""A whole fleet's readings, from a few instant queries."""
+"""A whole fleet's readings, from instant queries."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ _ONCE_OURS = f"last_over_time({_NODE_INFO}[6h])"
 _HEALTH = {float(health.value): health.name.lower() for health in Health}
 
 
-def _select(*names: str) -> str:
-    return f'{{__name__=~"{"|".join(PREFIX + name for name in names)}"}}'
+def _select(*names: str) -> list[str]:
+    """One query for each, since Google's and Azure's services refuse a pattern for a metric's name."""
+    return [PREFIX + name for name in names]
 
 
 # A target that is down has none of our series. It is ours if it had them lately (which also names its node), if its
@@ -29,14 +30,15 @@ _DOWN = (
     f"(up == 0 and on (job) {_ONCE_OURS} unless on (job) (up == 1 unless on (job, instance) {_NODE_INFO})))"
 )
 _NODE_STATES = ("driver_down_info", "driver_released", "node_health_status", "node_problem")
+_MIG_FACTS = ("mig_info", "mig_memory_total_bytes", "mig_memory_free_bytes")
 QUERIES = {
-    "down": _DOWN,
+    "down": [_DOWN],
     "nodes": _select("node_info", "exporter_build_info", *_NODE_STATES),
-    "gpus": _select("up", "info", "health_status", "health_problem", "mig_info", "mig_memory_(total|free)_bytes"),
+    "gpus": _select("up", "info", "health_status", "health_problem", *_MIG_FACTS),
     "readings": _select(*READINGS),
-    "modes": f"{_select(*MODES)} != 0",
-    "unseen": f"{PREFIX}owners_known == 0",
-    "activity": f"irate({PREFIX}{MIG_ACTIVITY}[5m]) and {PREFIX}{MIG_ACTIVITY} unless {PREFIX}utilization_ratio",
+    "modes": [f"{metric} != 0" for metric in _select(*MODES)],
+    "unseen": [f"{PREFIX}owners_known == 0"],
+    "activity": [f"irate({PREFIX}{MIG_ACTIVITY}[5m]) and {PREFIX}{MIG_ACTIVITY} unless {PREFIX}utilization_ratio"],
     "holders": _select(
         "workload_memory_used_bytes",
         "workload_utilization_ratio",
@@ -48,8 +50,8 @@ QUERIES = {
 
 
 def read_nodes(prometheus: Prometheus) -> list[Node]:
-    asked = {name: start_or_run(partial(prometheus.query, query)) for name, query in QUERIES.items()}
-    return nodes_of({name: answer.result() for name, answer in asked.items()})
+    asked = {name: [start_or_run(partial(prometheus.query, query)) for query in each] for name, each in QUERIES.items()}
+    return nodes_of({name: [series for answer in each for series in answer.result()] for name, each in asked.items()})
 
 
 def nodes_of(answers: Mapping[str, Vector]) -> list[Node]:
