@@ -7,6 +7,8 @@ from hypothesis.internal.conjecture import providers
 from tests.support.exporter import Exporter
 from tests.support.prometheus import Prometheus
 
+pytest_plugins = ["tests.support.quick"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 # Hypothesis also draws constants from our imported modules, so its examples would depend on which tests ran before.

@@ -13,7 +13,11 @@ defaults:
     shell: bash
 
 jobs:
+  test:
+    uses: ./.github/workflows/test.yml
+
   wheel:
+    needs: test
     runs-on: ubuntu-24.04
     outputs:
       version: ${{ steps.names.outputs.version }}

@@ -1,6 +1,7 @@
-"""The release workflow: actionlint reads all of it, and the steps that need no GitHub are run."""
+"""The workflows: actionlint reads them all, and the release's steps that need no GitHub are run."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -16,14 +17,22 @@ WORKFLOW = ROOT / ".github" / "workflows" / "release.yml"
 
 
 def run_step(name, folder, **variables):
-    steps = [step for job in yaml.safe_load(WORKFLOW.read_text())["jobs"].values() for step in job["steps"]]
+    steps = [step for job in yaml.safe_load(WORKFLOW.read_text())["jobs"].values() for step in job.get("steps", ())]
     (script,) = [step["run"] for step in steps if step.get("name", "").startswith(name)]
     env = os.environ | variables | {"PATH": f"{Path(require('helm')).parent}{os.pathsep}{os.environ['PATH']}"}
     return subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=folder, env=env, capture_output=True)
 
 
 def test_actionlint_finds_nothing():
-    assert output("actionlint", WORKFLOW) == ""
+    assert output("actionlint", *WORKFLOW.parent.glob("*.yml"), cwd=ROOT) == ""
+
+
+def test_a_release_needs_the_tests_on_the_oldest_and_newest_python_that_we_support():
+    jobs = yaml.safe_load(WORKFLOW.read_text())["jobs"]
+    assert [name for name, job in jobs.items() if "needs" not in job] == ["test"]
+    tested = yaml.safe_load((ROOT / jobs["test"]["uses"]).read_text())["jobs"]["tests"]["strategy"]["matrix"]["python"]
+    supported = re.findall(r"Python :: (3\.\d+)", (ROOT / "pyproject.toml").read_text())
+    assert tested == [supported[0], supported[-1]]
 
 
 @pytest.mark.parametrize(("tag", "status"), [(f"v{__version__}", 0), ("v99.0.0", 1)])
