@@ -1,26 +1,30 @@
-"""A bill: each group's hours, energy and cost in a period, and what the figures leave out."""
+"""A bill: each group's hours, energy and cost in a period, what nobody held, and what the figures leave out."""
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cache
+from typing import NamedTuple
 
-from ...clients.prometheus import Prometheus
+from ...model import Owner
 from ...runtime.errors import UserError
-from .counters import GpuUsage
-from .periods import Period, length_text, period_text, time_text
+from ...runtime.wording import listed
+from .coverage import Coverage
+from .periods import Period, time_text
 from .prices import Prices
-from .queries import ACCOUNT_LABELS, Selection
-from .targets import RESOLUTION_SECONDS
+from .source import FleetUsage, GpuUsage, Group, PeriodUsage, Progress, Source, UsageQuestion
 from .teams import TEAM_KEYS, Teams
-from .usage import PLACE_LABELS, Group, Progress, UsageQuestion, read_usage
 
-_MOST_LISTED = 5
+HOW_TO_SHOW_NAMES = f"--workloads.labels {','.join(Owner._fields)}"
 _NOTABLE_SHARE = 0.005
+_MAY_BE_EMPTY = (*Owner._fields, "uuid", "gpu_instance", "name", "node", "index", "workload")
+_HINTS = {
+    "team": "give --teams FILE",
+    **dict.fromkeys(("account", "partition"), "it comes from the Slurm prolog in deploy/slurm"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,17 @@ class BillRequest:
     period: Period
     zone: tzinfo
     labels: Sequence[str]
-    """Those of the series, or `node`, `index`, `model` and `team`."""
-    selection: Selection
+    """As `--by` gives them."""
     prices: Prices
-    teams: Teams | None
+    teams: Teams | None = None
+
+
+class BillRow(NamedTuple):
+    """One group's use, and the models that it used."""
+
+    group: Group
+    usage: GpuUsage
+    models: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -41,104 +52,146 @@ class Bill:
     """Each group's use and cost, and what is known to be missing from them."""
 
     request: BillRequest
-    past: Period
-    """The requested period, up to now."""
-    rows: Sequence[tuple[Group, GpuUsage]]
-    """The worst waster first."""
-    gaps: Sequence[Period]
-    """When no node has data."""
-    missing_seconds_by_node: Mapping[str, int]
-    """For how long, outside the gaps, a node has no data. The longest first."""
-    hours_without_energy: float
-    unknown_owner_hours: Mapping[str, float]
-    """The GPU-hours in which an exporter could not list a GPU's processes, by its `instance`. The most first."""
-    without_team: Sequence[str]
-    """The namespaces and users that the file of teams leaves out."""
+    rows: Sequence[BillRow]
+    """Whoever could have given back the most comes first. Days are in order."""
+    unallocated: GpuUsage
+    """The rest of what the fleet had."""
+    prices_by_model: Mapping[str, float]
+    """Of a GPU-hour."""
+    coverage: Coverage
+    unknown_owner_hours: float = 0.0
+    notes: Sequence[str] = ()
+    """What a reader must know before they rely on the figures."""
 
     @property
     def total(self) -> GpuUsage:
-        return GpuUsage.total(usage for _, usage in self.rows)
+        return GpuUsage.total(row.usage for row in self.rows)
+
+    @property
+    def fleet(self) -> GpuUsage:
+        """Energy or cost that is known only for the held part is not the fleet's."""
+        both, rest = GpuUsage.total([self.total, self.unallocated]), self.unallocated
+        return both._replace(kwh=None if rest.kwh is None else both.kwh, cost=None if rest.cost is None else both.cost)
 
     @property
     def has_data(self) -> bool:
-        return bool(self.rows) or self.gaps != [self.past]
-
-    def notes(self) -> Iterator[str]:
-        """What a reader must know before they rely on the figures."""
-        period, zone = self.past, self.request.zone
-        if period != self.request.period:
-            yield f"The range has not ended. This is the use up to {time_text(period.end, zone)}."
-        if not self.has_data:
-            yield "There is no data for this range. Check that this server scrapes nvgpu-exporter, and its retention."
-        elif self.gaps:
-            missing = length_text(sum(gap.seconds for gap in self.gaps))
-            missing = "nearly all" if missing == length_text(period.seconds) else missing
-            some = listed([period_text(gap, zone) for gap in self.gaps])
-            yield f"There is no data for {missing} of {length_text(period.seconds)}: {some}. Nothing is estimated."
-        if nodes := self.missing_seconds_by_node:
-            some = listed([f"{node} for {length_text(seconds)}" for node, seconds in nodes.items()])
-            yield f"While other nodes have data, these have none: {some}."
-        total = self.total
-        if (hours := sum(self.unknown_owner_hours.values())) > _NOTABLE_SHARE * total.gpu_hours:
-            yield (
-                f"The owners are unknown for {hours:,.1f} GPU-hours, on {listed(list(self.unknown_owner_hours))}. "
-                "Use that no scheduler reported is then missing, or has no name. The exporter's log says why."
-            )
-        if self.without_team:
-            yield f"These are in no team: {listed(self.without_team)}."
-        if (hours := total.unmeasured_gpu_hours) > _NOTABLE_SHARE * total.gpu_hours:
-            yield f"{hours:,.1f} GPU-hours are neither busy nor wasted: the driver gave no utilization for them."
-        if (hours := self.hours_without_energy) > _NOTABLE_SHARE * total.gpu_hours:
-            yield f"The energy of {hours:,.1f} GPU-hours is unknown, and is not in the kWh."
+        return bool(self.rows) or not self.coverage.is_empty
 
 
-def listed(items: Sequence[str], most_characters: float = math.inf) -> str:
-    """The first few, and how many more there are. The first is shown however long it is."""
-    count = _MOST_LISTED
-    while count > 1 and len(", ".join(items[:count])) > most_characters:
-        count -= 1
-    return ", ".join(items[:count]) + (f" and {len(items) - count} more" if len(items) > count else "")
-
-
-def read_bill(prometheus: Prometheus, request: BillRequest, now_seconds: int, progress: Progress) -> Bill:
+def read_bill(source: Source, request: BillRequest, now_seconds: int, progress: Progress) -> Bill:
     """Raises UserError."""
     past = Period(request.period.start, min(request.period.end, now_seconds))
-    by_team = request.teams if "team" in request.labels else None
+    teams = request.teams if "team" in request.labels else None
     shown = ["name" if label == "model" else label for label in request.labels]
-    asked = list(dict.fromkeys(("name", *shown, *(TEAM_KEYS if by_team else ()))))
-    if by_team:
+    asked = list(dict.fromkeys(("name", *shown, *(TEAM_KEYS if teams else ()))))
+    if teams:
         asked.remove("team")
-    found = read_usage(prometheus, UsageQuestion(past, asked, request.selection), progress)
+    found = source.usage(UsageQuestion(past, asked, request.zone), progress)
+    uses = [(dict(zip(asked, group, strict=True)), usage) for group, usage in found.by_group.items()]
+    for label in asked:
+        if uses and label not in _MAY_BE_EMPTY and not any(values[label] for values, _ in uses):
+            hint = _HINTS.get(label, "try user, namespace, pod, slurm_job, node or model")
+            if label.startswith("label:"):
+                hint = "kube-state-metrics shows a pod's label only if its --metric-labels-allowlist names it"
+            raise UserError(f"--by: no series has the label {label}; {hint}")
+    without_team = _add_teams(teams, [values for values, _ in uses]) if teams else []
 
-    team_of = cache(by_team.team) if by_team else None
-    parts: dict[Group, list[GpuUsage]] = defaultdict(list)
-    without_team = set()
-    for group, usage in found.by_group.items():
-        values = dict(zip(asked, group, strict=True))
-        if team_of:
-            values["team"] = team_of(values["namespace"], values["user"])
-            if not values["team"]:
-                without_team.add(next((f"{key} {values[key]}" for key in TEAM_KEYS if values[key]), "unnamed owners"))
-        parts[tuple(values[label] for label in shown)].append(request.prices.charged(usage, values["name"]))
-    rows = [(group, GpuUsage.total(usages)) for group, usages in parts.items()]
-    rows.sort(key=lambda row: (-(row[1].wasted_gpu_hours or 0), -row[1].gpu_hours, row[0]))
-    for column, label in enumerate(shown):
-        if label in asked and label not in (*ACCOUNT_LABELS, *PLACE_LABELS) and rows:
-            _check_label(label, [group[column] for group in parts])
+    parts: dict[Group, list[tuple[str, GpuUsage]]] = defaultdict(list)
+    held: dict[str, list[GpuUsage]] = defaultdict(list)
+    for values, usage in uses:
+        model = values["name"]
+        parts[tuple(values[label] for label in shown)].append((model, request.prices.charged(usage, model)))
+        held[model].append(usage)
+    rows = [
+        BillRow(group, GpuUsage.total(usage for _, usage in each), sorted({model for model, _ in each}))
+        for group, each in parts.items()
+    ]
+    rows.sort(key=lambda row: (row.group[shown.index("day")] if "day" in shown else "", *_worst_first(row)))
 
-    gaps = past.without(period for periods in found.data_by_node.values() for period in periods)
-    missing = {
-        node: sum(part.seconds for part in past.without([*periods, *gaps]))
-        for node, periods in found.data_by_node.items()
-    }
-    longest = sorted(missing.items(), key=lambda item: (-item[1], item[0]))
-    without_energy = sum(usage.gpu_hours for usage in found.by_group.values() if usage.kwh is None)
-    absent = {node: seconds for node, seconds in longest if seconds > RESOLUTION_SECONDS}
-    unknown = dict(sorted(found.unknown_owner_hours.items(), key=lambda item: (-item[1], item[0])))
-    return Bill(request, past, rows, gaps, absent, without_energy, unknown, sorted(without_team))
+    rest = {model: _unallocated(fleet, GpuUsage.total(held[model])) for model, fleet in found.fleet_by_model.items()}
+    prices = request.prices.by_model(model for row in rows for model in row.models)
+    coverage = Coverage.of(past, found.nodes)
+    unended = f"The range has not ended. This is the use up to {time_text(past.end, request.zone)}."
+    notes = [
+        *([unended] if past != request.period else []),
+        *coverage.notes(request.zone, source.gap_causes),
+        *found.notes,
+        *_notes_on_owners(found, uses, rest, without_team),
+        *_notes_on_readings([usage for _, usage in uses]),
+        *request.prices.notes({*held, *rest}),
+    ]
+    unallocated = _total_with_cost(rest, request.prices, prices)
+    return Bill(request, rows, unallocated, prices, coverage, sum(found.unknown_owner_hours.values(), 0.0), notes)
 
 
-def _check_label(label: str, values: Sequence[str]) -> None:
-    if not any(values):
-        hint = "give --teams FILE" if label == "team" else "try user, namespace, pod, slurm_job, node or model"
-        raise UserError(f"--by: no series has the label {label}; {hint}")
+def _add_teams(teams: Teams, owners: Iterable[dict[str, str]]) -> list[str]:
+    """Returns the namespaces and users that are in no team."""
+    team_of, without_team = cache(teams.team), set()
+    for values in owners:
+        values["team"] = team_of(*(values.get(key, "") for key in TEAM_KEYS))
+        if not values["team"]:
+            without_team.add(next((f"{key} {values[key]}" for key in TEAM_KEYS if values.get(key)), "unnamed owners"))
+    return sorted(without_team)
+
+
+def _worst_first(row: BillRow) -> tuple[float, float, float, Group]:
+    """Where nothing is known to be reclaimable, as in older data, the waste stands in."""
+    usage, wasted = row.usage, row.usage.wasted_gpu_hours or 0.0
+    reclaimable = wasted if usage.reclaimable_gpu_hours is None else usage.reclaimable_gpu_hours
+    return -reclaimable, -wasted, -usage.gpu_hours, row.group
+
+
+def _unallocated(fleet: FleetUsage, held: GpuUsage) -> GpuUsage:
+    return GpuUsage(
+        gpu_hours=max(round(fleet.gpu_hours - held.gpu_hours, 9), 0.0),
+        kwh=None if fleet.kwh is None else max(round(fleet.kwh - (held.kwh or 0.0), 9), 0.0),
+        failed_gpu_hours=fleet.unallocated_failed_gpu_hours,
+    )
+
+
+def _total_with_cost(unallocated: Mapping[str, GpuUsage], prices: Prices, by_model: dict[str, float]) -> GpuUsage:
+    """Adds these models' prices to `by_model`. A model that nobody held needs none, and the cost is then unknown."""
+    try:
+        by_model |= prices.by_model(unallocated)
+    except UserError:
+        return GpuUsage.total(unallocated.values())
+    return GpuUsage.total(prices.charged(usage, model) for model, usage in unallocated.items())
+
+
+def _notes_on_owners(
+    found: PeriodUsage,
+    uses: Sequence[tuple[Mapping[str, str], GpuUsage]],
+    unallocated: Mapping[str, GpuUsage],
+    without_team: Sequence[str],
+) -> Iterator[str]:
+    notable_hours = _NOTABLE_SHARE * sum(usage.gpu_hours for _, usage in uses)
+    if (hours := sum(found.unknown_owner_hours.values())) > notable_hours:
+        most = sorted(found.unknown_owner_hours, key=lambda place: (-found.unknown_owner_hours[place], place))
+        yield (
+            f"The owners are unknown for {hours:,.1f} GPU-hours, on {listed(most)}. "
+            "Use that no scheduler reported is then missing, or has no name. The exporter's log says why."
+        )
+    counted = ((model, fleet.unallocated_gpu_hours) for model, fleet in found.fleet_by_model.items())
+    hours = sum(unallocated[model].gpu_hours - free for model, free in counted if free is not None)
+    if hours > max(notable_hours, 0.05):
+        yield f"{hours:,.1f} of the unallocated GPU-hours were held, by owners of whom there is no data."
+    for label in ("user", "command"):
+        # An allocation that was never opened has no program, and in Kubernetes no user.
+        nameless = GpuUsage.total(usage for values, usage in uses if values.get(label) == "")
+        if nameless.gpu_hours - (nameless.reclaimable_gpu_hours or 0.0) > notable_hours:
+            yield (
+                f"{nameless.gpu_hours:,.1f} GPU-hours have no {label}. The exporter hides users and programs from a "
+                "client that is neither on its machine nor logged in. To show them from now on, start it with "
+                f"{HOW_TO_SHOW_NAMES}."
+            )
+            break
+    if without_team:
+        yield f"These are in no team: {listed(without_team)}."
+
+
+def _notes_on_readings(usages: Sequence[GpuUsage]) -> Iterator[str]:
+    total = GpuUsage.total(usages)
+    if (hours := total.unmeasured_gpu_hours) > _NOTABLE_SHARE * total.gpu_hours:
+        yield f"{hours:,.1f} GPU-hours are neither busy nor wasted: the driver gave no utilization for them."
+    if (hours := sum(usage.gpu_hours for usage in usages if usage.kwh is None)) > _NOTABLE_SHARE * total.gpu_hours:
+        yield f"The energy of {hours:,.1f} GPU-hours is unknown, and is not in the kWh."

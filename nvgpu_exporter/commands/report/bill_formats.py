@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import tzinfo
 from typing import Any
 
 from ...runtime.logs import printable
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
-from .bill import Bill
-from .counters import GpuUsage
+from .bill import Bill, BillRow
+from .coverage import Coverage
 from .periods import Period, iso_text, period_text
+from .source import GpuUsage
 
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # the last four are the full-width forms
-_FIGURES = ("GPU-HOURS", "BUSY", "WASTED", "WASTED %", "KWH", "COST")
+_FIGURES = ("GPU-HOURS", "BUSY", "WASTED", "WASTED %", "RECLAIMABLE", "FAILED", "KWH", "COST")
 
 
 def figure(value: float | None, decimals: int) -> str:
@@ -33,44 +34,79 @@ def bill_table(bill: Bill, screen: Screen) -> list[Line]:
     request = bill.request
     title = f"GPU use from {period_text(request.period, request.zone)} ({request.zone})"
     lines = paragraph(Cell(title, "bold"), screen)
-    if bill.rows:
+    if bill.has_data:
+        if not bill.rows:
+            is_sure = not (bill.notes or bill.unknown_owner_hours)
+            lines += paragraph(Cell("Nobody held a GPU." if is_sure else "Nobody is known to have held a GPU."), screen)
         rows = _table(bill, screen, joins_labels=False)
         # A table that is too wide goes on below, and repeats only its first column there. So that gets all the names.
         lines += [[], *(_table(bill, screen, joins_labels=True) if [] in rows else rows)]
-    elif bill.has_data:
-        nobody = "Nobody is known to have held a GPU." if bill.unknown_owner_hours else "Nobody held a GPU."
-        lines += paragraph(Cell(nobody), screen)
-    notes = [line for note in bill.notes() for line in paragraph(Cell(note, "yellow"), screen)]
-    return [*lines, [], *notes] if notes else lines
+    cells = [Cell(bill.coverage.summary())]
+    if prices := _prices_text(bill.prices_by_model, request.prices.per_kwh):
+        cells.append(Cell(f"Prices{f' in {request.prices.currency}' * bool(request.prices.currency)}: {prices}."))
+    cells += [Cell(note, "yellow") for note in bill.notes]
+    return [*lines, [], *(line for cell in cells for line in paragraph(cell, screen))]
+
+
+def _prices_text(by_model: Mapping[str, float], per_kwh: float | None) -> str:
+    prices = {**dict(sorted(by_model.items())), **({} if per_kwh is None else {"kWh": per_kwh})}
+    return ", ".join(f"{name}={price:.10g}" for name, price in prices.items())
 
 
 def _table(bill: Bill, screen: Screen, joins_labels: bool) -> list[Line]:
-    labels, total = bill.request.labels, bill.total
-    decimals = 1 if total.gpu_hours >= 10 else 3
+    labels, fleet = bill.request.labels, bill.fleet
+    decimals = 1 if (bill.total.gpu_hours or fleet.gpu_hours) >= 10 else 3
 
-    def joined(names: list[str]) -> list[str]:
-        return [" ".join(names).strip()] if joins_labels else names
+    def joined(names: Sequence[str]) -> list[str]:
+        return [" ".join(names).strip()] if joins_labels else [*names, *[""] * (len(labels) - len(names))]
 
-    def row(names: list[str], usage: GpuUsage, style: str = "") -> Row:
-        share = usage.share(usage.wasted_gpu_hours)
-        before = (figure(hours, decimals) for hours in (usage.gpu_hours, usage.busy_gpu_hours, usage.wasted_gpu_hours))
-        after = (figure(usage.kwh, decimals), "" if usage.cost is None else figure(usage.cost, 2))
-        cells = [Cell(text, style) for text in (*joined(names), *before, percent(share), *after)]
-        return Row(cells)
+    def row(names: Sequence[str], usage: GpuUsage, style: str = "", is_held: bool = True) -> Row:
+        use = (
+            figure(usage.busy_gpu_hours, decimals),
+            figure(usage.wasted_gpu_hours, decimals),
+            percent(usage.share(usage.wasted_gpu_hours)),
+            figure(usage.reclaimable_gpu_hours, decimals),
+        )
+        texts = (
+            figure(usage.gpu_hours, decimals),
+            *(text * is_held for text in use),
+            figure(usage.failed_gpu_hours, decimals) if fleet.failed_gpu_hours else "",
+            figure(usage.kwh, decimals),
+            "" if usage.cost is None else figure(usage.cost, 2),
+        )
+        return Row([Cell(text, style) for text in (*joined(names), *texts)])
 
     columns = [*map(Column, joined([label.upper() for label in labels])), *(Column(t, right=True) for t in _FIGURES)]
-    rows = [row([name or "-" for name in group], usage) for group, usage in bill.rows]
-    return table(columns, [*rows, row(["TOTAL", *[""] * (len(labels) - 1)], total, "bold")], screen)
+    rows = [row([name or "-" for name in each.group], each.usage) for each in bill.rows]
+    rows.append(row(["TOTAL"], bill.total, "bold"))
+    rows += [row(["UNALLOCATED"], bill.unallocated, is_held=False), row(["FLEET"], fleet, "bold", is_held=False)]
+    return table(columns, rows, screen)
 
 
-def usage_csv(labels: Sequence[str], rows: Iterable[tuple[Sequence[str], GpuUsage]]) -> str:
+def bill_csv(bill: Bill, with_unallocated: bool) -> str:
+    """Each row has the period, the coverage and its prices, so that they stay with it when files are joined."""
+    request, rows = bill.request, list(bill.rows)
+    if with_unallocated and bill.has_data:
+        group = ("(unallocated)", *[""] * (len(request.labels) - 1))
+        rows.append(BillRow(group, bill.unallocated, list(bill.prices_by_model)))
+    times = [iso_text(seconds, request.zone) for seconds in bill.coverage.period]
+
+    def cells(row: BillRow) -> Sequence[str | float | None]:
+        by_model = {model: price for model, price in bill.prices_by_model.items() if model in row.models}
+        return *row.group, *row.usage, *times, bill.coverage.ratio, _prices_text(by_model, request.prices.per_kwh)
+
+    return csv_text([*request.labels, *GpuUsage._fields, "from", "to", "covered_ratio", "prices"], map(cells, rows))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> str:
     text = io.StringIO()
     plain = csv.writer(text, lineterminator="\n")
     # A spreadsheet that splits at semicolons would start a new cell inside a name that has no quotes around it.
     quoting = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    plain.writerow([*labels, *GpuUsage._fields])
-    for group, usage in rows:
-        (quoting if any(";" in name for name in group) else plain).writerow([*map(_as_text, group), *usage])
+    plain.writerow(header)
+    for row in rows:
+        cells = [_as_text(cell) if isinstance(cell, str) else cell for cell in row]
+        (quoting if any(";" in str(cell) for cell in cells) else plain).writerow(cells)
     return text.getvalue()
 
 
@@ -87,12 +123,27 @@ def bill_json(bill: Bill) -> dict[str, Any]:
         "to": iso_text(request.period.end, request.zone),
         "timezone": str(request.zone),
         "by": list(request.labels),
-        "rows": [dict(zip(request.labels, group, strict=True)) | usage._asdict() for group, usage in bill.rows],
+        "rows": [dict(zip(request.labels, row.group, strict=True)) | row.usage._asdict() for row in bill.rows],
         "total": bill.total._asdict(),
-        "gaps": periods_json(bill.gaps, request.zone),
-        "missing_seconds_by_node": bill.missing_seconds_by_node,
-        "unknown_owner_gpu_hours": sum(bill.unknown_owner_hours.values(), 0.0),
-        "notes": list(bill.notes()),
+        "unallocated": bill.unallocated._asdict(),
+        "fleet": bill.fleet._asdict(),
+        "prices": {
+            "currency": request.prices.currency or None,
+            "per_gpu_hour": bill.prices_by_model,
+            "per_kwh": request.prices.per_kwh,
+        },
+        **coverage_json(bill.coverage, request.zone),
+        "unknown_owner_gpu_hours": bill.unknown_owner_hours,
+        "notes": bill.notes,
+    }
+
+
+def coverage_json(coverage: Coverage, zone: tzinfo) -> dict[str, Any]:
+    return {
+        "covered_ratio": coverage.ratio,
+        "is_partial": coverage.is_partial,
+        "gaps": periods_json(coverage.gaps, zone),
+        "missing_seconds_by_node": coverage.missing_seconds_by_node,
     }
 
 

@@ -8,13 +8,13 @@ from dataclasses import asdict
 from datetime import tzinfo
 from typing import Any
 
+from ...health.job_advice import THROTTLE_REASONS, JobFault, advice
+from ...runtime.wording import length_text, listed
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
-from .bill import listed
-from .bill_formats import figure, percent, periods_json, usage_csv
-from .job import JobGpu, JobStory
-from .job_advice import advice
-from .job_faults import JobFault
-from .periods import iso_text, length_text, period_text, time_text
+from .bill import HOW_TO_SHOW_NAMES
+from .bill_formats import csv_text, figure, percent, periods_json
+from .periods import iso_text, period_text, time_text
+from .source import GpuUsage, JobGpu, JobStory
 
 _MOST_LINES = 23  # the prompt takes the 24th
 _LAYOUTS = ((8, 3), (6, 3), (4, 3), (4, 2), (4, 1), (2, 1))
@@ -28,7 +28,7 @@ _BLAME = {"hardware": "hardware", "code": "the code", "unclear": "cause unclear"
 _COLUMNS = [
     Column("NODE"),
     Column("GPU"),
-    *(Column(title, right=True) for title in ("BUSY", "PEAK GiB", "WATTS", "MHZ")),
+    *(Column(title, right=True) for title in ("BUSY", "SM", "PEAK GiB", "WATTS", "MHZ")),
     Column("OVER TIME"),
 ]
 
@@ -60,7 +60,7 @@ def _page(story: JobStory, zone: tzinfo, screen: Screen, most_gpus: int, most_fa
     faults = [Cell(_fault_text(story, alike, zone), "red") for alike in sorted(kinds[:most_faults])]
     if more := len(kinds) - len(faults):
         faults.append(Cell(f"and {more} more"))
-    none = Cell("none" if story.faults_watched else "unknown: its GPUs have no verdict in Prometheus")
+    none = Cell("none" if story.faults_watched else "unknown: its GPUs have no verdict")
     for label, cells in (("Faults", faults or [none]), ("Advice", [Cell(line, "yellow") for line in advice(story)])):
         for at, cell in enumerate(cells):
             lines += _labelled("" if at else label, cell, screen)
@@ -89,9 +89,18 @@ def _summary(story: JobStory, zone: tzinfo, screen: Screen) -> Iterator[tuple[st
         peak, total = fullest.peak_memory_bytes or 0, fullest.memory_total_bytes
         share = f" of {total / _GIB:.1f} GiB ({percent(peak / total)})" if total else " GiB"
         yield "Memory", f"peak {peak / _GIB:.1f}{share}"
-    amounts = {"GPU-hours": usage.gpu_hours, "wasted": usage.wasted_gpu_hours, "kWh": usage.kwh}
+    if clocks := _clocks_text(story):
+        yield "Clock", clocks
+    amounts = {
+        "GPU-hours": usage.gpu_hours,
+        "wasted": usage.wasted_gpu_hours,
+        "reclaimable": usage.reclaimable_gpu_hours,
+        "kWh": usage.kwh,
+    }
     used = ", ".join(f"{figure(amount, 2)} {unit}" for unit, amount in amounts.items() if amount is not None)
     yield "Used", used if usage.cost is None else f"{used}; cost {figure(usage.cost, 2)}"
+    if not story.users and any(gpu.opened for gpu in story.gpus):
+        yield "User", f"hidden; the exporter shows it with {HOW_TO_SHOW_NAMES}"
     if story.began_earlier:
         yield "No data", "for its start, which is before the range or the oldest sample"
     if story.gaps:
@@ -101,6 +110,22 @@ def _summary(story: JobStory, zone: tzinfo, screen: Screen) -> Iterator[tuple[st
             "Unknown",
             f"its processes, for {figure(story.unknown_owner_hours, 2)} GPU-hours: the exporter could not list them",
         )
+
+
+def _clocks_text(story: JobStory) -> str:
+    """The slowest GPU's clock, and for each reason the longest time that it throttled one GPU."""
+    opened, parts = [gpu for gpu in story.gpus if gpu.opened], []
+    clocks = [(gpu.mean_sm_clock_hertz, gpu.max_sm_clock_hertz) for gpu in opened]
+    if known := [(mean, most) for mean, most in clocks if mean and most]:
+        mean, most = min(known, key=lambda pair: pair[0] / pair[1])
+        parts.append(f"{mean / 1e6:,.0f} of {most / 1e6:,.0f} MHz{' on the slowest GPU' * (len(opened) > 1)}")
+    ratios: dict[str, float] = {}
+    for reason, ratio in (item for gpu in opened for item in gpu.throttled_ratios.items()):
+        ratios[THROTTLE_REASONS[reason]] = max(ratios.get(THROTTLE_REASONS[reason], 0), ratio)
+    longest = sorted(ratios.items(), key=lambda item: -item[1])
+    if times := [f"{length_text(ratio * story.seconds)} by {cause}" for cause, ratio in longest]:
+        parts.append(f"throttled {', '.join(times)}")
+    return "; ".join(parts)
 
 
 def sparkline(ratios: Sequence[float | None], screen: Screen) -> str:
@@ -152,6 +177,7 @@ def _gpu_row(gpu: JobGpu, node: str, screen: Screen) -> Row:
         node,
         (gpu.index or gpu.uuid[:12]) + (f"/{gpu.gpu_instance}" if gpu.gpu_instance else ""),
         percent(gpu.busy_ratio),
+        "" if gpu.sm_active_ratio is None else percent(gpu.sm_active_ratio),
         scaled(gpu.peak_memory_bytes, _GIB, 1),
         scaled(gpu.mean_power_watts, 1, 0),
         scaled(gpu.mean_sm_clock_hertz, 1e6, 0),
@@ -167,16 +193,19 @@ def _fault_text(story: JobStory, alike: Sequence[JobFault], zone: tzinfo) -> str
     return f"{time_text(fault.timestamp_seconds, zone)} {place}: {fault.description} ({_BLAME[fault.blame]})"
 
 
-def story_csv(story: JobStory) -> str:
+def story_csv(story: JobStory, zone: tzinfo) -> str:
     labels = ("node", "index", "gpu_instance", "uuid", "model")
-    return usage_csv(labels, [([getattr(gpu, label) for label in labels], gpu.usage) for gpu in story.gpus])
+    times = [iso_text(seconds, zone) for seconds in story.period]
+    rows = ([*(getattr(gpu, label) for label in labels), *gpu.usage, *times] for gpu in story.gpus)
+    return csv_text([*labels, *GpuUsage._fields, "from", "to"], rows)
 
 
 def story_json(story: JobStory, zone: tzinfo) -> dict[str, Any]:
     def gpu_json(gpu: JobGpu) -> dict[str, Any]:
         fields = asdict(gpu)
         del fields["usage"]
-        return fields | gpu.usage._asdict()
+        throttled = {reason: ratio * story.seconds for reason, ratio in fields.pop("throttled_ratios").items()}
+        return fields | {"throttled_seconds": throttled} | gpu.usage._asdict()
 
     return {
         "title": story.title,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import datetime, time, timedelta, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -14,6 +14,7 @@ from ...runtime.errors import UserError
 HOUR_SECONDS = 3600
 DAY_SECONDS = 24 * HOUR_SECONDS
 MAX_DAYS = 1100
+
 _MAX_DAYS_AGO = 36500
 _UNIX_TIME = re.compile(r"[0-9]{9,10}(\.[0-9]*)?")
 _ISO_TIME = re.compile(
@@ -37,6 +38,21 @@ class Period(NamedTuple):
         edges = [self.start + self.seconds * part // count for part in range(count)] + [self.end]
         return list(map(Period, edges, edges[1:]))
 
+    def days(self, zone: tzinfo) -> list[tuple[str, Period]]:
+        """Its part of each day in `zone`, with the day's date."""
+        parts, start = [], self.start
+        while start < self.end:
+            day = datetime.fromtimestamp(start, zone).date()
+            midnight = datetime.combine(day + timedelta(days=1), time(), zone)
+            parts.append((day.isoformat(), Period(start, min(int(midnight.timestamp()), self.end))))
+            start = parts[-1][1].end
+        return parts
+
+    def within(self, other: Period) -> Period:
+        """Its part of the other period, which has no length if they do not overlap."""
+        start = max(self.start, other.start)
+        return Period(start, max(min(self.end, other.end), start))
+
     def without(self, others: Iterable[Period]) -> list[Period]:
         """The parts that none of the others covers."""
         left, start = [], self.start
@@ -44,6 +60,21 @@ class Period(NamedTuple):
             left.append(Period(start, min(other.start, self.end)))
             start = max(start, other.end)
         return [part for part in (*left, Period(start, self.end)) if part.seconds > 0]
+
+
+def joined(periods: Iterable[Period], pause_seconds: int = 0) -> list[Period]:
+    """In order, with those that overlap, or that only a short pause keeps apart, as one."""
+    whole: list[Period] = []
+    for period in sorted(periods):
+        if whole and period.start <= whole[-1].end + pause_seconds:
+            whole[-1] = Period(whole[-1].start, max(whole[-1].end, period.end))
+        else:
+            whole.append(period)
+    return whole
+
+
+def total_seconds(periods: Iterable[Period]) -> int:
+    return sum(period.seconds for period in periods)
 
 
 def time_zone(name: str) -> tzinfo:
@@ -110,13 +141,3 @@ def iso_text(seconds: float, zone: tzinfo) -> str:
 
 def period_text(period: Period, zone: tzinfo) -> str:
     return f"{time_text(period.start, zone)} to {time_text(period.end, zone)}"
-
-
-def length_text(seconds: float) -> str:
-    """The two largest units, such as `3 d 4 h` or `12 min`."""
-    if seconds < 60:
-        return f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    days, rest_hours = divmod(round(seconds / HOUR_SECONDS), 24)
-    parts = ((days, "d"), (rest_hours, "h")) if hours >= 24 else ((hours, "h"), (minutes, "min"))
-    return " ".join(f"{count} {unit}" for count, unit in parts if count)

@@ -10,6 +10,7 @@ from ...settings.base import Flag, Settings
 from ...settings.values import Words
 
 _LABEL = re.compile(r"[a-zA-Z][a-zA-Z0-9_]{0,99}")
+_POD_LABEL = re.compile(r"label:[a-zA-Z0-9][a-zA-Z0-9_./-]{0,316}")
 _MAX_LABELS = 20
 
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
@@ -32,12 +33,27 @@ class ReportQuerySettings(Settings):
         str, Flag("--timezone", "Time zone of the range and the output, such as Europe/Berlin.", "ZONE")
     ] = "UTC"
     report_by: Annotated[
-        Words, Flag("--by", "Group by these labels, or by node, model or team.", "LABELS", repeatable=True)
+        Words,
+        Flag(
+            "--by",
+            "Group by these labels, or by node, model, team, account, partition, workload, label:NAME or day.",
+            "LABELS",
+            repeatable=True,
+        ),
     ] = ("user", "namespace")
+    report_unallocated: Annotated[bool, Flag("--unallocated", "Add a row to CSV for the time that nobody held.")] = (
+        False
+    )
+    report_allow_partial: Annotated[
+        bool, Flag("--allow-partial", "Exit with 0, and not 3, if part of the range has no data.")
+    ] = False
+    report_reliability: Annotated[
+        bool, Flag("--reliability", "Report availability, failures, time to repair and the worst cards.")
+    ] = False
     report_where: Annotated[
         Texts, Flag("--where", "Only targets with this label, such as cluster=east.", "LABEL=VALUE", repeatable=True)
     ] = ()
-    report_job: Annotated[str, Flag("--job", "Tell the story of this Slurm or PBS job.", "ID")] = ""
+    report_job: Annotated[str, Flag("--job", "Tell the story of this Slurm or PBS job, or array task.", "ID")] = ""
     report_pod: Annotated[str, Flag("--pod", "Tell the story of this pod; `*` matches.", "NAMESPACE/NAME")] = ""
     report_price: Annotated[
         Texts, Flag("--price", "Price of a GPU-hour, such as 2 or H100=3.50.", "[MODEL=]PRICE", repeatable=True)
@@ -60,7 +76,7 @@ class ReportQuerySettings(Settings):
     def _label_names(cls, labels: tuple[str, ...]) -> tuple[str, ...]:
         if not 0 < len(labels) <= _MAX_LABELS:
             raise ValueError(f"give from 1 to {_MAX_LABELS} labels")
-        if wrong := [label for label in labels if not _LABEL.fullmatch(label)]:
+        if wrong := [label for label in labels if not (_LABEL.fullmatch(label) or _POD_LABEL.fullmatch(label))]:
             raise ValueError(f"{wrong[0]!r:.60} is not the name of a label")
         return tuple(dict.fromkeys(labels))
 
@@ -81,6 +97,6 @@ class ReportQuerySettings(Settings):
         for name in ("job", "pod", "month", "from", "to"):
             if f"report_{name}" in self.model_fields_set and not getattr(self, f"report_{name}").strip():
                 raise ValueError(f"--{name} is empty")
-        if len({"report_job", "report_pod", "report_by"} & self.model_fields_set) > 1:
-            raise ValueError("choose one of --job, --pod and --by")
+        if len({"report_job", "report_pod", "report_by"} & self.model_fields_set) + self.report_reliability > 1:
+            raise ValueError("choose one of --job, --pod, --by and --reliability")
         return self

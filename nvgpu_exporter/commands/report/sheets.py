@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from ...runtime.files import read_saved_text
 
 _MAX_BYTES = 8 * 2**20
 _SEPARATORS = "\t;,|"
-_UNIT = re.compile(r" ?\(.{0,40}\)$")  # as in `Price (USD/h)`
+_UNIT = re.compile(r" ?[(\[](.{0,40})[)\]]$")  # as in `Price (USD/h)`
 
 
 class SheetRow(NamedTuple):
@@ -21,15 +22,18 @@ class SheetRow(NamedTuple):
 
     place: str
     cells: dict[str, str]
+    unit: str
+    """What the value's title has in brackets, such as `USD/h`."""
 
 
-def read_sheet(path: Path, keys: dict[str, str], value: str) -> list[SheetRow]:
+def read_sheet(path: Path, keys: dict[str, str], value: str, others: Iterable[str] = ()) -> list[SheetRow]:
     """The rows below the header, which is the first line that names the column `value` and a key column.
 
-    `keys` gives the name to use for each accepted title of a key column. Other columns are ignored. Raises UserError.
+    `keys` gives the name to use for each accepted title of a key column. `others` are optional columns, and the rest
+    is ignored. Raises UserError.
     """
     text = read_saved_text(path, _MAX_BYTES)
-    titles = keys | {value: value}
+    titles = keys | {title: title for title in (value, *others)}
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
@@ -46,7 +50,8 @@ def read_sheet(path: Path, keys: dict[str, str], value: str) -> list[SheetRow]:
                 if twice := [name for name in names if name and names.count(name) > 1]:
                     raise UserError(f"{path}, line {lines[at][0]}: two columns can be the {twice[0]}; rename one")
                 rows = (line for line in lines[at + 1 :] if _is_data(line[1], header))
-                return [_row(f"{path}, line {number}", names, cells) for number, cells in rows]
+                unit = "".join(_UNIT.findall(header[names.index(value)]))
+                return [_row(f"{path}, line {number}", names, cells, unit) for number, cells in rows]
     choices = " or ".join(f"'{name},{value}'" for name in dict.fromkeys(keys.values()))
     raise UserError(f"{path} has no header line; start it with {choices}, and save it as CSV")
 
@@ -55,7 +60,7 @@ def _is_data(cells: list[str], header: list[str]) -> bool:
     return any(cells) and not cells[0].startswith("#") and cells != header
 
 
-def _row(place: str, names: list[str], cells: list[str]) -> SheetRow:
+def _row(place: str, names: list[str], cells: list[str], unit: str) -> SheetRow:
     if any(cells[len(names) :]):
         raise UserError(f"{place}: it has more cells than the header; put quotes around a cell with a separator in it")
-    return SheetRow(place, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell})
+    return SheetRow(place, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}, unit)

@@ -1,7 +1,8 @@
 """A made-up cluster whose true bill is known, and the samples that Prometheus would hold of it.
 
-The counters follow docs/workloads.md: each starts at 0 with its owner or with the exporter, and stays for five minutes
-after its owner has left. They are exact at each scrape, as they are when something else reads the exporter often.
+The counters follow docs/workloads.md: each starts at 0 with its owner or with the exporter, and stays for a while
+after its owner has left. They are exact at each scrape, as they are when something else reads the exporter often. A node
+runs version 0.2, whose data must still make a bill, unless it says how many `gpus` it has.
 """
 
 from collections import Counter, defaultdict
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 
 HOUR, DAY = 3600, 86400
 H100 = "NVIDIA H100 80GB HBM3"
-LINGER = 300
+OLD_LINGER, LINGER = 300, 900
 IDLE_WATTS = 70
 FOREVER = 10**8
 
@@ -24,14 +25,23 @@ class Job:
     watts: float | None = 400
     allocated: bool = False
     opened: bool = True
+    spinning: float = 0
+    failed: bool = False
 
-    def rates(self):
+    def rates(self, is_old=True):
         """By how much each counter grows in a second."""
         rates = {}
         if self.opened:
             rates = {"workload_held_seconds": 1, "workload_energy_joules": self.watts}
             if self.busy is not None:
                 rates |= {"workload_busy_seconds": self.busy, "workload_idle_seconds": 1 - self.busy}
+            if not is_old:
+                rates["workload_failed_seconds"] = int(self.failed)
+                if self.busy is not None:
+                    rates |= {
+                        "workload_reclaimable_seconds": int(not self.busy),
+                        "workload_spinning_seconds": self.spinning,
+                    }
         if self.allocated:
             unused = 0 if self.opened else 1
             rates |= {"allocation_seconds": 1, "allocation_unused_seconds": unused}
@@ -69,6 +79,7 @@ class Node:
     model: str = H100
     dropped: tuple = ()
     """The starts of the names of metrics that are not stored."""
+    gpus: int = 0
 
     def gpu_labels(self, gpu):
         return {"uuid": f"GPU-{self.name}-{gpu}", "name": self.model}
@@ -80,7 +91,7 @@ class Node:
 
     def samples(self):
         yield from self.gauge("node_info", {"node": self.name})
-        for gpu in {job.gpu for job in self.jobs}:
+        for gpu in {job.gpu for job in self.jobs} | set(range(self.gpus)):
             yield from self.gauge("info", self.gpu_labels(gpu) | {"index": str(gpu)}, every=2)
         for (name, labels), lives in self.counters().items():
             for scrape in self.scrapes:
@@ -90,12 +101,33 @@ class Node:
                     for now in scrape.times(first, last)
                 ]
                 yield f"nvidia_gpu_{name}", scrape.stored(self.name, dict(labels)), points
+        for gpu in range(self.gpus):
+            yield from self.fleet_counters(gpu)
+
+    def fleet_counters(self, gpu):
+        jobs, born = [job for job in self.jobs if job.gpu == gpu], min(scrape.start for scrape in self.scrapes)
+
+        def totals(now):
+            since = max([born, *(restart for restart in self.restarts if restart <= now)])
+            held = [
+                (min(job.end, now) - max(job.start, since), job) for job in jobs if job.start < now and job.end > since
+            ]
+            free = now - since - sum(seconds for seconds, _ in held)
+            joules = sum(seconds * (job.watts if job.opened else IDLE_WATTS) for seconds, job in held)
+            return now - since, joules + free * IDLE_WATTS, free, free * IDLE_WATTS
+
+        names = "capacity_seconds", "capacity_energy_joules", "unallocated_seconds", "unallocated_energy_joules"
+        for scrape in self.scrapes:
+            times = scrape.times(-FOREVER, FOREVER)
+            for name, values in zip(names, zip(*map(totals, times), strict=True), strict=True):
+                labels = scrape.stored(self.name, self.gpu_labels(gpu))
+                yield f"nvidia_gpu_{name}_total", labels, list(zip(times, values, strict=True))
 
     def counters(self):
         """For each counter, the times for which the exporter serves it, and the work that it counts in each."""
         counters = defaultdict(list)
         for job in sorted(self.jobs, key=lambda job: job.start):
-            for name, rate in job.rates().items():
+            for name, rate in job.rates(not self.gpus).items():
                 if name.startswith(self.dropped):
                     continue
                 owner = {"command": "python3"} | job.owner if name.startswith("workload") else job.owner
@@ -107,7 +139,7 @@ class Node:
                     stop = min((restart for restart in self.restarts if restart > start), default=FOREVER)
                     if not lives or lives[-1][1] < start:
                         lives.append([start, None, []])
-                    lives[-1][1] = min(end + LINGER, stop - 1)
+                    lives[-1][1] = min(end + (LINGER if self.gpus else OLD_LINGER), stop - 1)
                     lives[-1][2].append((start, end, rate))
         return counters
 

@@ -12,8 +12,8 @@ def slurm(number, user="ada"):
     return {"user": user, "slurm_job": str(number)}
 
 
-def node_samples(name, jobs, *, memory_gib=60, watts=400, slow_gpu=None, scrape=None):
-    node = Node(name, jobs, [scrape or Scrape(-HOUR, END)])
+def node_samples(name, jobs, *, memory_gib=60, watts=400, slow_gpu=None, scrape=None, gpus=0):
+    node = Node(name, jobs, [scrape or Scrape(-HOUR, END)], gpus=gpus)
     yield from node.samples()
     for gpu in {job.gpu for job in jobs}:
         labels = node.gpu_labels(gpu)
@@ -62,12 +62,19 @@ def job_samples():
     yield from gauge("switch", "node_problem", HOUR, reason="nvswitch_fatal", action="reboot_node")
     yield from node_samples("shared", [Job(0, 0, HOUR, slurm(12)), Job(0, 0, HOUR, slurm(13, "bob"))])
     yield from xid("shared", 13, 1000)
-    for name, number, memory_bus in (("hung", 14, 0), ("light", 15, 0.1)):
-        yield from node_samples(name, [Job(gpu, 0, HOUR, slurm(number), busy=1) for gpu in (0, 1)], watts=125)
-        for gpu in (0, 1):
-            yield from gauge(name, "utilization_ratio", 0, gpu=gpu)
-            yield from gauge(name, "power_default_limit_watts", 0, 700, gpu=gpu)
-            yield from gauge(name, "memory_utilization_ratio", 0, memory_bus, gpu=gpu)
+    hang = [Job(gpu, 0, HOUR, slurm(14), busy=1) for gpu in (0, 1)]
+    hang += [Job(gpu, HOUR, 2 * HOUR, slurm(14), busy=0, spinning=1) for gpu in (0, 1)]
+    yield from node_samples("hung", hang, gpus=2)
+    # The first rank writes a checkpoint, and the others spin until it is done.
+    waiting = [Job(gpu, 0, HOUR, slurm(15), busy=0.2 if gpu else 0.03, spinning=0.75 * bool(gpu)) for gpu in range(4)]
+    yield from node_samples("checkpoints", waiting, gpus=4)
+    capped = Node("capped", [Job(0, 0, HOUR, slurm(23), busy=1)], [Scrape(-HOUR, END)])
+    yield from node_samples("capped", capped.jobs, slow_gpu=0)
+    yield from gauge("capped", "clock_max_hertz", 0, 1.98e9, clock="sm")
+    yield from gauge("capped", "clock_event_active", HOUR // 2, reason="sw_power_cap")
+    yield from gauge("capped", "slurm_job_info", 0, slurm_job="23", slurm_array_task="20_3")
+    for metric, labels, points in capped.gauge("sm_active_seconds_total", capped.gpu_labels(0)):
+        yield metric, labels, [(now, 0.6 * (now + HOUR)) for now, _ in points]
     steps = [Job(0, n * HOUR, (n + 1) * HOUR, slurm(16) | {"command": name}) for n, name in enumerate(("one", "two"))]
     yield from node_samples("steps", steps)
     yield from node_samples("pair", [Job(0, 0, HOUR, slurm(17) | {"command": name}) for name in "ab"], memory_gib=30)

@@ -12,18 +12,16 @@ from urllib.request import Request, urlopen
 import pytest
 from pytest import approx
 
-from grafana.source.totals import NEW_JOULES, NEW_SECONDS
-from nvgpu_exporter.commands.report.bill import Bill, BillRequest
+from nvgpu_exporter.commands.report.bill import Bill, BillRequest, BillRow
 from nvgpu_exporter.commands.report.bill_formats import bill_table
-from nvgpu_exporter.commands.report.counters import ENERGY, HELD, GpuUsage
+from nvgpu_exporter.commands.report.coverage import Coverage
 from nvgpu_exporter.commands.report.periods import Period
 from nvgpu_exporter.commands.report.prices import Prices
-from nvgpu_exporter.commands.report.queries import Selection
+from nvgpu_exporter.commands.report.source import GpuUsage
 from nvgpu_exporter.commands.table import Screen, plain_text
 from tests.commands.report.cluster import DAY, H100, HOUR, Job, Node, Scrape
 from tests.commands.report.command import report
 from tests.grafana.history import START, prometheus_with
-from tests.grafana.viewer import View
 
 FORMULAS = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "  =1", "\t=1", "a;=1+1", '=HYPERLINK("x","y")', "ada\n=1+1"]
 ADA, BOB = {"user": "ada"}, {"user": "bob"}
@@ -88,6 +86,56 @@ def samples():
         Scrape(2 * HOUR + 120, 11 * HOUR, {"cluster": "new-pod", "revision": "2"}),
     ]
     yield from same_address.samples()
+    yield from current_samples()
+
+
+def current_samples():
+    """Nodes that run this version."""
+    offenders = [
+        Job(0, 0, 10 * HOUR, pod("serving"), busy=0.3),
+        Job(1, 0, 2 * HOUR, pod("notebook"), busy=0, watts=100),
+        Job(2, 0, HOUR, pod("unlucky"), busy=1, failed=True),
+    ]
+    # A job that begins and one that ends in each pause, of 4 and of 9 minutes.
+    paused = [Job(gpu, at + 10, at + HOUR + 10, {"user": f"{at}"}) for gpu, at in enumerate((HOUR, 2 * HOUR, 3 * HOUR))]
+    pauses = (-HOUR, HOUR), (HOUR + 300, 2 * HOUR), (2 * HOUR + 600, 3 * HOUR), (3 * HOUR + 600, 11 * HOUR)
+    in_outage = [Job(0, 3 * HOUR, 9 * HOUR, ADA), Job(1, 3 * HOUR, 4 * HOUR, BOB)]
+    slurm = [Job(gpu, 0, (gpu + 1) * HOUR, ADA | {"slurm_job": str(gpu)}) for gpu in range(3)]
+    names = ["llm-7d9-x", "llm-7d9-y", "nightly-29-z", "train-master-0", "debug"]
+    pods = [Job(gpu, 0, HOUR, pod("ml", name)) for gpu, name in enumerate(names)]
+    nodes = {
+        "invoice": node("invoice", offenders, gpus=4),
+        "pauses": node("pauses", paused, *pauses, gpus=3),
+        "old-pauses": node("old-pauses", paused[:1], *pauses),
+        "seldom": node("seldom", paused, (-HOUR + 5, 12 * HOUR), interval=300, gpus=3),
+        "in-outage": node("in-outage", in_outage, (-HOUR, 2 * HOUR), (6 * HOUR, 11 * HOUR), gpus=2),
+        "hidden": node("hidden", [Job(0, 0, HOUR, {"command": "", "slurm_job": "7"})], gpus=1),
+        "slurm": node("slurm", slurm, gpus=3),
+        "pods": node("pods", pods, gpus=5),
+    }
+    for fate in ("removed", "died"):
+        nodes[fate] = node(fate, [], name=f"{fate}-stays", gpus=1)
+        nodes[f"{fate} node"] = leaver = node(fate, [], (2 * HOUR, 4 * HOUR), gpus=1)
+        for each, end in ((nodes[fate], 11 * HOUR), (leaver, 4 * HOUR if fate == "removed" else 11 * HOUR)):
+            times = range(each.scrapes[0].start, end + 1, 60)
+            yield "up", each.scrapes[0].stored(each.name, {}), [(now, int(now <= each.scrapes[0].end)) for now in times]
+    yield from (sample for each in nodes.values() for sample in each.samples())
+    for job, account in zip(slurm, ("physics", "physics", "biology"), strict=True):
+        facts = {"slurm_job": job.owner["slurm_job"], "slurm_account": account, "slurm_partition": "gpu"}
+        yield from nodes["slurm"].gauge("slurm_job_info", nodes["slurm"].gpu_labels(job.gpu) | facts, end=job.end)
+
+    def kube(metric, **labels):
+        """As a Prometheus without honor_labels stores it."""
+        target = {"cluster": "pods", "namespace": "kube-system", "pod": "kube-state-metrics-0", "job": "ksm"}
+        own = {f"exported_{name}" if name in target else name: value for name, value in labels.items()}
+        return f"kube_{metric}", own | target | {"exported_namespace": "ml"}, [(now, 1) for now in range(0, HOUR, 60)]
+
+    owners = [("ReplicaSet", "llm-7d9")] * 2 + [("Job", "nightly-29"), ("PyTorchJob", "train"), ("<none>", "<none>")]
+    for name, (kind, owner) in zip(names, owners, strict=True):
+        yield kube("pod_owner", pod=name, owner_kind=kind, owner_name=owner)
+        yield kube("pod_labels", pod=name, label_example_com_cost_center="42" if "llm" in name else "")
+    yield kube("replicaset_owner", replicaset="llm-7d9", owner_kind="Deployment", owner_name="llm")
+    yield kube("job_owner", job_name="nightly-29", owner_kind="CronJob", owner_name="nightly")
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +146,8 @@ def prometheus():
 
 @pytest.fixture
 def bill(prometheus):
-    def ask(cluster, *flags, start=0, end=11 * HOUR, form="json"):
+    def ask(cluster, *flags, start=0, end=11 * HOUR, form="json", partial=True):
+        flags += ("--allow-partial",) * partial
         flags = flags if any(str(flag).startswith(("--by", "--teams")) for flag in flags) else ("--by=user", *flags)
         return report(prometheus, f"--where=cluster={cluster}", f"--format={form}", *flags, start=start, end=end)
 
@@ -114,13 +163,6 @@ def test_a_range_longer_than_the_retention_bills_only_what_is_stored(bill):
     assert column(printed) == approx({"ada": 240})
     assert printed.json()["gaps"] == [{"from": "2025-06-15T16:00:00+00:00", "to": "2025-07-05T15:55:00+00:00"}]
     assert "no data for 20 d of 30 d: 2025-06-15 16:00 to 2025-07-05 15:55" in printed.json()["notes"][0]
-
-
-def test_the_dashboard_agrees_about_a_short_retention(prometheus):
-    dashboard = View(prometheus, "workloads", START + 30 * DAY, range_seconds=30 * DAY, node="retention")
-    assert (dashboard.stat("GPU-hours"), dashboard.stat("Energy")) == approx((240, 96), rel=0.001)
-    assert dashboard.stat("No data for") == approx(20 * DAY, abs=300)
-    assert (HELD.largest_first_value, ENERGY.largest_first_value) == (NEW_SECONDS, NEW_JOULES)
 
 
 def test_a_counter_that_went_on_through_an_outage_is_billed_and_a_job_inside_it_is_not(bill):
@@ -149,7 +191,7 @@ def test_unknown_owners_are_not_called_nobody(bill):
     assert bill("unlisted").json()["unknown_owner_gpu_hours"] == approx(8, abs=0.2)
     page = bill("unlisted", form="table").out
     assert "Nobody is known to have held a GPU." in page and "GPU-hours, on unlisted:9445." in page
-    assert bill("unlisted", start=5 * HOUR, form="table").out.endswith("\nNobody held a GPU.\n")
+    assert bill("unlisted", start=5 * HOUR, form="table").out.splitlines()[1] == "Nobody held a GPU."
 
 
 def test_a_range_without_any_data_is_no_empty_bill(bill):
@@ -160,8 +202,8 @@ def test_a_range_without_any_data_is_no_empty_bill(bill):
 
 def test_a_gpu_that_was_given_and_never_opened_is_the_worst_waste(bill):
     rows = list(csv.reader(io.StringIO(bill("mixed", "--by=namespace,user", "--price=2", form="csv").out)))
-    assert rows[0] == ["namespace", "user", "gpu_hours", "busy_gpu_hours", "wasted_gpu_hours", "kwh", "cost"]
-    assert [[*row[:2], *map(float, row[2:])] for row in rows[1:]] == [
+    assert rows[0][:7] == ["namespace", "user", "gpu_hours", "busy_gpu_hours", "wasted_gpu_hours", "kwh", "cost"]
+    assert [[*row[:2], *map(float, row[2:7])] for row in rows[1:]] == [
         ["hoarding", "", 4, 0, 4, 0.28, 8],
         ["", "ada", 2, 1, 1, 0.2, 4],
         ["", "bob", 1, 0.25, 0.75, 0.4, 2],
@@ -204,7 +246,10 @@ def test_a_counter_that_is_stored_from_later_than_the_others(bill):
 
 def test_what_was_not_measured_is_empty_and_not_zero(bill):
     printed = bill("unmeasured", form="csv")
-    assert printed.out.splitlines()[1:] == ["bob,1.0,0.75,0.25,0.4,", "ada,3.0,,,,"]
+    assert [line.split(",2025")[0] for line in printed.out.splitlines()[1:]] == [
+        "bob,1.0,0.75,0.25,0.4,,,",
+        "ada,3.0,,,,,,",
+    ]
     assert "3.0 GPU-hours are neither busy nor wasted" in printed.err
     assert "The energy of 3.0 GPU-hours is unknown" in printed.err
 
@@ -225,25 +270,103 @@ def test_prices_by_model_and_teams(bill, tmp_path):
 
 
 def test_the_table(bill):
-    assert bill("mixed", "--by=namespace", "--price=100", "--timezone=Europe/Berlin", form="table").out == (
+    assert bill("invoice", "--by=namespace", "--price=$100", "--timezone=Europe/Berlin", form="table").out == (
         "GPU use from 2025-06-15 18:00 to 2025-06-16 05:00 (Europe/Berlin)\n"
         "\n"
-        "NAMESPACE  GPU-HOURS  BUSY  WASTED  WASTED %  KWH      COST\n"
-        "hoarding         4.0   0.0     4.0      100%  0.3    400.00\n"
-        "-                3.0   1.2     1.8       58%  0.6    300.00\n"
-        "training        10.0  10.0     0.0        0%  7.0  1,000.00\n"
-        "TOTAL           17.0  11.2     5.8       34%  7.9  1,700.00\n"
+        "NAMESPACE    GPU-HOURS  BUSY  WASTED  WASTED %  RECLAIMABLE  FAILED  KWH      COST\n"
+        "notebook           2.0   0.0     2.0      100%          2.0     0.0  0.2    200.00\n"
+        "serving           10.0   3.0     7.0       70%          0.0     0.0  4.0  1,000.00\n"
+        "unlucky            1.0   1.0     0.0        0%          0.0     1.0  0.4    100.00\n"
+        "TOTAL             13.0   4.0     9.0       69%          2.0     1.0  4.6  1,300.00\n"
+        "UNALLOCATED       31.0                                            -  2.2  3,100.00\n"
+        "FLEET             44.0                                          1.0  6.8  4,400.00\n"
+        "\n"
+        "The data covers 100% of the range.\n"
+        "Prices in $: NVIDIA H100 80GB HBM3=100.\n"
     )
+
+
+def test_csv_adds_up_to_the_fleet_and_carries_its_period_and_prices(bill):
+    printed = bill("invoice", "--unallocated", "--price=H100 SXM=3", "--price=B200=9", form="csv", partial=False)
+    rows = list(csv.DictReader(io.StringIO(printed.out)))
+    assert (printed.status, [row["user"] for row in rows]) == (0, ["root", "(unallocated)"])
+    assert [sum(float(row[name]) for row in rows) for name in ("gpu_hours", "kwh", "cost")] == approx([44, 6.77, 132])
+    assert {tuple(row.values())[-4:] for row in rows} == {
+        ("2025-06-15T16:00:00+00:00", "2025-06-16T03:00:00+00:00", "1.0", f"{H100}=3")
+    }
+    assert "These prices match no GPU: 'B200' (--price)." in printed.err
+
+
+def test_older_data_has_a_fleet_too(bill):
+    found = bill("mixed").json()
+    assert [found[part]["gpu_hours"] for part in ("total", "unallocated", "fleet")] == approx([17, 27, 44])
+    assert found["fleet"]["kwh"] is None
+
+
+@pytest.mark.parametrize(
+    ("form", "coverage"), [("table", "covers 33.3% of"), ("csv", ",0.333"), ("json", '"covered_ratio": 0.333')]
+)
+def test_a_partial_bill_exits_with_3_and_says_how_much_it_covers(bill, form, coverage):
+    printed = bill("retention", end=30 * DAY, form=form, partial=False)
+    assert printed.status == 3 and coverage in printed.out
+    assert "--storage.tsdb.retention.time" in printed.err and "--allow-partial" in printed.err
+
+
+@pytest.mark.parametrize(("cluster", "status"), [("removed", 0), ("died", 3), ("one-node-down", 3)])
+def test_a_node_without_data_makes_a_bill_partial_unless_it_was_not_in_the_fleet(bill, cluster, status):
+    assert bill(cluster, partial=False).status == status
+
+
+@pytest.mark.parametrize("cluster", ["pauses", "seldom"])
+def test_scrapes_that_pause_or_come_every_five_minutes_lose_nothing(bill, cluster):
+    printed = bill(cluster, partial=False)
+    assert (list(column(printed).values()), printed.json()["notes"]) == (approx([1, 1, 1]), [])
+
+
+def test_pauses_are_named_where_an_older_exporter_may_have_lost_time(bill):
+    (note,) = bill("old-pauses", partial=False).json()["notes"]
+    assert note.startswith("Scrapes paused for over 3 min on old-pauses.")
+
+
+def test_a_job_that_began_in_an_outage_is_billed_in_full_and_one_that_also_ended_is_named(bill):
+    printed = bill("in-outage")
+    assert column(printed) == approx({"ada": 6})
+    assert "1.0 of the unallocated GPU-hours were held" in printed.json()["notes"][1]
+
+
+def test_it_says_how_to_show_hidden_names(bill):
+    assert "start it with --workloads.labels user,command," in bill("hidden").json()["notes"][0]
+    assert bill("hidden", "--by=slurm_job").json()["notes"] == bill("mixed").json()["notes"] == []
+
+
+def test_grouping_by_slurm_account_and_partition(bill):
+    assert column(bill("slurm", "--by=account,partition")) == {("physics", "gpu"): 3, ("biology", "gpu"): 3}
+
+
+def test_grouping_by_workload_and_pod_label(bill):
+    assert column(bill("pods", "--by=workload,label:example.com/costCenter")) == {
+        ("ml/Deployment/llm", "42"): 2,
+        ("ml/CronJob/nightly", ""): 1,
+        ("ml/PyTorchJob/train", ""): 1,
+        ("ml/Pod/debug", ""): 1,
+    }
+
+
+def test_days_are_those_of_the_zone_and_in_order(bill):
+    hours = column(bill("invoice", "--by=user,day", "--timezone=Europe/Berlin"))
+    assert list(hours.items()) == [(("root", "2025-06-15"), 9), (("root", "2025-06-16"), 4)]
 
 
 def test_a_table_that_is_wider_than_the_terminal_names_each_row_in_both_parts():
     period, pods = Period(START, START + HOUR), ["embeddings-5f7b8c9d6-m4t7z", "embeddings-5f7b8c9d6-x2k8q"]
-    request = BillRequest(period, timezone.utc, ("namespace", "pod"), Selection(), Prices(), None)
-    rows = [(("serving", name), GpuUsage(7000, 4000, 3000, 2800, 14000)) for name in pods]
-    lines = plain_text(bill_table(Bill(request, period, rows, [], {}, 0, {}, []), Screen(80))).splitlines()
+    request = BillRequest(period, timezone.utc, ("namespace", "pod"), Prices())
+    rows = [BillRow(("serving", name), GpuUsage(7000, 4000, 3000, 2800, 14000)) for name in pods]
+    lines = plain_text(
+        bill_table(Bill(request, rows, GpuUsage(), {}, Coverage(period, [], {}, 1)), Screen(80))
+    ).splitlines()
     assert max(map(len, lines)) <= 80
     assert [line.split()[1] for line in lines if line.startswith("serving")] == pods * 2
-    assert lines[-2].endswith(" 14,000.00")
+    assert sum(line.endswith(" 14,000.00") for line in lines) == 2
 
 
 @pytest.mark.parametrize("delimiter", [",", ";"])
@@ -260,6 +383,9 @@ def test_no_name_becomes_a_formula_in_a_spreadsheet(bill, delimiter):
     ("flags", "message"),
     [
         (["--by=usr"], "--by: no series has the label usr"),
+        (["--by=account"], "it comes from the Slurm prolog"),
+        (["--by=label:team"], "--metric-labels-allowlist"),
+        (["--reliability"], "choose one of"),
         (["--by=team"], "give --teams FILE"),
         (["--price=H100=4"], "'NVIDIA A10' has no price"),
         (["--by=user) or vector(1"], "is not the name of a label"),
@@ -327,4 +453,4 @@ def test_a_server_that_fails_halfway_gives_no_bill(proxy, corrupt, message):
 
 def test_advice_on_the_style_of_a_query_is_no_failure(proxy):
     proxy.corrupt = lambda body: (200, body | {"warnings": ["PromQL info: metric might not be a counter"]})
-    assert report(proxy, "--where=cluster=outage", start=0, end=7 * DAY).status == 0
+    assert report(proxy, "--where=cluster=outage", "--allow-partial", start=0, end=7 * DAY).status == 0

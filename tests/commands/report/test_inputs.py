@@ -4,9 +4,9 @@ from datetime import datetime, timezone
 
 import pytest
 
-from nvgpu_exporter.commands.report.counters import GpuUsage
 from nvgpu_exporter.commands.report.periods import Period, parse_month, parse_time, time_zone
 from nvgpu_exporter.commands.report.prices import read_prices
+from nvgpu_exporter.commands.report.source import GpuUsage
 from nvgpu_exporter.commands.report.teams import read_teams
 from nvgpu_exporter.runtime.errors import UserError
 
@@ -97,6 +97,30 @@ def test_a_price_list_as_it_is_saved(tmp_path, text, encoding):
     assert [price(prices, model) for model in ("NVIDIA H100 PCIe", "Tesla T4")] == [3.5, 1]
 
 
+@pytest.mark.parametrize(
+    ("model", "amount"),
+    [
+        ("NVIDIA H100 80GB HBM3", 1),
+        ("NVIDIA H100 PCIe", 2),
+        ("NVIDIA H100 NVL", 9),
+        ("NVIDIA A100-SXM4-80GB", 3),
+        ("NVIDIA A100 80GB PCIe", 3),
+        ("NVIDIA A100-PCIE-40GB", 9),
+        ("NVIDIA GeForce RTX 4090", 4),
+        ("Tesla V100-SXM2-32GB", 5),
+    ],
+)
+def test_a_model_gets_the_price_of_its_name_in_a_shop(model, amount):
+    flags = ["H100 SXM5=1", "NVIDIA H100 PCI-E=2", "A100 80 GB=3", "RTX4090=4", "V100 32G=5", "9"]
+    assert price(read_prices(None, flags, ""), model) == amount
+
+
+@pytest.mark.parametrize(("row", "model"), [("L40S 48GB", "NVIDIA L40S"), ("RTX 6000", "NVIDIA RTX PRO 6000")])
+def test_a_row_that_may_mean_the_model_does_not_lose_to_the_price_for_all_others(row, model):
+    with pytest.raises(UserError, match=f"the price for '{row}' .* may be meant for '{model}'"):
+        price(read_prices(None, [f"{row}=2", "1"], ""), model)
+
+
 def test_the_closest_name_sets_the_price_and_a_flag_wins(tmp_path):
     path = saved(tmp_path, "model,price\nA10,1\nA100,2\nA100 SXM4 80GB,3\nL4,4\n")
     prices = read_prices(path, ["l4=5", "6"], "")
@@ -116,6 +140,12 @@ def test_the_closest_name_sets_the_price_and_a_flag_wins(tmp_path):
         ("model;price\nH100;1,250\n", "line 2: '1,250' can mean two prices"),
         ("model,price\n\nH100,-1\n", "line 3: '-1' is not a price"),
         ("model,price\nH100,NAN\n", "is not a price"),
+        ("model,price (EUR per month)\nH100,1500\n", "line 2: the unit 'EUR per month' is not known"),
+        ("model,price [cents/h]\nH100,250\n", "the unit 'cents/h' is not known"),
+        ("model,price,unit\nH100,24,node-hour\n", "the unit 'node-hour' is not known"),
+        ("model,price\nL4,£1\nH100,3 USD\n", "line 3 is in USD, but .* line 2 is in £"),
+        ("model,price,currency\nL4,1,CAD\nH100,3,USD\n", "line 3 is in USD"),
+        ("model,price (USD/h)\nH100,3€\n", "line 2 is in €"),
         ("model,price\n,2\n", "the model is missing"),
         ("model,price\nH100,1\nh100,2\n", "line 3: 'h100' has another price above"),
     ],

@@ -10,12 +10,10 @@ from pytest import approx
 
 from nvgpu_exporter.clients.http import Address, Client
 from nvgpu_exporter.clients.prometheus import Prometheus as PrometheusClient
-from nvgpu_exporter.commands.report.job import read_story
 from nvgpu_exporter.commands.report.job_formats import story_page
-from nvgpu_exporter.commands.report.job_timeline import JobName
 from nvgpu_exporter.commands.report.periods import Period
-from nvgpu_exporter.commands.report.prices import Prices
-from nvgpu_exporter.commands.report.queries import Selection
+from nvgpu_exporter.commands.report.prometheus import PrometheusSource
+from nvgpu_exporter.commands.report.source import JobName
 from nvgpu_exporter.commands.table import Screen, plain_text
 from tests.commands.report.cluster import DAY
 from tests.commands.report.command import report
@@ -48,7 +46,7 @@ def test_a_job_on_two_nodes(story):
         "Where    5 x NVIDIA H100 80GB HBM3 on a, b\n"
         f"Busy     72% {'▆' * 48}\n"
         "Memory   peak 60.0 of 80.0 GiB (75%)\n"
-        "Used     30.00 GPU-hours, 8.40 wasted, 10.02 kWh; cost 60.00\n"
+        "Used     30.00 GPU-hours, 8.40 wasted, 6.00 reclaimable, 10.02 kWh; cost 60.00\n"
         "\n"
         "NODE  GPU  BUSY  PEAK GiB  WATTS   MHZ  OVER TIME\n"
         f"a     0     90%      60.0    400  1980  {'▇' * 24}\n"
@@ -98,7 +96,8 @@ def test_a_fault_of_the_node_hits_its_jobs(story):
         (7, ["It ran nothing in its last 3 h."]),
         (12, ["A program faulted on a shared GPU, so it may be a neighbour's."]),
         (14, ["In its last minutes it looked busy at idle power"]),
-        (15, []),
+        (15, ["Its GPUs spun without work for 75% of the time. They wait for one rank"]),
+        (23, ["capped GPU 0 was throttled by the power limit, to 1,400 of 1,980 MHz."]),
         (19, ["The code is the likely cause", "The hardware was degraded, which may have slowed the job."]),
         ("ml/llm-1", ["It never opened its GPU."]),
     ],
@@ -106,6 +105,17 @@ def test_a_fault_of_the_node_hits_its_jobs(story):
 def test_advice(story, job, advice):
     found = story(job)["advice"]
     assert len(found) == len(advice) and all(map(str.startswith, found, advice)), found
+
+
+def test_a_throttled_job_shows_its_clock_the_reason_and_sm_activity(story):
+    page = story(23, form="table").out
+    assert re.search("Clock    1,400 of 1,980 MHz; throttled 3[01] min by the power limit\n", page)
+    (gpu,) = story(23)["gpus"]
+    assert (gpu["throttled_seconds"], gpu["sm_active_ratio"]) == (approx({"sw_power_cap": 1800}, abs=60), approx(0.6))
+
+
+def test_an_array_task_is_found_by_its_own_name(story):
+    assert story("20_3")["gpus"] == story("20_*")["gpus"] == story(23)["gpus"]
 
 
 def test_the_sparkline_follows_the_work(story):
@@ -120,13 +130,8 @@ def test_a_wide_job_fits_one_screen_and_shows_its_slowest_gpu(story):
 
 
 def test_long_names_and_many_faults_fit_a_terminal_of_80_by_24(prometheus):
-    found = read_story(
-        PrometheusClient(Client(), Address.parse(prometheus.url, 0)),
-        Selection(),
-        JobName.parse("22", ""),
-        Period(START, START + END),
-        Prices(),
-    )
+    source = PrometheusSource(PrometheusClient(Client(), Address.parse(prometheus.url, 0)))
+    found = source.job(JobName.parse("22", ""), Period(START, START + END))
     lines = plain_text(story_page(found, timezone.utc, Screen(80))).splitlines()
     print("\n".join(lines))
     assert len(lines) < 24 and max(map(len, lines)) <= 80
@@ -185,7 +190,7 @@ def test_a_real_exporter():
     with Exporter("--demo", "--node-name=demo") as exporter, Prometheus(exporter) as server:
         server.wait_for('count(count_over_time(nvidia_gpu_workload_held_seconds_total{slurm_job!=""}[5m]) > 5) == 4')
         page = run("report", "--prometheus", server.url, "--job", "48213")
-        rows = report(server, "--from=1h", "--by=pod", "--format=json").rows()
+        rows = report(server, "--from=1h", "--allow-partial", "--by=pod", "--format=json").rows()
     assert (page.returncode, page.stderr) == (0, "")
     assert "Job 48213 of research" in page.stdout and "4 x NVIDIA H100 80GB HBM3 on demo" in page.stdout
     assert "peak 69.8 of 79.6 GiB" in page.stdout and "Faults   none" in page.stdout

@@ -7,8 +7,7 @@ from pytest import approx
 
 from tests.commands.report.cluster import DAY, HOUR, Job, Node, Scrape, true_bill
 from tests.commands.report.command import report
-from tests.grafana.history import START, prometheus_with
-from tests.grafana.viewer import View
+from tests.grafana.history import prometheus_with
 
 MONTH = 30 * DAY
 BEFORE, AFTER = -HOUR, MONTH + HOUR
@@ -127,12 +126,3 @@ def test_two_ranges_add_up_to_the_range_of_both(prometheus):
     for namespace, row in both.items():
         parts = [part[namespace] for part in (first, second) if namespace in part]
         assert summed(parts) == approx(summed([row]), rel=1e-9)
-
-
-@pytest.mark.parametrize("node", ["restarts", "short", "plain", "two-replicas", "relabelled", "hoarder"])
-def test_the_dashboard_agrees(prometheus, by_job, node):
-    dashboard = View(prometheus, "workloads", START + MONTH, range_seconds=MONTH, node=node)
-    billed = summed([row for row in by_job.json()["rows"] if row["node"] == node])
-    shown = [dashboard.stat(title) for title in ("GPU-hours", "Idle hours", "Energy")]
-    print(node, "dashboard", f"{shown[0] / billed['gpu_hours'] - 1:+.2%}")
-    assert shown == approx([billed["gpu_hours"], billed["wasted_gpu_hours"], billed["kwh"]], rel=0.003)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import inf
 
-from ...clients.prometheus import Points
-from .counters import LOOKBACK_SECONDS, NEW_COUNTER_SECONDS, BilledCounter
+from ....clients.prometheus import Points
+from .counters import PAUSE_SECONDS, BilledCounter
 
 
 def value_at_start(series: Sequence[Points], start_seconds: float) -> float | None:
@@ -25,7 +25,7 @@ def growth(counter: BilledCounter, series: Sequence[Points], start_seconds: floa
         (first_time, first_value), (end_time, end_value) = run[0], run[-1]
         if end_time <= counted_until:
             continue
-        possible = counter.max_rate * (first_time - counted_until + LOOKBACK_SECONDS)
+        possible = counter.max_rate * (first_time - counted_until + PAUSE_SECONDS)
         if first_time <= counted_until:  # another replica has given the first part
             base = _interpolated(run, counted_until)
         elif last_value is None:
@@ -41,9 +41,9 @@ def growth(counter: BilledCounter, series: Sequence[Points], start_seconds: floa
 
 def _runs(counter: BilledCounter, points: Points) -> Iterator[Points]:
     """Cuts a series where it falls, pauses or grows faster than it can."""
-    first, largest_step = 0, counter.max_rate * (LOOKBACK_SECONDS + NEW_COUNTER_SECONDS)
+    first, largest_step = 0, counter.max_rate * 2 * PAUSE_SECONDS
     for at, ((time, value), (next_time, next_value)) in enumerate(pairwise(points), 1):
-        if not 0 <= next_value - value <= largest_step or next_time - time > LOOKBACK_SECONDS:
+        if not 0 <= next_value - value <= largest_step or next_time - time > PAUSE_SECONDS:
             yield points[first:at]
             first = at
     if points:

@@ -3,36 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
 
-from ...catalogue import PREFIX
-from ...clients.prometheus import exported_label
-from ...health.xids import UNKNOWN_XID, XIDS
+from ....catalogue import PREFIX
+from ....clients.prometheus import exported_label
+from ....health.job_advice import JobFault, problem_fault, xid_fault
+from ....health.xids import UNKNOWN_XID, XIDS
+from ....model import Health
+from ..periods import Period
 from .job_timeline import JobTimeline
-from .periods import Period
 from .queries import label_list
-from .targets import NODE_INFO
+from .targets import with_node
 
-Blame = Literal["hardware", "code", "unclear"]
-
-_BLAME_BY_XID_CLASS: dict[str, Blame] = {"app": "code", "watch": "unclear", "unknown": "unclear"}
-_CONTAINED_MEMORY_ERROR = 94  # only the application has to restart, but the memory is at fault
-_DEGRADED, _FAILED = 1, 2  # values of health_status
 _AFTER_END_SECONDS = 120
 """A GPU that fails stops counting at its last good read, so the fault comes just after the job's end."""
-
-
-class JobFault(NamedTuple):
-    """Something that went wrong on one of a job's GPUs, or with no `uuid`, on one of its nodes."""
-
-    timestamp_seconds: float
-    node: str
-    uuid: str
-    reason: str
-    description: str
-    blame: Blame
-    can_crash: bool
-    """Whether it can end a program. One that only degrades the GPU, as heat does, cannot explain a crash."""
 
 
 def read_faults(timeline: JobTimeline, nodes: Mapping[str, str]) -> list[JobFault]:
@@ -48,17 +31,6 @@ def read_faults(timeline: JobTimeline, nodes: Mapping[str, str]) -> list[JobFaul
     return sorted(first.values())
 
 
-def xid_blame(code: int) -> Blame:
-    if code == _CONTAINED_MEMORY_ERROR:
-        return "hardware"
-    return _BLAME_BY_XID_CLASS.get(XIDS.get(code, UNKNOWN_XID).class_name, "hardware")
-
-
-def _xid_fault(code: int, seconds: float, node: str, uuid: str, can_crash: bool = True) -> JobFault:
-    description = f"Xid {code}, {XIDS.get(code, UNKNOWN_XID).meaning}"
-    return JobFault(seconds, node, uuid, f"xid_{code}", description, xid_blame(code), can_crash)
-
-
 def _xids(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[str, Period]) -> Iterator[JobFault]:
     latest = f"max_over_time({timeline.selection.of(f'{PREFIX}xid_last_timestamp_seconds')}{timeline.window})"
     for labels, points in timeline.at_each_step(f"max by (uuid, xid) ({latest})"):
@@ -66,7 +38,7 @@ def _xids(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[str,
         if uuid not in periods or not code.isdecimal() or XIDS.get(int(code), UNKNOWN_XID).class_name == "ignore":
             continue
         for seconds in {seconds for _, seconds in points}:
-            fault = _xid_fault(int(code), seconds, nodes.get(uuid, ""), uuid)
+            fault = xid_fault(int(code), seconds, nodes.get(uuid, ""), uuid)
             late_seconds = _AFTER_END_SECONDS if fault.blame == "hardware" else 0  # a later bug is the next job's
             if periods[uuid].start <= seconds <= periods[uuid].end + late_seconds:
                 yield fault
@@ -82,20 +54,17 @@ def _problems(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[
     problem, status = (highest(gpus.of(f"{PREFIX}health_{name}")) for name in ("problem", "status"))
     node_problem, node_status = (highest(targets.of(f"{PREFIX}node_{name}")) for name in ("problem", "health_status"))
     same_target = "ignoring (node, exported_node, reason, action)"
-    info = targets.of(NODE_INFO)
-    only_node = f"{info} and {same_target} count without (node, exported_node) ({info}) == 1"
 
     def with_status(level: int) -> str:
         """The problems of those whose status is at least `level`, with that as their value."""
         of_gpus = f"group by (uuid, reason, action) ({problem} and on (uuid) {status} >= {level})"
-        of_nodes = (
-            f"group by ({label_list(['node'])}, reason, action)"
-            f" (({node_problem} and {same_target} {node_status} >= {level})"
-            f" * {same_target} group_left (node, exported_node) ({only_node}))"
-        )
+        not_ok = f"{node_problem} and {same_target} {node_status} >= {level}"
+        of_nodes = f"group by ({label_list(['node'])}, reason, action) ({with_node(targets, not_ok)})"
         return f"{level} * ({of_gpus} or {of_nodes})"
 
-    for labels, points in timeline.at_each_step(f"{with_status(_FAILED)} or {with_status(_DEGRADED)}"):
+    for labels, points in timeline.at_each_step(
+        f"{with_status(Health.FAILED.value)} or {with_status(Health.DEGRADED.value)}"
+    ):
         uuid, reason = labels.get("uuid", ""), labels.get("reason", "")
         node = nodes.get(uuid, "") if uuid else exported_label(labels, "node")
         held = [period for each, period in periods.items() if each == uuid or (not uuid and nodes.get(each) == node)]
@@ -103,9 +72,5 @@ def _problems(timeline: JobTimeline, nodes: Mapping[str, str], periods: Mapping[
         during = [point for point in points if any(start <= point[0] <= end + late_seconds for start, end in held)]
         if not during or labels.get("action") == "check_app":
             continue
-        first_seconds, has_failed = during[0][0], any(level == _FAILED for _, level in during)
-        if (code := reason.removeprefix("xid_")).isdecimal():
-            yield _xid_fault(int(code), first_seconds, node, uuid, has_failed)
-        else:
-            blame: Blame = "unclear" if labels.get("action") == "check_logs" else "hardware"
-            yield JobFault(first_seconds, node, uuid, reason, reason.replace("_", " "), blame, has_failed)
+        has_failed = any(level == Health.FAILED for _, level in during)
+        yield problem_fault(reason, labels.get("action", ""), during[0][0], node, uuid, has_failed)

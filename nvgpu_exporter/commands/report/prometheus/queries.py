@@ -11,11 +11,13 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ...clients.prometheus import quoted
-from ...model import Owner
-from .counters import ALLOCATED, ENERGY, HELD, LOOKBACK_SECONDS, TENANT_LABELS, BilledCounter
+from ....clients.prometheus import Labels, Matrix, Prometheus, quoted
+from ....model import Owner
+from ..periods import Period
+from .counters import ALLOCATED, ENERGY, HELD, PAUSE_SECONDS, TENANT_LABELS, BilledCounter
 
 ACCOUNT_LABELS = ("uuid", "gpu_instance", "name", *Owner._fields)
+_LONGEST_PATTERN = 800
 _MAX_MEAN_WATTS = 1500
 """More than any GPU draws for days. Above it the samples are checked, so a false match costs only time."""
 
@@ -30,9 +32,27 @@ def regex_literal(text: str) -> str:
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
 
 
-def any_of(values: Iterable[str]) -> str:
-    """A PromQL string for `=~` that matches exactly these values."""
-    return quoted("|".join(map(regex_literal, sorted(values))))
+def starts_like(values: Collection[str]) -> str:
+    """A PromQL string for `=~` that matches these values, and others that start like one of them.
+
+    Servers limit the length of a query, so it keeps fewer characters of each as the values become more.
+    """
+    first, last = min(values, default=""), max(values, default="")
+    shared = next((at for at, letter in enumerate(first) if letter != last[at]), len(first))
+    for length in (8, 6, 4, 3, 2, 1):
+        starts = "|".join(sorted({regex_literal(value[shared : shared + length]) for value in values}))
+        if len(starts) <= _LONGEST_PATTERN:
+            break
+    return quoted(f"{regex_literal(first[:shared])}({starts}).*")
+
+
+def at_steps(prometheus: Prometheus, query: str, period: Period, step_seconds: int) -> Matrix:
+    """The query at each multiple of the step in the period, and at the next one if it ends between two.
+
+    VictoriaMetrics and the caches of Thanos and Mimir would move any other steps there.
+    """
+    first, last = period.start // step_seconds + 1, -(-period.end // step_seconds)
+    return prometheus.query_range(query, first * step_seconds, last * step_seconds, step_seconds)
 
 
 @dataclass(frozen=True)
@@ -41,28 +61,28 @@ class Selection:
 
     matchers: tuple[str, ...] = ()
     """On target labels."""
-    only_gpus: Collection[str] | None = None
-    except_gpus: Collection[str] = ()
+    gpus: frozenset[str] | None = None
+    """None for all. A selector can match more GPUs than these, so check each answer with `has`."""
 
     @property
     def targets(self) -> Selection:
         """For the series that belong to no GPU."""
         return Selection(self.matchers)
 
-    def only(self, uuids: Collection[str]) -> Selection:
-        return replace(self, only_gpus=uuids, except_gpus=())
+    def only(self, uuids: Iterable[str]) -> Selection:
+        return replace(self, gpus=frozenset(uuids))
 
-    def without(self, uuids: Collection[str]) -> Selection:
-        return replace(self, except_gpus=uuids)
+    def has(self, labels: Labels) -> bool:
+        return self.gpus is None or labels.get("uuid", "") in self.gpus
 
     def of(self, metric: str, *more: str) -> str:
         """The selector of a metric."""
-        matchers = [*self.matchers, *more]
-        if self.only_gpus is not None:
-            matchers.append(f"uuid=~{any_of(set(self.only_gpus) - set(self.except_gpus))}")
-        elif self.except_gpus:
-            matchers.append(f"uuid!~{any_of(self.except_gpus)}")
-        return f"{metric}{{{', '.join(matchers)}}}"
+        gpus = () if self.gpus is None else (f"uuid=~{starts_like(self.gpus)}",)
+        return f"{metric}{{{', '.join((*self.matchers, *more, *gpus))}}}"
+
+    def stored(self, prometheus: Prometheus, metrics: Iterable[str], period: Period) -> set[str]:
+        """Those of the metrics that the server's index has for about this period."""
+        return {name for name in metrics if name in prometheus.label_values("__name__", self.targets.of(name), *period)}
 
 
 @dataclass(frozen=True)
@@ -95,7 +115,7 @@ class PeriodQueries:
 
     def impossible_energy(self) -> str:
         """GPUs that used more energy than any GPU can. Version 0.1.0 wrote such jumps after a bad reading."""
-        return _gpus(f"{self._account_growth(ENERGY)} > {_MAX_MEAN_WATTS * (self.seconds + LOOKBACK_SECONDS)}")
+        return _gpus(f"{self._account_growth(ENERGY)} > {_MAX_MEAN_WATTS * (self.seconds + PAUSE_SECONDS)}")
 
     def reset_or_repeated(self, counter: BilledCounter) -> str:
         """GPUs with a counter that fell, or that has several series. It takes one pass over the samples."""
@@ -106,7 +126,7 @@ class PeriodQueries:
 
         The series of replicas go on together, or end at the same value.
         """
-        account, last = self._account, self._over(counter, "last", LOOKBACK_SECONDS)
+        account, last = self._account, self._over(counter, "last", PAUSE_SECONDS)
         differ = (
             f"stddev by ({account}) ({last}) > 0 or count by ({account}) (count by ({account}, instance) ({last})) > 1"
         )
@@ -124,15 +144,15 @@ class PeriodQueries:
         return f"{how}_over_time({self._window(counter, more_seconds)})"
 
     def _resets(self, counter: BilledCounter) -> str:
-        return f"resets({self._window(counter, LOOKBACK_SECONDS)})"
+        return f"resets({self._window(counter, PAUSE_SECONDS)})"
 
     def _before(self, counter: BilledCounter) -> str:
-        return f"last_over_time({self.selection.of(counter.metric)}[{LOOKBACK_SECONDS}s] offset {self.seconds}s)"
+        return f"last_over_time({self.selection.of(counter.metric)}[{PAUSE_SECONDS}s] offset {self.seconds}s)"
 
     def _account_growth(self, counter: BilledCounter) -> str:
         """The last value, less the one at the start if there is one. The sum of two terms reads each sample once."""
         account = self._account
-        last = f"max by ({account}) ({self._over(counter, 'last', LOOKBACK_SECONDS)})"
+        last = f"max by ({account}) ({self._over(counter, 'last', PAUSE_SECONDS)})"
         before = f'label_replace(-max by ({account}) ({self._before(counter)}), "at", "start", "", "")'
         return f"sum by ({account}) ({last} or {before})"
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, product
 
-from ...clients.prometheus import Labels, Matrix, Prometheus, quoted
-from ...runtime.errors import UserError
-from .counters import ALLOCATED, BUSY, HELD, NEW_COUNTER_SECONDS, BilledCounter
-from .periods import Period
-from .queries import ACCOUNT_LABELS, Selection, any_of, label_list, regex_literal
+from ....clients.prometheus import Labels, Matrix, Prometheus, quoted
+from ....runtime.errors import UserError
+from ..periods import Period
+from ..source import JobName
+from .counters import ALLOCATED, BUSY, HELD, PAUSE_SECONDS, SPINNING, BilledCounter
+from .joins import SLURM_JOB_INFO
+from .queries import ACCOUNT_LABELS, Selection, at_steps, label_list, regex_literal
 from .targets import RESOLUTION_SECONDS
 
 GpuKey = tuple[str, str]
@@ -20,27 +23,30 @@ GpuKey = tuple[str, str]
 
 _POINTS_IN_ALL = 100_000
 _LEAST_STEPS, _MOST_STEPS = 200, 2000
+_MOST_TASKS = 200
 
 
 @dataclass(frozen=True)
-class JobName:
-    """The name of a Slurm or PBS job, or of Kubernetes pods. `*` stands for any text."""
+class JobPattern:
+    """A regular expression for each owner label of a job."""
 
-    title: str
     patterns: dict[str, str]
-    """A regular expression for each owner label."""
 
     @classmethod
-    def parse(cls, job: str, pod: str) -> JobName:
-        """Raises UserError."""
-        namespace, _, name = pod.partition("/")
-        if pod and not (namespace and name):
-            raise UserError(f"--pod: write it as NAMESPACE/NAME, not {pod!r:.60}")
-        texts = {"slurm_job": job} if job else {"namespace": namespace, "pod": name}
-        patterns = {label: ".*".join(map(regex_literal, text.split("*"))) for label, text in texts.items()}
+    def find(cls, prometheus: Prometheus, selection: Selection, name: JobName, within: Period) -> JobPattern:
+        """Slurm gives each task of an array a job number of its own."""
+        patterns = {label: ".*".join(map(regex_literal, text.split("*"))) for label, text in name.texts.items()}
+        job = name.texts.get("slurm_job", "")
         if job.isdecimal():
             patterns["slurm_job"] += r"(\..+)?"  # a PBS job's id ends with its server's name
-        return cls(f"job {job}" if job else f"pod {pod}", patterns)
+        elif re.fullmatch(r"[0-9]+_[0-9*]+", job):
+            info = selection.of(SLURM_JOB_INFO, f"slurm_array_task=~{quoted(patterns['slurm_job'])}")
+            tasks = prometheus.query(f"group by (slurm_job) (last_over_time({info}[{within.seconds}s]))", within.end)
+            if len(tasks) > _MOST_TASKS:
+                raise UserError(f"{name.title} has more than the limit of {_MOST_TASKS} tasks; use --by slurm_job")
+            numbers = sorted(regex_literal(labels.get("slurm_job", "")) for labels, _ in tasks)
+            patterns["slurm_job"] = "|".join([patterns["slurm_job"], *numbers])
+        return cls(patterns)
 
     def owns(self, owner: Labels) -> bool:
         return all(owner[label] and re.fullmatch(pattern, owner[label]) for label, pattern in self.patterns.items())
@@ -99,15 +105,17 @@ class JobTimeline:
         return f"[{max(self.step_seconds, RESOLUTION_SECONDS)}s]"
 
     def at_each_step(self, query: str) -> Matrix:
-        first = self.sampled.end - self.sampled.seconds // self.step_seconds * self.step_seconds
-        return self.prometheus.query_range(query, first, self.sampled.end, self.step_seconds)
+        return at_steps(self.prometheus, query, self.sampled, self.step_seconds)
 
     def by_account(self, how: str, metric: str) -> str:
         """A query for one of the job's metrics, with one series for each owner and GPU."""
         return f"max by ({label_list(ACCOUNT_LABELS)}) ({self.own_series(how, metric, self.window)})"
 
     def own_series(self, how: str, metric: str, window: str) -> str:
-        return " or ".join(f"{how}_over_time({self.selection.of(metric, owner)}{window})" for owner in self.owners)
+        return " or ".join(f"{how}_over_time({each}{window})" for each in self.own_selectors(metric))
+
+    def own_selectors(self, metric: str) -> list[str]:
+        return [self.selection.targets.of(metric, owner) for owner in self.owners]
 
     def busy_ratios(self, gpus: Iterable[GpuTimeline], most_parts: int) -> list[float | None]:
         """The busy share of these GPUs' time, in equal parts of the job. None where it is not known."""
@@ -126,25 +134,28 @@ def gpu_key(labels: Labels) -> GpuKey:
     return labels.get("uuid", ""), labels.get("gpu_instance", "")
 
 
-def find_job(prometheus: Prometheus, selection: Selection, name: JobName, within: Period) -> JobTimeline | None:
+def find_job(
+    prometheus: Prometheus, selection: Selection, name: JobName, pattern: JobPattern, within: Period
+) -> JobTimeline | None:
     """Looks at the whole period in large steps, then at the job in small ones. Raises UserError."""
-    names = f"__name__=~{any_of((HELD.metric, ALLOCATED.metric))}"
-    found = {
-        owner: prometheus.label_values("uuid", selection.of("", names, owner), *within) for owner in name.matchers()
-    }
-    owners, uuids = [owner for owner in found if found[owner]], {uuid for each in found.values() for uuid in each}
+
+    def places(owner: str) -> list[Labels]:
+        seen = (f"last_over_time({selection.of(each.metric, owner)}[{within.seconds}s])" for each in (HELD, ALLOCATED))
+        return [labels for labels, _ in prometheus.query(f"group by (uuid, cluster) ({' or '.join(seen)})", within.end)]
+
+    found = {owner: each for owner in pattern.matchers() if (each := places(owner))}
+    owners, uuids = list(found), {labels.get("uuid", "") for each in found.values() for labels in each}
     if not uuids:
         return None
     selection = selection.only(uuids)
-    selectors = [selection.of("", names, owner) for owner in owners]
-    clusters = sorted({name for each in selectors for name in prometheus.label_values("cluster", each, *within)})
+    clusters = sorted({labels["cluster"] for each in found.values() for labels in each if "cluster" in labels})
     if len(clusters) > 1:
         choices = " or ".join(f"--where cluster={cluster}" for cluster in clusters[:3])
         raise UserError(f"{len(clusters)} clusters have a {name.title}; choose one, as with {choices}")
     steps = min(max(_POINTS_IN_ALL // len(uuids), _LEAST_STEPS), _MOST_STEPS)
     sampled = within
     while True:
-        step = -(-sampled.seconds // steps)
+        step = _round_step(sampled.seconds / steps)
         timeline = JobTimeline(prometheus, selection, owners, sampled, step)
         _fill(timeline)
         if not timeline.gpus:
@@ -157,23 +168,29 @@ def find_job(prometheus: Prometheus, selection: Selection, name: JobName, within
         sampled = closer
 
 
+def _round_step(least_seconds: float) -> int:
+    """Steps that fall on whole minutes give round times."""
+    return next((step for step in (1, 2, 5, 10, 15, 30) if step >= least_seconds), 60 * math.ceil(least_seconds / 60))
+
+
 def _fill(timeline: JobTimeline) -> None:
-    for counter in (HELD, ALLOCATED, BUSY):
+    for counter in (HELD, ALLOCATED, BUSY, SPINNING):
         for labels, points in timeline.at_each_step(timeline.by_account("last", counter.metric)):
+            points = [(min(time, timeline.sampled.end), value) for time, value in points]
             first_time, first_value = round(points[0][0]), points[0][1]
-            is_new = first_value <= timeline.step_seconds + NEW_COUNTER_SECONDS
+            is_new = first_value <= timeline.step_seconds + PAUSE_SECONDS
             steps = {first_time: first_value if is_new else 0.0}
             for (_, before), (time, value) in pairwise(points):
                 steps[round(time)] = value - before if value >= before else value
             steps = {time: growth for time, growth in steps.items() if growth}
             key = gpu_key(labels)
-            if steps and counter != BUSY:
+            if steps and not counter.follows:
                 start = max(first_time - round(first_value if is_new else 0), timeline.sampled.start)
                 gpu = timeline.gpus.setdefault(key, GpuTimeline(Period(start, max(steps))))
                 if start <= gpu.period.start:
                     gpu.began_earlier = not is_new
                 gpu.period = Period(min(gpu.period.start, start), max(gpu.period.end, *steps))
-            elif counter != BUSY or key not in timeline.gpus:
+            elif not counter.follows or key not in timeline.gpus:
                 continue
             summed = timeline.gpus[key].growth.setdefault(counter, defaultdict(float))
             for time, growth in steps.items():
