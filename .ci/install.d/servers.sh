@@ -1,4 +1,4 @@
-debian prometheus prometheus-alertmanager etcd-server etcd-client kcat chromium fonts-dejavu-core iproute2 gcc libc6-dev
+debian prometheus prometheus-alertmanager victoria-metrics etcd-server etcd-client kcat chromium fonts-dejavu-core iproute2 gcc libc6-dev
 conda_forge nomad nomad
 conda_forge kube-apiserver kubernetes-server
 conda_forge kubectl kubernetes-client
