@@ -1,8 +1,8 @@
 """A made-up cluster whose true bill is known, and the samples that Prometheus would hold of it.
 
 The counters follow docs/workloads.md: each starts at 0 with its owner or with the exporter, and stays for a while
-after its owner has left. They are exact at each scrape, as they are when something else reads the exporter often. A node
-runs version 0.2, whose data must still make a bill, unless it says how many `gpus` it has.
+after its owner has left. They are exact at each scrape, as they are when something else reads the exporter often.
+A node runs version 0.2, whose data must still make a bill, unless it says how many `gpus` it has.
 """
 
 from collections import Counter, defaultdict
