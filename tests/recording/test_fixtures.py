@@ -1,9 +1,11 @@
 """Each file in tests/fixtures/recordings is a test: today's reader must make the same of that machine's answers."""
 
+import re
 import time
 
 import pytest
 
+from nvgpu_exporter.catalogue import INFO, READINGS
 from nvgpu_exporter.recording.format import load_recording
 from nvgpu_exporter.recording.nvidia_smi import shown_in
 from nvgpu_exporter.recording.verdict import differences, values_of
@@ -15,6 +17,13 @@ PATIENCE_SECONDS = 60  # the driver may open slowly, rates need two reads, and a
 GPM_INTERVAL_SECONDS = 0.15
 
 
+def is_still_read(key):
+    """False for a reading whose row has since left the catalogue."""
+    names = {"uuid", "name", "minor_number", "driver_version", "cuda_version", *INFO, *(row.metric for row in READINGS)}
+    reading = re.fullmatch(r"(?:MIG \d+: )?(?:rate of )?(\w+)[\w.]*", key)
+    return not reading or reading[1] in names
+
+
 def mismatches(recording, replayed):
     """A reading that was added since the recording has no recorded value, so nvidia-smi's counts."""
     found = {f"GPU {index}": "is read in only one of the two" for index in recording.last_read.keys() ^ replayed.keys()}
@@ -22,6 +31,7 @@ def mismatches(recording, replayed):
     for index in recording.last_read.keys() & replayed.keys():
         then, now = recording.last_read[index], replayed[index]
         wrong = {key: f"was {value}, is {now.get(key)}" for key, value in then.items() if now.get(key) != value}
+        wrong = {key: said for key, said in wrong.items() if is_still_read(key)}
         if reports:
             differing = differences([now], *(report.get(now.get("uuid"), {}) for report in reports))
             wrong |= {key: said for key, said in differing.items() if key in now.keys() - then.keys()}
