@@ -2,7 +2,7 @@
 
 from .groups import GROUPS, GROUPS_OFF, GROUPS_ON
 from .readings import ALL_ECC_LOCATIONS, CLOCK_EVENT_BITS, FABRIC_HEALTH_SHIFTS, READINGS, SRAM_ERRORS
-from .rows import Call, Computed, Field, Gpm, Priority, Reading, Source, Unit, kind_of
+from .rows import Call, Field, Gpm, Priority, Reading, Source, Unit, kind_of
 
 __all__ = [
     "ALL_ECC_LOCATIONS",
@@ -17,7 +17,6 @@ __all__ = [
     "READINGS",
     "SRAM_ERRORS",
     "Call",
-    "Computed",
     "Field",
     "Gpm",
     "Priority",

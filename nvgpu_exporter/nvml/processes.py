@@ -39,8 +39,19 @@ class _Occupancy(NamedTuple):
 
 
 def _occupancy(listed: Listed, used_bytes: float | None) -> _Occupancy | None:
+    """None where the memory in use is no evidence: a figure is missing, or it does not count these processes."""
     sizes = [memory for _, memory, _ in listed.values()]
-    return None if used_bytes is None or None in sizes else _Occupancy(frozenset(listed), used_bytes - sum(sizes))
+    if used_bytes is None or None in sizes or sum(sizes) > used_bytes:
+        return None
+    return _Occupancy(frozenset(listed), used_bytes - sum(sizes))
+
+
+def _lists_to_spare(used_bytes: float | None, gpu_utilization: float | None) -> tuple[str, ...]:
+    """Those that need not be asked for while they are known to be empty."""
+    if gpu_utilization != 0 or used_bytes is None or used_bytes > _MOST_BYTES_WHEN_EMPTY:
+        return ("mps",)
+    # From driver 615 on, the figure can be that of our own cgroup's partition, which stays 0 whoever comes.
+    return ("compute", "graphics", "mps") if used_bytes else ("graphics", "mps")
 
 
 class ProcessReader:
@@ -60,11 +71,9 @@ class ProcessReader:
         used_bytes, gpu_utilization = readings.get("memory_used_bytes"), readings.get("utilization_ratio")
         if time.monotonic() - self._listed_all_at > _LIST_ALL_SECONDS:
             self._without_mps = None
-        is_unused = gpu_utilization == 0 and used_bytes is not None and used_bytes <= _MOST_BYTES_WHEN_EMPTY
-        is_still_empty = is_unused and self._without_mps == _occupancy({}, used_bytes)
-        listed = {} if is_still_empty else self._list([handle], "", used_bytes)
+        listed = self._list([handle], "", used_bytes, _lists_to_spare(used_bytes, gpu_utilization))
         if listed is Missing.UNSUPPORTED and mig_handles:  # the parent needs a privilege that its devices do not
-            listed = self._list(mig_handles, "MIG ", None)
+            listed = self._list(mig_handles, "MIG ")
         now, last = time.monotonic(), self._last_read_at
         self._last_read_at = now
         if isinstance(listed, Missing):
@@ -81,14 +90,17 @@ class ProcessReader:
             processes.append(Process(pid, kinds, memory, kernels, instance, compute_instance, video_ratio=video))
         return tuple(processes)
 
-    def _list(self, handles: Sequence[object], prefix: str, used_bytes: float | None) -> Listed | Missing:
+    def _list(
+        self, handles: Sequence[object], prefix: str, used_bytes: float | None = None, spared: Sequence[str] = ()
+    ) -> Listed | Missing:
         """Where one list fails there is no answer, since part of one would give its time to the wrong owners."""
         merged: Listed = {}
         supported = False
         for handle in handles:
             for kind, name in _LISTS.items():
-                occupancy = _occupancy(merged, used_bytes) if kind == "mps" and supported else None
-                if occupancy and occupancy == self._without_mps:
+                occupancy = _occupancy(merged, used_bytes) if kind in spared else None
+                if occupancy and occupancy == self._without_mps and (kind == "mps" or not merged):
+                    supported = True
                     continue
                 entries = self._calls.ask(
                     f"{prefix}{name}RunningProcesses", lists.running_processes, name, handle, remember=not prefix

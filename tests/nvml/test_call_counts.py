@@ -65,8 +65,8 @@ def holding(tmp_path_factory):
     """Gives an idle GPU these processes, and reads it: each pid's kinds, and the lists that were asked for."""
     journal = tmp_path_factory.mktemp("lists") / "journal"
 
-    def read(*processes):
-        used_bytes = MIB + sum(process["memory_bytes"] for process in processes)
+    def read(*processes, is_counted=True):
+        used_bytes = MIB + sum(process["memory_bytes"] for process in processes) if is_counted else 0
         values = {"processes": processes, "memory_used": used_bytes, "utilization": 0}
         before = calls(journal)
         exporter.play({"set": values}, order=[0], journal=str(journal))
@@ -92,3 +92,14 @@ def test_the_smallest_process_is_seen_in_the_read_after_it_comes_and_not_after_i
     assert [holding(*others, newcomer)[0] for _ in range(2)] == [known | {2: kind}] * 2
     assert holding(*others, newcomer | {"pid": 3})[0] == known | {3: kind}
     assert holding(*others)[0] == known
+
+
+def test_a_job_is_seen_at_once_where_the_memory_in_use_is_always_0(holding):
+    assert [holding(is_counted=False) for _ in range(2)][-1] == ({}, {"Compute"})
+    for _ in range(2):
+        assert holding(JOB, is_counted=False) == ({1: "compute"}, {"Compute", "Graphics", "MPSCompute"})
+
+
+def test_a_small_process_that_is_in_two_lists_stays_in_both(holding):
+    both = {"pid": 2, "kinds": ["compute", "graphics"], "memory_bytes": MIB}
+    assert [holding(both)[0] for _ in range(2)] == [{2: "compute+graphics"}] * 2
