@@ -123,7 +123,7 @@ def _peers(arguments, folder, times):
 
 
 def _beside(arguments, folder, times):
-    intervals, seconds, rounds = (2, 0.2, 3) if arguments.quick else (7, measures.INTERVAL_SECONDS, 150)
+    intervals, seconds, rounds = (2, 0.2, 3) if arguments.quick else (7, measures.INTERVAL_SECONDS, 100)
     rows = beside.compare(arguments.beside, folder, times, intervals=intervals, interval_seconds=seconds, rounds=rounds)
     return report.beside(arguments.beside, rows)
 
