@@ -16,7 +16,7 @@ class ReadingSettings(Settings):
 
     demo: Annotated[bool, Flag("--demo", "Simulate a busy 8-GPU node. Needs no GPU.")] = False
     replay: Annotated[
-        Path | None, Flag("--replay", "Serve a saved `nvidia-smi -q -x` or `nvidia-smi -q`. Needs no GPU.", "FILE")
+        Path | None, Flag("--replay", "Serve a recording, or saved output of nvidia-smi. Needs no GPU.", "FILE")
     ] = None
     sim_script: Annotated[
         Path | None,

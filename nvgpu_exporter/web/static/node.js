@@ -5,7 +5,7 @@ const EVENTS_SHOWN = 8;
 const SAME_EVENT_SECONDS = 60;
 const SOURCES = {
   demo: ["Demo data.", "These GPUs are simulated; nothing here comes from real hardware."],
-  replay: ["Replayed data.", "These readings come from a saved nvidia-smi report, not from this machine."],
+  replay: ["Replayed data.", "These readings come from a saved file, not from this machine."],
 };
 
 function driverNotice({ driver, gpus, timestamp_seconds: now }) {
