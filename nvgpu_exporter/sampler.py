@@ -1,4 +1,4 @@
-"""Takes snapshots on request. Readers that arrive together share one round of driver calls."""
+"""Takes snapshots, on request and on a timer. Readers that arrive together share one round of driver calls."""
 
 from __future__ import annotations
 
@@ -6,21 +6,37 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from typing import NamedTuple
 
 from .host.pci import PciBus
 from .isolation.supervisor import Supervisor
 from .model import NodeHistory, Snapshot
 from .model.owner_facts import OwnerSource
-from .runtime.threads import WorkerThread
-from .tracker import Tracker
-from .tracker.change_log import log_changes
-from .tracker.reads import Observation
-from .tracker.state import Now
+from .runtime.threads import WorkerThread, join, start_thread
+from .state.log import log_changes
+from .state.reads import Observation
+from .state.records import TrackerState
+from .state.tracker import Tracker
 
 log = logging.getLogger(__name__)
+
+_LEAST_PAUSE_SECONDS = 1.0
+"""Between two reads for Xids, so that a storm of them does not keep the driver busy."""
+
+
+class SideSource(NamedTuple):
+    """The history or the kernel log: something beside the driver that a verdict rests on."""
+
+    name: str
+    why_down: Callable[[], str] | None
+    """Empty while it works. None for a source that is only read once."""
+    loss: str
+    """What it means to be down, as the start of a sentence."""
+    why_unread: Callable[[], str]
+    """Empty once all that it held at the start has been taken up."""
 
 
 def driver_budget_seconds(read_timeout_seconds: float) -> float:
@@ -40,7 +56,7 @@ class Sampler:
         *,
         read_timeout_seconds: float,
         watches_xids: bool,
-        side_sources: Mapping[str, Callable[[], bool]],
+        side_sources: Sequence[SideSource],
         pci_bus: PciBus | None = None,
     ) -> None:
         self._pci_bus = pci_bus
@@ -101,18 +117,58 @@ class Sampler:
         timestamp_seconds = time.time() - (time.monotonic() - began)
         budget_seconds = driver_budget_seconds(self._read_timeout_seconds)
         read = self._supervisor.read(began + budget_seconds)
-        now = Now(time.monotonic(), time.time())
         owners_deadline_seconds = began + (budget_seconds + self._read_timeout_seconds) / 2
         facts = self._owners.lookup(read.gpus, began, owners_deadline_seconds, read.driver.version)
         pci_devices = self._pci_bus.devices(read.gpus, owners_deadline_seconds) if self._pci_bus else ()
-        snapshot = self._tracker.advance(Observation(read, facts, pci_devices), now)
-        sources = {**facts.sources, **{name: works() for name, works in self._side_sources.items()}}
+        unread = next(filter(None, (source.why_unread() for source in self._side_sources)), "")
+        unknown_past = unread and f"Earlier faults are not known: {unread}."
+        snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past))
+        causes = {source: source.why_down() for source in self._side_sources if source.why_down}
+        sources = {**facts.sources, **{source.name: not cause for source, cause in causes.items()}}
         if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
-        duration_seconds = time.monotonic() - began
         snapshot = replace(
-            snapshot, timestamp_seconds=timestamp_seconds, duration_seconds=duration_seconds, sources=sources
+            snapshot,
+            timestamp_seconds=timestamp_seconds,
+            duration_seconds=time.monotonic() - began,
+            sources=sources,
+            blind_spots=tuple(f"{source.loss}: {cause.rstrip('.')}." for source, cause in causes.items() if cause),
         )
         log_changes(self._previous, snapshot, read)
         self._previous = snapshot
         return snapshot
+
+
+class BackgroundReads:
+    """A thread that reads when nobody else has for the interval, and soon after an Xid, to see who was on the GPU."""
+
+    def __init__(self, sampler: Sampler, tracker: Tracker, interval_seconds: float | None) -> None:
+        self._sampler, self._tracker, self._interval_seconds = sampler, tracker, interval_seconds
+        self._wake, self._closing = threading.Event(), threading.Event()
+        tracker.add_listener(self._wake_for_victims)
+        self._thread = start_thread(self._run, "background-reads")
+
+    def close(self) -> None:
+        self._closing.set()
+        self._wake.set()
+        join(self._thread)
+
+    def _wake_for_victims(self, state: TrackerState) -> None:
+        if state.awaiting_victims:
+            self._wake.set()
+
+    def _seconds_until_due(self) -> float | None:
+        if self._tracker.state.awaiting_victims:
+            return 0.0
+        if self._interval_seconds is None:
+            return None
+        return max(0.0, self._sampler.last_read_seconds + self._interval_seconds - time.monotonic())
+
+    def _run(self) -> None:
+        while not self._closing.is_set():
+            if (seconds := self._seconds_until_due()) != 0:
+                self._wake.wait(seconds)
+                self._wake.clear()
+                continue
+            self._sampler.request()
+            self._closing.wait(min(_LEAST_PAUSE_SECONDS, self._interval_seconds or _LEAST_PAUSE_SECONDS))

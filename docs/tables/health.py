@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from nvgpu_exporter.health import ACTIONS
+from nvgpu_exporter.health.actions import ACTIONS, advice
 from nvgpu_exporter.health.rules import RULES
 from nvgpu_exporter.health.xids import XID_CLASSES, XIDS
 from nvgpu_exporter.sim.faults import FAULTS
@@ -31,7 +31,7 @@ def rules(table):
 
 
 def actions(table):
-    return table(("action", "next step"), ((_action(name), step) for name, step in ACTIONS.items()))
+    return table(("action", "next step"), ((_action(name), advice(name)) for name in ACTIONS))
 
 
 def xid_classes(table):

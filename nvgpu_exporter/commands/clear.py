@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from ..history.folder import StateFolder
-from ..history.saved import ClearRequest
 from ..model.history import NODE
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
 from ..settings.base import Flag
 from ..settings.help import Usage
 from ..settings.history import StateSettings
-from ..wiring.history import load_history
+from ..state.cures import CureRequest
+from ..state.failures import REPEAT_OFFENDER
+from ..state.folder import StateFolder
+from ..wiring.state import load_history
 from . import load_settings, print_error
 
 _WAIT_SECONDS = 15.0
@@ -39,6 +40,9 @@ class ClearSettings(StateSettings):
         Flag("--gpu", f"An index, UUID, PCI address or serial number, or `{NODE}`. `--gpu` may be left out.", "GPU"),
     ] = ""
     note: Annotated[str, Flag("--note", "Why, for the history.", "TEXT")] = ""
+    forget_failures: Annotated[
+        bool, Flag("--forget-failures", "Also wipe the count of its failures, which ends `repeat_offender`.")
+    ] = False
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -46,11 +50,14 @@ def main(arguments: Sequence[str]) -> int:
     if not settings.gpu:
         raise UserError("say which GPU, such as 'nvgpu-exporter clear 3'; 'nvgpu-exporter check' lists them")
     folder, history = load_history(settings.state_dir)
+    if history is None:
+        raise UserError(f"there is no history in {folder.path}; start the exporter, or give its --state.dir")
     try:
         gpu = None if settings.gpu == NODE else history.find_gpu(settings.gpu)
     except ValueError as error:
         raise UserError(str(error)) from None
-    request = ClearRequest(time.time_ns() // 1000, time.time(), gpu.uuid if gpu else "", settings.note[:200])
+    uuid, note = gpu.uuid if gpu else "", settings.note[:200]
+    request = CureRequest("clear", uuid, time.time(), time.monotonic(), note, settings.forget_failures)
     try:
         file = folder.add_request(request)
         is_taken_up = _wait_for_the_exporter(folder, file)
@@ -60,9 +67,15 @@ def main(arguments: Sequence[str]) -> int:
     if not is_taken_up:
         print_error(f"the exporter has not saved the request after {_WAIT_SECONDS:g} s; it stays, so see its log")
         return 1
-    reasons = ", ".join(problem.reason for problem in (gpu.problems if gpu else history.problems))
+    had = [problem.reason for problem in (gpu.problems if gpu else history.problems)]
+    is_offender = REPEAT_OFFENDER in had and not settings.forget_failures
+    reasons = ", ".join(reason for reason in had if not (is_offender and reason == REPEAT_OFFENDER))
     subject = f"GPU {gpu.index} ({gpu.uuid})" if gpu else "The node"
-    print(printable(f"{subject}: cleared {reasons}." if reasons else f"{subject} had no problem; recorded anyway."))
+    print(
+        printable(f"{subject}: cleared {reasons}." if reasons else f"{subject} had nothing to clear; recorded anyway.")
+    )
+    if is_offender:
+        print("It is still a repeat offender. To wipe the count of its failures, add --forget-failures.")
     return 0
 
 

@@ -9,7 +9,7 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
@@ -21,10 +21,11 @@ from ..runtime import logs
 from ..runtime.signals import SignalQueue
 from ..runtime.threads import start_thread
 from ..settings.help import Usage
-from ..settings.history import HistoryUse
+from ..settings.history import READ_INTERVAL, HistoryUse
 from ..settings.logs import LogSettings
 from ..settings.monitor import MonitorSettings
 from ..settings.service import ServiceSettings
+from ..settings.values import OptionalDuration, duration
 from ..settings.web import WebSettings
 from ..wiring.sampler import log_source
 from ..wiring.web import build_web_server
@@ -65,6 +66,13 @@ class ServeSettings(ServiceSettings, LogSettings, MonitorSettings, WebSettings):
     """The settings of the exporter."""
 
     history_use: ClassVar[HistoryUse] = HistoryUse.WRITE
+
+    read_interval: Annotated[OptionalDuration, READ_INTERVAL] = duration("30s")
+
+    @property
+    def local_address(self) -> str:
+        host, _, port = self.web_listen_address.rpartition(":")
+        return f"{'localhost' if host in ('', '0.0.0.0', '[::]') else host}:{port}"
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
+from .actions import COMMAND
+
 
 class Limits(NamedTuple):
     """The thresholds of the rules that have a setting."""
@@ -20,8 +22,12 @@ class Limits(NamedTuple):
 
 
 class HealthConfig(NamedTuple):
-    """All that an evaluation takes from the settings."""
+    """All that a verdict takes from the settings."""
 
     limits: Limits = Limits()
     xid_classes: Mapping[int, str] = MappingProxyType({})
     """The Xids that the operator has given another class."""
+    repeat_threshold: int = 3
+    """0 turns `repeat_offender` off."""
+    command: str = COMMAND
+    """How an operator runs this program on this node."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..model import DriverState, Gpu, Health, Problem, Snapshot, Status
-from .actions import consistent, next_step
+from ..model import DriverState, Gpu, Health, Problem, Snapshot, Status, Verdict
+from .actions import verdict_of
+from .rules.evidence import TOO_SLOW
 
 UNKNOWN_EXIT_STATUS = 3
 
@@ -17,8 +18,8 @@ class NodeHealth(NamedTuple):
     """None where nothing can be said."""
     summary: str
     snapshot: Snapshot | None = None
-    problems: tuple[Problem, ...] = ()
-    """Those that belong to no GPU."""
+    own: Verdict = Verdict(Health.OK)
+    """On what belongs to no GPU."""
 
     @property
     def exit_status(self) -> int:
@@ -31,14 +32,16 @@ class NodeHealth(NamedTuple):
 
 def check_node(snapshot: Snapshot, expected_gpus: int = 0) -> NodeHealth:
     """Ok needs a verdict on every GPU that this user may open."""
-    own = snapshot.verdict.problems if snapshot.verdict else ()
-    problems = consistent([*_shortfall(snapshot, expected_gpus), *own])
-    headlines = [(problem.health, f"{_node_words(problem)} ({next_step(problem, problems)})") for problem in problems]
+    own = verdict_of(())
+    if shortfall := _shortfall(snapshot, expected_gpus):
+        own = verdict_of([*shortfall, *(snapshot.verdict or own).problems])
+    elif snapshot.verdict:
+        own = snapshot.verdict
+    headlines = [(problem.health, f"{_node_words(problem)} ({own.action_for(problem)})") for problem in own.problems]
     for gpu in snapshot.gpus:
         if gpu.verdict and gpu.verdict.problems:
             worst = gpu.verdict.problems[0]
-            action = next_step(worst, gpu.verdict.problems)
-            headlines.append((gpu.verdict.health, f"GPU {gpu.index} {worst.reason} ({action})"))
+            headlines.append((gpu.verdict.health, f"GPU {gpu.index} {worst.reason} ({gpu.verdict.action_for(worst)})"))
     headlines.sort(key=lambda headline: -headline[0])
     health = headlines[0][0] if headlines else Health.OK
     trouble = ", ".join(text for severity, text in headlines if severity is not Health.OK)
@@ -46,12 +49,12 @@ def check_node(snapshot: Snapshot, expected_gpus: int = 0) -> NodeHealth:
     # "Degraded" would hide that a driver which is down runs no work at all.
     is_away = snapshot.driver.state is not DriverState.UP and snapshot.stalled_seconds is None
     if health is Health.FAILED or (health is Health.DEGRADED and not is_away):
-        return NodeHealth(health, trouble, snapshot, problems)
+        return NodeHealth(health, trouble, snapshot, own)
     if why := _why_unknown(snapshot):
-        return NodeHealth(None, why, snapshot, problems)
+        return NodeHealth(None, why, snapshot, own)
     hidden = sum(gpu.verdict is None for gpu in snapshot.gpus)
     all_well = f"{_gpus(len(snapshot.gpus) - hidden)} ok" + (f", {hidden} hidden from this user" if hidden else "")
-    return NodeHealth(Health.OK, all_well, snapshot, problems)
+    return NodeHealth(Health.OK, all_well, snapshot, own)
 
 
 def _shortfall(snapshot: Snapshot, expected_gpus: int) -> list[Problem]:
@@ -77,9 +80,16 @@ def _why_unknown(snapshot: Snapshot) -> str | None:
     visible = [gpu for gpu in snapshot.gpus if gpu.status is not Status.NO_PERMISSION]
     if not visible:
         return "this user may open no GPU; check /dev/nvidia*"
+    if cause := next((gpu.no_verdict_reason for gpu in visible if is_in_doubt(gpu)), ""):
+        return cause.rstrip(".")
     if unjudged := [str(gpu.index) for gpu in visible if gpu.verdict is None]:
         return f"the driver is slow: no verdict yet on GPU {', '.join(unjudged)}"
     return None
+
+
+def is_in_doubt(gpu: Gpu) -> bool:
+    """It has no verdict, and not for want of readings. So another read would not help."""
+    return gpu.verdict is None and gpu.up and gpu.no_verdict_reason not in ("", TOO_SLOW)
 
 
 def _gpus(count: int) -> str:

@@ -1,44 +1,19 @@
-"""PCI addresses, and NVIDIA's GPUs on the PCI bus."""
+"""NVIDIA's GPUs on the PCI bus."""
 
 from __future__ import annotations
 
-import re
+import os
 import time
 from collections.abc import Collection, Iterable
-from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
+from ..model.pci import PciDevice, slot_of
 from ..model.raw import RawGpu
 from ..runtime.threads import BackgroundCall
 
 _NVIDIA = b"0x10de"
 _GPU_CLASSES = (b"0x0300", b"0x0302")  # VGA and 3D controllers. An NVSwitch is a bridge
 _REFRESH_SECONDS = 30.0
-_ADDRESS = re.compile(r"([0-9a-f]{1,8}):([0-9a-f]{2}):([0-9a-f]{2})", re.IGNORECASE)
-
-
-class PciDevice(NamedTuple):
-    """An NVIDIA GPU as sysfs shows it, whether or not NVML lists it."""
-
-    slot: str
-    """Its address, as `0000:3b:00`."""
-    driver: str
-    """The kernel driver that is bound to it, such as `nvidia` or `vfio-pci`; empty if none is."""
-    responds: bool = True
-    """False where its configuration space reads as all ones, as that of a device that has dropped off the bus does."""
-
-    @property
-    def is_passed_through(self) -> bool:
-        """It belongs to a virtual machine."""
-        return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
-
-
-@lru_cache(maxsize=256)
-def slot_of(pci_bus_id: str) -> str:
-    """One form for an address: NVML writes `00000000:3B:00.0` where the kernel log has `0000:3b:00`."""
-    match = _ADDRESS.match(pci_bus_id)
-    return "{:04x}:{:02x}:{:02x}".format(*(int(part, 16) for part in match.groups())) if match else ""
 
 
 def read_pci_devices(sysfs: Path, listed_slots: Collection[str] = ()) -> tuple[PciDevice, ...]:
@@ -49,12 +24,14 @@ def read_pci_devices(sysfs: Path, listed_slots: Collection[str] = ()) -> tuple[P
         return ()
     devices = []
     for folder in folders:
-        if _read(folder / "vendor") == _NVIDIA and _read(folder / "class").startswith(_GPU_CLASSES):
+        is_gpu = _read(folder / "vendor") == _NVIDIA and _read(folder / "class").startswith(_GPU_CLASSES)
+        # A virtual function of a vGPU host is no GPU of its own, and always reads as all ones.
+        if is_gpu and not os.path.lexists(folder / "physfn"):
             slot, driver = slot_of(folder.name), _driver(folder)
             # Without our driver, or asleep, a GPU may be powered off on purpose. Probing would also wake it.
             is_awake = driver == "nvidia" and _read(folder / "power/runtime_status") != b"suspended"
             is_silent = is_awake and slot not in listed_slots and _read(folder / "config", 4) == b"\xff" * 4
-            devices.append(PciDevice(slot, driver, not is_silent))
+            devices.append(PciDevice(slot, driver, not is_silent, _read(folder / "removable") == b"removable"))
     return tuple(devices)
 
 
@@ -78,13 +55,16 @@ class PciBus:
 
     def __init__(self, sysfs: Path) -> None:
         self._sysfs = sysfs
-        self._devices: tuple[PciDevice, ...] = ()
+        self._devices: tuple[PciDevice, ...] | None = None
         self._listed_slots: set[str] = set()
         self._stale_at_seconds = float("-inf")
         self._call = BackgroundCall("the PCI bus")
 
-    def devices(self, gpus: Iterable[RawGpu], deadline_seconds: float) -> tuple[PciDevice, ...]:
-        """Returns by the deadline, which is monotonic. A GPU that has just left NVML's list is looked for at once."""
+    def devices(self, gpus: Iterable[RawGpu], deadline_seconds: float) -> tuple[PciDevice, ...] | None:
+        """Returns by the deadline, which is monotonic; with None if the bus has not answered yet.
+
+        A GPU that has just left NVML's list is looked for at once.
+        """
         listed = {slot_of((gpu.info or {}).get("pci_bus_id", "")) for gpu in gpus}
         if (listed != self._listed_slots or time.monotonic() >= self._stale_at_seconds) and not self._call.busy:
             self._listed_slots, self._stale_at_seconds = listed, time.monotonic() + _REFRESH_SECONDS

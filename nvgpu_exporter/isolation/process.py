@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ..model.messages import GPU_FRAME, XID_FRAME, Answer, ReadRequest, Setup
 from ..model.raw import XidEvent
-from ..runtime.threads import ThreadLimitError, start_thread
+from ..runtime.threads import ThreadLimitError, close_in_forks, start_thread
 from . import wire
 from .states import Answered, Died, Event, Exited, SurvivedKill
 
@@ -43,6 +43,7 @@ class WorkerProcess:
         self._number, self._report, self._on_xid = number, report, on_xid
         self._traced_index: int | None = None
         self._connection, theirs = socket.socketpair()
+        close_in_forks(self._connection)
         folders = [folder for folder in sys.path if isinstance(folder, str) and not _is_working_folder(folder)]
         package = str(Path(__file__).parents[1] / "__init__.py")
         with theirs:

@@ -25,6 +25,9 @@ NODE = {
     "num_devices": Name((), "Number of GPUs that the driver lists."),
     "node_health_status": Name((), "The verdict on what belongs to no listed GPU: 0 ok, 1 degraded, 2 failed. Absent where nothing can be said."),
     "node_problem": Name(("reason", "action"), "A current problem that belongs to no listed GPU, and what to do about it."),
+    "node_next_step": Name(("action",), "A step to take for the node's own problems. The value is its place in the order, from 1."),
+    "node_problem_since_timestamp_seconds": Name(("reason",), "Unix time at which a problem of the node began, or was first noticed."),
+    "rule_errors_total": Name((), "Times that a health rule raised an exception. Its GPU then gets no ok."),
     "driver_up": Name((), "Whether the driver answers. Absent while it is released."),
     "driver_down_info": Name(("reason",), "Why the driver is down; /healthz has the cure."),
     "driver_released": Name((), "Whether the exporter has let go of the driver, after SIGUSR1."),
@@ -47,10 +50,13 @@ GPU = {
 HEALTH = {
     "health_status": Name((), "The verdict: 0 ok, 1 degraded, 2 failed. Absent while the GPU cannot be read and no problem stands."),
     "health_problem": Name(("reason", "action"), "A current problem, and what to do about it."),
-    "problem_victim": Name(("reason", *Owner._fields), "An owner who was on the GPU when a current problem began."),
-    "faults_total": Name(("reason",), "Times that the GPU went from working to failed, over restarts and reboots."),
+    "next_step": Name(("action",), "A step to take for the GPU's problems. The value is its place in the order, from 1."),
+    "problem_since_timestamp_seconds": Name(("reason",), "Unix time at which a current problem began, or was first noticed."),
+    "free": Name(("gpu_instance", "reason"), "Whether this GPU or GPU instance can be given a new job. `reason` says why not."),
+    "problem_victim": Name(("reason", *Owner._fields), "An owner who was on the GPU when a current problem began, or while a reading showed it."),
+    "faults_total": Name(("reason",), "Times that the GPU went from working to failed, over restarts and reboots. Every reason starts at 0, so increase() sees a first failure."),
     "xid_watched": Name((), "Whether the GPU's Xid events are being listened for."),
-    "xid_errors_total": Name(("xid",), "Xid errors in this boot; with no state folder, since the exporter started."),
+    "xid_errors_total": Name(("xid",), "Xid errors in this boot."),
     "xid_last_timestamp_seconds": Name(("xid",), "Unix time of the latest Xid with this code."),
 }
 MIG_READINGS = {

@@ -33,6 +33,8 @@ def native_scheme(snapshot: Snapshot) -> Families:
         out.put("info", labels | {"node": snapshot.node, "index": str(gpu.index)} | facts)
         for part in (_readings, _mig, _health, _workloads, _allocations, _capacity, _processes):
             part(out, gpu, labels)
+        for reason in dict.fromkeys((*snapshot.failure_reasons, *gpu.faults_total)):
+            out.put("faults_total", labels | {"reason": reason}, gpu.faults_total.get(reason, 0))
     return out
 
 
@@ -47,7 +49,8 @@ def _node(out: _NativeFamilies, snapshot: Snapshot) -> None:
     elif driver.state is DriverState.DOWN:
         out.put("driver_up", {}, 0)
         out.put("driver_down_info", {"reason": driver.reason})
-    _verdict(out, snapshot.verdict, "node_health_status", "node_problem", {})
+    _verdict(out, snapshot.verdict, "node_", "node_problem", {})
+    out.put("rule_errors_total", {}, snapshot.rule_errors)
     out.put("num_devices", {}, driver.device_count)
     for source, works in snapshot.sources.items():
         out.put("source_up", {"source": source}, works)
@@ -89,22 +92,25 @@ def _mig(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
                 out.put(f"mig_{MIG_READINGS[key].metric}", own | series[3], value)
 
 
-def _verdict(
-    out: _NativeFamilies, verdict: Verdict | None, status_name: str, problem_name: str, labels: Labels
-) -> None:
+def _verdict(out: _NativeFamilies, verdict: Verdict | None, prefix: str, problem_name: str, labels: Labels) -> None:
     if verdict:
-        out.put(status_name, labels, verdict.health.value)
-        for reason, action in dict.fromkeys((problem.reason, problem.action) for problem in verdict.problems):
-            out.put(problem_name, labels | {"reason": reason, "action": action})
+        out.put(f"{prefix}health_status", labels, verdict.health.value)
+        for problem in verdict.problems:
+            own = labels | {"reason": problem.reason}
+            out.put(problem_name, own | {"action": problem.action})
+            out.put(f"{prefix}problem_since_timestamp_seconds", own, problem.since_seconds)
+        for place, step in enumerate(verdict.next_steps, 1):
+            out.put(f"{prefix}next_step", labels | {"action": step.action}, place)
 
 
 def _health(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
-    _verdict(out, gpu.verdict, "health_status", "health_problem", labels)
+    _verdict(out, gpu.verdict, "", "health_problem", labels)
     for problem in gpu.verdict.problems if gpu.verdict else ():
         for victim in problem.victims:
             out.put("problem_victim", {**labels, "reason": problem.reason, **victim._asdict()})
-    for reason, count in gpu.faults_total.items():
-        out.put("faults_total", labels | {"reason": reason}, count)
+    for part in gpu.availability:
+        own = labels | {"gpu_instance": number_label(part.gpu_instance), "reason": part.reason}
+        out.put("free", own, part.state == "free")
     if gpu.up:
         out.put("failed_readings", labels, len(gpu.failed_readings))
         out.put("xid_watched", labels, gpu.xids_watched)

@@ -4,11 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .health import Event, EventKind, Health, Problem, Verdict, XidCount
+    from .health import Availability, Event, EventKind, Health, NextStep, Problem, Verdict, XidCount, describe_victims
     from .history import GpuFailure, GpuHistory, NodeHistory
     from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
     from .snapshot import STAND_IN_PREFIX, Gpu, Snapshot, SnapshotSource
-    from .victims import describe_victims
     from .workloads import (
         ALLOCATION_LABELS,
         POD_LABELS,
@@ -26,6 +25,7 @@ __all__ = [
     "STAND_IN_PREFIX",
     "Allocation",
     "AllocationTotal",
+    "Availability",
     "Capacity",
     "Driver",
     "DriverState",
@@ -37,6 +37,7 @@ __all__ = [
     "Health",
     "MigDevice",
     "MigInstance",
+    "NextStep",
     "NodeHistory",
     "Owner",
     "Problem",
@@ -56,7 +57,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Imports on first use. The worker process needs only `raw`, and the rest would add 1.5 MiB to it."""
-        for module in (".raw", ".health", ".workloads", ".snapshot", ".history", ".victims") if name in __all__ else ():
+        for module in (".raw", ".health", ".workloads", ".snapshot", ".history") if name in __all__ else ():
             if name in (names := vars(importlib.import_module(module, __name__))):
                 return names[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 
@@ -26,7 +27,24 @@ class Problem:
     detail: str
     """One sentence for a person, with the figures that tripped the rule."""
     victims: tuple[Owner, ...] = ()
-    """Who was on the GPU when the problem began."""
+    """Who was on the GPU when the problem began, or while a reading showed it."""
+    since_seconds: float | None = None
+    """When it began, or when it was first noticed."""
+    since_is_exact: bool = False
+    """False where nothing was watching just before, so that it may be older."""
+    as_of_seconds: float | None = None
+    """When its evidence was last seen. If that is not in this read, `detail` says so."""
+
+
+@dataclass(frozen=True, slots=True)
+class NextStep:
+    """One thing to do about a GPU or a node."""
+
+    action: str
+    text: str
+    """A sentence for a person, with the command to run if there is one."""
+    reasons: tuple[str, ...] = ()
+    """The problems that it is for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +54,28 @@ class Verdict:
     health: Health
     problems: tuple[Problem, ...] = ()
     """Worst first."""
+    next_steps: tuple[NextStep, ...] = ()
+    """In the order to take them. At most one is a repair, since a reboot includes a reset."""
+    victims: tuple[Owner, ...] = ()
+    """Everyone whom the problems affected."""
+
+    def action_for(self, problem: Problem) -> str:
+        """The action of the step that is for this problem. It can be stronger than the problem's own."""
+        return next((step.action for step in self.next_steps if problem.reason in step.reasons), problem.action)
+
+
+@dataclass(frozen=True, slots=True)
+class Availability:
+    """Whether a GPU, or one of its MIG slices, can be given a new job."""
+
+    gpu_instance: int | None
+    """None for a GPU without slices."""
+    state: str
+    """`free`, `held`, `unusable` or `unknown`."""
+    reason: str = ""
+    """Why it is not free, as a fixed word such as `degraded`."""
+    detail: str = ""
+    """The same for a person, such as `the GPU is degraded`."""
 
 
 class EventKind(str, Enum):
@@ -46,8 +86,9 @@ class EventKind(str, Enum):
     XID = "xid"
     BOOT = "boot"
     RELEASE = "release"  # the exporter let go of the driver
-    DRIVER = "driver"  # the driver's version changed
+    DRIVER = "driver"  # the driver went down, came back, was loaded again, or changed its version
     CLEAR = "clear"  # somebody ran `nvgpu-exporter clear`
+    RESET = "reset"  # the GPU was reset
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,3 +127,20 @@ class XidCount:
     code: int
     count: int
     last_timestamp_seconds: float
+
+
+def describe_victims(victims: Iterable[Owner], most: int = 5) -> str:
+    """Such as `job 42 (ada), pod ml/llm-0 and 2 more`; empty if none has a name. The names are not escaped."""
+    names = [name for name in dict.fromkeys(map(_name, victims)) if name]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _name(owner: Owner) -> str:
+    if owner.slurm_job:
+        return f"job {owner.slurm_job}" + (f" ({owner.user})" if owner.user else "")
+    if owner.pod:
+        return "pod " + "/".join(filter(None, (owner.namespace, owner.pod)))
+    for label in ("namespace", "container", "user", "command"):
+        if value := getattr(owner, label):
+            return f"{label} {value}"
+    return ""

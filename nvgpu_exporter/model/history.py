@@ -18,8 +18,10 @@ class GpuFailure:
 
     timestamp_seconds: float
     reason: str
-    repairs: int
-    """How many releases and boots the node had had. Two failures with the same number had none between them."""
+    excuse: str = ""
+    """Why it does not count towards `repeat_offender`; empty if it does."""
+    readings: Mapping[str, float] = field(default_factory=dict)
+    """The error counts and other evidence, from the first read that the GPU answered while it was failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,7 @@ class GpuHistory:
     boot_id: str = ""
     """The last boot in which the driver listed it."""
     last_seen_seconds: float = 0.0
-    """Unix time. It is renewed every ten minutes, and whenever `error_counts` is."""
+    """Unix time."""
     error_counts: Mapping[str, float] = field(default_factory=dict)
     """Its readings of ECC errors, remapped rows and retired pages."""
     problems: tuple[Problem, ...] = ()
@@ -44,6 +46,8 @@ class GpuHistory:
     """How often it has failed, by reason."""
     recent_failures: tuple[GpuFailure, ...] = ()
     """Those that count towards `repeat_offender`."""
+    failures: tuple[GpuFailure, ...] = ()
+    """The latest of all its failures, oldest first."""
     removed: bool = False
     """It is no longer expected in this node."""
 

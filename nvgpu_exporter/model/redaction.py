@@ -7,12 +7,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from . import ALLOCATION_LABELS, Allocation, Event, Gpu, NodeHistory, Owner, Problem, Snapshot
+from . import ALLOCATION_LABELS, Allocation, Event, Gpu, NodeHistory, Owner, Problem, Snapshot, Verdict
 
 _PID = re.compile(r"\b(pid[= ])\d+")
 _COMMAND = re.compile(r"\b(name=)(?:.{0,15}(?=,|$)|[^,]*)")  # a command has at most 15 bytes, which may be commas
 
-WithVictims = TypeVar("WithVictims", Problem, Event)
+WithVictims = TypeVar("WithVictims", Problem, Event, Verdict)
 
 
 def redact_owner(owner: Owner, labels: Collection[str]) -> Owner:
@@ -43,20 +43,25 @@ def redact_history(history: NodeHistory, labels: Collection[str], with_pids: boo
 def _redact_victims(hit: WithVictims, labels: frozenset[str]) -> WithVictims:
     if not hit.victims or len(labels) == len(Owner._fields):
         return hit
-    victims = dict.fromkeys(redact_owner(victim, labels) for victim in hit.victims)
-    return replace(hit, victims=tuple(victim for victim in victims if any(victim)))
+    return replace(hit, victims=_redact_owners(hit.victims, labels))
+
+
+def _redact_owners(owners: tuple[Owner, ...], labels: frozenset[str]) -> tuple[Owner, ...]:
+    return tuple(owner for owner in dict.fromkeys(redact_owner(each, labels) for each in owners) if any(owner))
 
 
 def _redact_problems(problems: tuple[Problem, ...], labels: frozenset[str]) -> tuple[Problem, ...]:
     return tuple(_redact_victims(problem, labels) for problem in problems)
 
 
+def redact_line(line: str, labels: Collection[str], with_pids: bool) -> str:
+    """A line of the kernel log can name a pid and a command."""
+    line = line if with_pids else _PID.sub(r"\1(hidden)", line)
+    return line if "command" in labels else _COMMAND.sub(r"\1(hidden)", line)
+
+
 def _redact_event(event: Event, labels: frozenset[str], with_pids: bool) -> Event:
-    line = event.kernel_line
-    if line and not with_pids:
-        line = _PID.sub(r"\1(hidden)", line)
-    if line and "command" not in labels:
-        line = _COMMAND.sub(r"\1(hidden)", line)
+    line = event.kernel_line and redact_line(event.kernel_line, labels, with_pids)
     return _redact_victims(event if line == event.kernel_line else replace(event, kernel_line=line), labels)
 
 
@@ -66,7 +71,9 @@ def _redact_gpu(gpu: Gpu, labels: frozenset[str], with_pids: bool) -> Gpu:
     if len(labels) < len(Owner._fields):
         processes = processes and tuple(each._replace(owner=redact_owner(each.owner, labels)) for each in processes)
         allocations = _redact_allocations(allocations, labels)
+        verdict = verdict and _redact_victims(verdict, labels)
         verdict = verdict and replace(verdict, problems=_redact_problems(verdict.problems, labels))
+        gpu = replace(gpu, occupants=_redact_owners(gpu.occupants, labels))
     jobs = gpu.slurm_jobs if "slurm_job" in labels else ()
     return replace(gpu, processes=processes, allocations=allocations, slurm_jobs=jobs, verdict=verdict)
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
-from .health import Event, Verdict, XidCount
-from .raw import Driver, MigDevice, MigInstance, Process, Status
+from .health import Availability, Event, Verdict, XidCount
+from .raw import Driver, MigDevice, MigInstance, Owner, Process, Status
 from .workloads import Allocation, AllocationTotal, Capacity, SlurmJob, Workload
 
 if TYPE_CHECKING:
@@ -54,6 +54,12 @@ class Gpu:
     allocation_totals: tuple[AllocationTotal, ...] = ()
     faults_total: Mapping[str, int] = field(default_factory=dict)
     """How often it has gone from working to failed, over restarts and reboots, by reason."""
+    no_verdict_reason: str = ""
+    """Without a verdict: why, in a sentence."""
+    availability: tuple[Availability, ...] = ()
+    """Of each MIG slice, or of the whole GPU if it has none."""
+    occupants: tuple[Owner, ...] = ()
+    """Who is on it, or was when that could last be seen: those to drain or warn."""
     capacity: Capacity | None = None
     slurm_jobs: tuple[SlurmJob, ...] = ()
     is_reserved: bool = False
@@ -102,6 +108,12 @@ class Snapshot:
     """The node's own: problems that belong to no listed GPU. None where nothing can be said."""
     events: tuple[Event, ...] = ()
     """The latest of the node's history, oldest first. `/api/v1/events` has all of it."""
+    blind_spots: tuple[str, ...] = ()
+    """A sentence for each source that a verdict needs, and that does not work."""
+    rule_errors: int = 0
+    """How often a health rule has raised an exception."""
+    failure_reasons: tuple[str, ...] = ()
+    """Every key that `faults_total` can get."""
 
 
 class SnapshotSource(Protocol):

@@ -8,18 +8,27 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 from .errors import ClosedError, UserError
+
+if TYPE_CHECKING:
+    from io import FileIO
+    from socket import socket
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Closable = TypeVar("Closable", "FileIO", "socket")
+
+_CLOSED_IN_FORKS: WeakSet[FileIO | socket] = WeakSet()
 
 JOIN_SECONDS = 1.0
 """How long `close` waits for a thread before it abandons it."""
@@ -43,6 +52,20 @@ def join(thread: threading.Thread | None) -> None:
     """Wait for a thread that has been told to end, for at most JOIN_SECONDS."""
     if thread and thread is not threading.current_thread():
         thread.join(JOIN_SECONDS)
+
+
+def close_in_forks(resource: Closable) -> Closable:
+    """A forked child, such as a data loader, would otherwise keep our lock or our worker alive after we have gone."""
+    _CLOSED_IN_FORKS.add(resource)
+    return resource
+
+
+def _close_after_fork() -> None:
+    for resource in list(_CLOSED_IN_FORKS):
+        resource.close()
+
+
+os.register_at_fork(after_in_child=_close_after_fork)
 
 
 def running_future() -> Future[Any]:

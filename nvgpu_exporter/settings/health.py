@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from ..health.actions import COMMAND
 from ..health.config import HealthConfig, Limits
 from ..health.xids import XID_CLASSES
 from .base import Flag, Settings
@@ -55,6 +56,10 @@ class HealthSettings(Settings):
             "--health.repeat-threshold", "Failures in 28 days after which a GPU should be replaced; 0 is off.", "COUNT"
         ),
     ] = 3
+    health_command: Annotated[
+        str,
+        Flag("--health.command", "How an operator runs nvgpu-exporter on this node, for the advice.", "COMMAND"),
+    ] = COMMAND
     kernel_log: Annotated[bool, Flag("--kernel-log", "Also read Xids from the kernel log, if it is readable.")] = True
     kernel_log_path: Annotated[
         Path, Flag("--kernel-log.path", "The kernel log: the device, or a file such as /var/log/kern.log.", "FILE")
@@ -83,4 +88,4 @@ class HealthSettings(Settings):
             stall_seconds=self.health_stall_timeout,
             slowdown_seconds=self.health_slowdown_timeout,
         )
-        return HealthConfig(limits, self.xid_classes)
+        return HealthConfig(limits, self.xid_classes, self.health_repeat_threshold, self.health_command)

@@ -26,10 +26,19 @@ class StateSettings(Settings):
         Path | None,
         Flag(
             "--state.dir",
-            "Where the history is kept. Without it: STATE_DIRECTORY, else /var/lib/nvgpu-exporter, else in memory.",
+            "Where the history is kept. Without it: STATE_DIRECTORY, else /var/lib/nvgpu-exporter, "
+            "else under XDG_STATE_HOME.",
             "FOLDER",
         ),
     ] = None
+
+    @property
+    def local_address(self) -> str:
+        """Where users of this machine reach our web server, if we have one."""
+        return ""
+
+
+READ_INTERVAL = Flag("--read-interval", "Read the GPUs when nobody else has for this long; 0 is off.", "DURATION")
 
 
 class RecordingSettings(StateSettings):
@@ -37,11 +46,4 @@ class RecordingSettings(StateSettings):
 
     history_use: ClassVar[HistoryUse] = HistoryUse.WRITE_IF_GIVEN
 
-    read_interval: Annotated[
-        OptionalDuration,
-        Flag(
-            "--read-interval",
-            "Read the GPUs when nobody else has for this long, to keep the history going.",
-            "DURATION",
-        ),
-    ] = None
+    read_interval: Annotated[OptionalDuration, READ_INTERVAL] = None

@@ -10,7 +10,7 @@ import html
 import json
 from pathlib import Path
 
-from ..health.actions import ACTIONS, REPAIRS
+from ..health.actions import ACTIONS, REPAIRS, advice
 from ..health.xids import XIDS
 from .messages import Request, Response
 
@@ -42,6 +42,10 @@ class StatusPage:
 
 def _load(name: str) -> Response:
     text = (Path(__file__).parent / "static" / name).read_text(encoding="utf-8")
-    tables = {"actions": ACTIONS, "repairs": REPAIRS, "xids": {code: xid.meaning for code, xid in XIDS.items()}}
+    tables = {
+        "actions": {action: advice(action) for action in ACTIONS},
+        "repairs": REPAIRS,
+        "xids": {code: xid.meaning for code, xid in XIDS.items()},
+    }
     body = text.replace("{{tables}}", html.escape(json.dumps(tables))).encode()
     return Response(200, body, _TYPES[name], (("content-security-policy", _POLICY), ("vary", "Accept")))

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from ..background_reads import BackgroundReads
+from ..host.kernel_cursor import KernelLogCursor
+from ..host.kernel_log import KernelLog
 from ..host.pci import PciBus
 from ..isolation.supervisor import Supervisor
 from ..model.messages import Setup
 from ..model.owner_facts import OwnerFacts, OwnerSource
 from ..model.raw import RawGpu
 from ..runtime.threads import WorkerThread
-from ..sampler import Sampler, driver_budget_seconds
+from ..sampler import BackgroundReads, Sampler, SideSource, driver_budget_seconds
 from ..settings.history import RecordingSettings
 from ..settings.monitor import SamplerSettings
-from ..tracker import Tracker
-from .health import build_tracker, start_kernel_log
-from .history import attach_history
+from ..state.tracker import Tracker
+from .state import attach_history, build_tracker
 from .workloads import build_host_owners, with_slurm
 
 if TYPE_CHECKING:
@@ -48,20 +48,17 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     simulation = None if settings.source == "nvml" else _simulate(settings)
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
     with ExitStack() as stack:
-        side_sources: dict[str, Callable[[], bool]] = {}
-        if history_works := attach_history(settings, tracker, stack):
-            side_sources["history"] = history_works
-        if settings.demo and "xids" in groups and not tracker.restored:
+        history = attach_history(settings, tracker, stack)
+        side_sources = [
+            SideSource("history", history.why_not_saved, "The history is not saved", history.why_not_loaded)
+        ]
+        if settings.demo and "xids" in groups and not tracker.state.gpus:
             _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
         if reads_kernel_log and settings.kernel_log:
-            kernel_log = start_kernel_log(settings, tracker, keeps_history=bool(history_works))
-            stack.callback(kernel_log.close)
-            side_sources["kernel_log"] = lambda: kernel_log.up
+            side_sources.append(_follow_kernel_log(settings, tracker, stack))
         elif simulation and "xids" in groups and settings.kernel_log:
             stack.enter_context(simulation.kernel_log(tracker.report))
-        if not side_sources.get("kernel_log", bool)():
-            tracker.forget_kernel_log()
         owners: OwnerSource = _KnownOwners(simulation if "workloads" in groups else None)
         if "workloads" in groups and not simulation:
             owners = stack.enter_context(closing(build_host_owners(settings)))
@@ -89,6 +86,18 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         interval_seconds = settings.read_interval if isinstance(settings, RecordingSettings) else None
         stack.callback(BackgroundReads(sampler, tracker, interval_seconds).close)
         yield sampler
+
+
+def _follow_kernel_log(settings: SamplerSettings, tracker: Tracker, stack: ExitStack) -> SideSource:
+    since = tracker.state.node.kernel_log or KernelLogCursor()
+    kernel_log = KernelLog(settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, since)
+    stack.callback(kernel_log.close)
+    return SideSource(
+        "kernel_log",
+        lambda: "" if kernel_log.up else "it cannot be read",
+        "The worst Xids are missed, since the kernel log is not read",
+        lambda: "",
+    )
 
 
 def log_source(settings: SamplerSettings) -> None:

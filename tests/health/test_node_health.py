@@ -1,8 +1,9 @@
 import pytest
 
 from nvgpu_exporter.commands.check.formats import as_json, as_text
+from nvgpu_exporter.health.actions import verdict_of
 from nvgpu_exporter.health.node_health import check_node
-from nvgpu_exporter.model import Driver, DriverState, Gpu, Health, Problem, Snapshot, Status, Verdict
+from nvgpu_exporter.model import Driver, DriverState, Gpu, Health, Problem, Snapshot, Status
 
 
 def node(*gpus, state=DriverState.UP, **fields):
@@ -10,12 +11,12 @@ def node(*gpus, state=DriverState.UP, **fields):
 
 
 def verdict(health, reason, action):
-    return Verdict(health, (Problem(reason, action, health, "Figures."),))
+    return verdict_of([Problem(reason, action, health, "Figures.")])
 
 
 def judged(index, health, reason="", action="", **fields):
     problems = (Problem(reason, action, health, "Figures."),) if reason else ()
-    return Gpu(f"GPU-{index}", index, verdict=Verdict(health, problems), **fields)
+    return Gpu(f"GPU-{index}", index, verdict=verdict_of(problems), **fields)
 
 
 WELL = judged(0, Health.OK)
@@ -71,7 +72,7 @@ def test_the_strongest_step_comes_first_and_a_weaker_repair_is_dropped():
         Problem("xid_62", "reset_gpu", Health.FAILED, "Halted."),
         Problem("page_retirement_pending", "reboot_node", Health.DEGRADED, "Pending."),
     )
-    checked = check_node(node(Gpu("GPU-0", 0, verdict=Verdict(Health.FAILED, problems))))
+    checked = check_node(node(Gpu("GPU-0", 0, verdict=verdict_of(problems))))
     steps = [line.partition(":")[0].strip() for line in as_text(checked).splitlines() if "next," in line]
     assert steps == ["next, reboot_node", "next, check_cooling"]
     assert as_json(checked)["gpus"][0]["problems"][1]["next_step"] == "Drain the node and reboot it."

@@ -1,13 +1,16 @@
 # ruff: noqa: E501
+import re
 from dataclasses import replace
 
 import pytest
 
 from nvgpu_exporter.catalogue import BY_KEY, Priority
-from nvgpu_exporter.health import ACTIONS, HealthEvaluator, Limits
+from nvgpu_exporter.health.actions import ACTIONS
+from nvgpu_exporter.health.config import HealthConfig, Limits
 from nvgpu_exporter.health.rules import RULES
 from nvgpu_exporter.health.xids import XID_CLASSES
 from nvgpu_exporter.model import Gpu, Health, Status
+from tests.state.node import Node
 
 OK, DEGRADED, FAILED = Health
 ABSOLUTE = {
@@ -45,15 +48,15 @@ def summary(examined):
 
 def after(*reads, limits=None):
     """The verdict on a GPU that gave these readings, a minute apart."""
-    evaluator = HealthEvaluator(limits)
+    node = Node(health=HealthConfig(limits or Limits()))
     for minute, read in enumerate(reads):
-        (last,) = evaluator.examine([read if isinstance(read, Gpu) else gpu(read)], minute * 60.0)
+        (last,) = node.examine([read if isinstance(read, Gpu) else gpu(read)], minute * 60.0)
     return summary(last)
 
 
 SICK = [
     ([gpu(status=Status.LOST)], FAILED, {"lost": "reboot_node"}),
-    ([gpu(status=Status.GONE)], FAILED, {"gone": "reboot_node"}),
+    ([{}, gpu(status=Status.GONE)], FAILED, {"gone": "reboot_node"}),
     ([gpu(status=Status.CRASHED)], FAILED, {"crashes_library": "reset_gpu"}),
     ([gpu(status=Status.RESET_REQUIRED)], FAILED, {"reset_required": "reset_gpu"}),
     ([gpu(status=Status.ERROR)], FAILED, {"unreadable": "check_logs"}),
@@ -196,31 +199,26 @@ def test_a_rule_needs_only_readings_that_exist():
 
 
 def test_what_can_fail_a_gpu_is_read_before_it_is_called_ok():
-    """The exceptions cost a call or a field each, and follow uncorrectable ECC errors, which are vital."""
     needed = {key for rule in RULES if rule.health is FAILED for key in rule.needs}
-    assert {key.partition(".")[0] for key in needed if BY_KEY[key].priority is not Priority.VITAL} == {
-        "sram_threshold_exceeded",
-        "memory_unrepairable",
-        "retired_pages_total",
-    }
+    assert {key for key in needed if BY_KEY[key].priority is not Priority.VITAL} == set()
 
 
 def test_every_rule_is_tried_above_and_every_action_has_a_next_step():
     assert sorted(rule.reason for rule in RULES) == sorted(
         {reason for case in SICK for reason in case[2]}
-        | {"ecc_contained", "missing"}  # the second needs a reboot: tests/tracker
+        | {"ecc_contained", "missing"}  # the second needs a reboot: tests/state
     )
     assert {row.action for row in (*RULES, *XID_CLASSES.values())} - {None} == set(ACTIONS)
 
 
 @pytest.mark.parametrize("status", [Status.UNREAD, Status.NO_PERMISSION])
 def test_a_gpu_that_we_may_not_look_at_has_no_verdict(status):
-    assert HealthEvaluator().examine([gpu(status=status)], 0)[0].verdict is None
+    assert Node().examine([gpu(status=status)], 0)[0].verdict is None
 
 
 def test_a_gpu_has_no_verdict_while_a_vital_reading_is_skipped():
     gpus = [gpu(skipped_readings=("row_remap_failed",)), gpu(index=1, skipped_readings=("pcie_link_width",))]
-    assert [each.verdict and each.verdict.health for each in HealthEvaluator().examine(gpus, 0)] == [None, OK]
+    assert [each.verdict and each.verdict.health for each in Node().examine(gpus, 0)] == [None, OK]
 
 
 BLIND = {
@@ -250,14 +248,14 @@ def test_time_without_readings_does_not_make_a_hang():
 def test_a_rate_is_the_same_however_often_it_is_read():
     for per_second, health in ((90, OK), (110, DEGRADED)):
         for step_seconds in (0.05, 1, 15, 300):
-            evaluator, times = HealthEvaluator(), [step * step_seconds for step in range(int(30 / step_seconds) + 2)]
-            verdicts = [evaluator.examine([gpu({COUNTERS[0]: per_second * now})], now)[0].verdict for now in times]
+            node, times = Node(), [step * step_seconds for step in range(int(30 / step_seconds) + 2)]
+            verdicts = [node.examine([gpu({COUNTERS[0]: per_second * now})], now)[0].verdict for now in times]
             assert max(verdict.health for verdict in verdicts) == verdicts[-1].health == health
 
 
 def test_the_worst_problem_comes_first_and_each_gives_its_figures():
     readings = ABSOLUTE | {"temperature_celsius": 90, "row_remap_pending": 1, "row_remap_failed": 1}
-    verdict = HealthEvaluator().examine([gpu(readings)], 0)[0].verdict
+    verdict = Node().examine([gpu(readings)], 0)[0].verdict
     assert [problem.reason for problem in verdict.problems] == ["row_remap_failed", "row_remap_pending", "too_hot"]
     assert verdict.problems[-1].detail == "The GPU is at 90 °C; its slowdown point is 89 °C."
 
@@ -281,18 +279,20 @@ def test_a_configured_width_catches_a_link_that_was_always_narrow():
 def test_only_on_a_switch_fabric_are_like_gpus_expected_to_have_like_links(fabric, healths):
     gpus = [gpu(fabric | {"nvlink_links_up": up}, index) for index, up in enumerate((18, 17, 8))]
     gpus[2] = replace(gpus[2], name="H800")
-    assert [examined.verdict.health for examined in HealthEvaluator().examine(gpus, 0)] == healths
+    assert [examined.verdict.health for examined in Node().examine(gpus, 0)] == healths
 
 
-def test_releasing_the_driver_forgets_the_links_that_a_gpu_had():
-    evaluator = HealthEvaluator()
-    evaluator.examine([gpu({"pcie_link_width": 16, "nvlink_links_up": 12})], 0)
-    rewired = [gpu(BUSY | {"pcie_link_width": 8, "nvlink_links_up": 0})]
-    assert len(evaluator.examine(rewired, 1)[0].verdict.problems) == 2
-    evaluator.start_afresh()
-    assert summary(evaluator.examine(rewired, 2)[0]) == (OK, {})
+def test_no_sentence_of_a_rule_shows_a_raw_key_or_an_old_reading_as_current():
+    for reads, health, _ in SICK:
+        node = Node()
+        for minute, read in enumerate([*reads, BLIND["unread"]]):
+            (last,) = node.examine([read if isinstance(read, Gpu) else gpu(read)], minute * 60.0)
+        for problem in last.verdict.problems if health is not OK else ():
+            assert not re.search(r"_|\b(is|are|has|have|asks|holds|gives?)\b", problem.detail), problem.detail
 
 
 def test_a_problem_is_logged_when_it_begins(caplog):
     after({}, *[{"recovery_action": 2}] * 3)
-    assert caplog.messages == ["GPU 0 is failed: The driver asks for a reboot (recovery action 2). Action: reboot_node"]
+    assert caplog.messages == [
+        "GPU 0 is failed: The driver asked for a reboot (recovery action 2). Action: reboot_node"
+    ]

@@ -67,10 +67,10 @@ def test_xids_are_heard_between_scrapes_and_outlive_a_worker_and_a_release(start
     assert verdict(metrics, 1) == (2, {"xid_62": "reset_gpu"})
 
     exporter.process.send_signal(signal.SIGUSR1)
-    assert exporter.scrape_until(lambda m: m.value("driver_released")).find("health_status") == []
+    assert exporter.scrape_until(lambda m: m.value("driver_released")).by("minor_number", "health_status") == {"1": 2}
     exporter.process.send_signal(signal.SIGUSR2)
     metrics = listening(exporter)
-    assert (verdict(metrics, 1), counts(metrics, 1)) == ((0, {}), {"62": 1, "45": 1})
+    assert (verdict(metrics, 1), counts(metrics, 1)) == ((2, {"xid_62": "reset_gpu"}), {"62": 1, "45": 1})
 
 
 def test_a_release_that_no_scrape_saw_forgives_no_later_xid(start_exporter, tmp_path):
@@ -90,7 +90,7 @@ def test_the_kernel_log_adds_what_events_miss_and_nothing_twice(start_exporter, 
         with (tmp_path / "kmsg").open("a") as file:
             file.write(kernel_line(code, gpu))
 
-    write(48, gpu=0)  # before the exporter's time
+    (tmp_path / "kmsg").touch()
     exporter = start_exporter("--demo", "--kernel-log.path", tmp_path / "kmsg", script={})
     assert listening(exporter).value("source_up", source="kernel_log") == 1
     exporter.play(xid(119, gpu=1), xid(13, gpu=2, times=20_000))

@@ -14,7 +14,7 @@ from functools import partial
 from pydantic import model_validator
 
 from ...clients.http import Address, RemoteError
-from ...health.node_health import UNKNOWN_EXIT_STATUS, NodeHealth, check_node
+from ...health.node_health import UNKNOWN_EXIT_STATUS, NodeHealth, check_node, is_in_doubt
 from ...model import DriverState, Health, Snapshot, Status
 from ...monitor import Monitor
 from ...runtime import logs
@@ -24,6 +24,7 @@ from ...settings.help import Usage
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
 from ...settings.remote import RemoteSettings
+from ...wiring.state import local_exporter
 from .. import load_settings, print_error
 from .formats import as_json, as_text
 from .second_look import SLOWDOWN_SECONDS, seconds_to_watch
@@ -49,6 +50,8 @@ _TRANSIT_SECONDS = 2.0
 """A running exporter may itself wait a whole read timeout for the driver."""
 _STUCK_SECONDS = 7.0
 """With start-up, a silent GPU has then failed after about 8 s. Nagios usually allows a check 10 s."""
+_READ_SECONDS = 6.0
+"""Time for the vital readings of 8 GPUs from a driver that takes 40 ms a call."""
 _RETRY_SECONDS = 0.25
 _BEST_TO_WORST = (Health.OK, Health.DEGRADED, None, Health.FAILED)
 
@@ -100,11 +103,19 @@ def _print(report: str) -> None:
 def _check(settings: CheckSettings) -> dict[str, NodeHealth]:
     """By the address of each exporter, or under an empty name for this machine's driver."""
     deadline = time.monotonic() + settings.wait_seconds
-    if not settings.exporter:
-        return {"": _check_driver(settings, deadline)}
+    if settings.exporter:
+        return _check_exporters(settings, settings.exporter, deadline)
+    if address := local_exporter(settings):
+        (node,) = _check_exporters(settings, [address], deadline).values()
+        if node.snapshot and node.snapshot.source == settings.source:
+            return {"": node}
+    return {"": _check_driver(settings, deadline)}
+
+
+def _check_exporters(settings: CheckSettings, exporters: Sequence[str], deadline: float) -> dict[str, NodeHealth]:
     if "remote_timeout" not in settings.model_fields_set:
         settings = settings.model_copy(update={"remote_timeout": settings.read_timeout + _TRANSIT_SECONDS})
-    client, addresses = settings.client(), list(map(Address.parse, settings.exporter))
+    client, addresses = settings.client(), list(map(Address.parse, exporters))
 
     def check(address: Address) -> NodeHealth:
         try:
@@ -125,6 +136,8 @@ def _check_driver(settings: CheckSettings, deadline: float) -> NodeHealth:
         "health_slowdown_timeout": min(SLOWDOWN_SECONDS, settings.health_slowdown_timeout),
         "collector_disable": (*settings.collector_disable, "gpm", "peaks", "mig"),
     }
+    if settings.wait_seconds and "read_timeout" not in settings.model_fields_set:
+        one_look["read_timeout"] = _READ_SECONDS
     with Monitor.from_settings(settings.model_copy(update=one_look)) as monitor:
         node = _settled(monitor.snapshot, settings.expect_gpus, deadline, stuck_seconds)
         watch_seconds = seconds_to_watch(node.snapshot) if node.snapshot and node.health is Health.OK else 0
@@ -155,7 +168,8 @@ def _delay(snapshot: Snapshot) -> str:
     """`starting` or `slow` if a verdict is missing only for want of time. Scripts look for these words."""
     if snapshot.driver.reason == "starting":
         return "starting"
-    unjudged = any(gpu.verdict is None and gpu.status is not Status.NO_PERMISSION for gpu in snapshot.gpus)
+    visible = (gpu for gpu in snapshot.gpus if gpu.status is not Status.NO_PERMISSION)
+    unjudged = any(gpu.verdict is None and not is_in_doubt(gpu) for gpu in visible)
     is_slow = snapshot.driver.reason == "timeout" or (unjudged and snapshot.driver.state is DriverState.UP)
     return "slow" if is_slow else ""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...health.actions import ACTIONS, REPAIRS, next_step, next_steps
 from ...health.node_health import NodeHealth
-from ...model import Gpu, Health, Owner, Problem, describe_victims
+from ...health.problems import utc_time
+from ...model import Health, Problem, Verdict, describe_victims
 from ...runtime.logs import printable
 
 
@@ -14,72 +14,72 @@ def as_text(node: NodeHealth) -> str:
     """The first line stands alone, since Nagios and a drain reason show no more."""
     source = node.snapshot.source if node.snapshot else "nvml"
     simulated = "" if source == "nvml" else f" [{source} data]"
-    lines = [f"{_word(node.health).upper()}: {node.summary}{simulated}", *_explain(node.problems)]
+    lines = [f"{_word(node.health).upper()}: {node.summary}{simulated}", *_blind_spots(node), *_explain(node.own)]
     for gpu in node.gpus:
-        lines.append(f"GPU {gpu.index}  {_word(_health(gpu)):8}  {gpu.uuid}  {gpu.name}".rstrip())
-        lines += _explain(_problems(gpu))
+        lines.append(
+            f"GPU {gpu.index}  {_word(gpu.verdict.health if gpu.verdict else None):8}  {gpu.uuid}  {gpu.name}".rstrip()
+        )
+        lines += _explain(gpu.verdict) if gpu.verdict else []
     # Nagios takes whatever follows a bar for performance data.
     return "".join(printable(line).replace("|", "/") + "\n" for line in lines)
 
 
 def as_json(node: NodeHealth) -> dict[str, Any]:
-    def described(problems: tuple[Problem, ...]) -> list[dict[str, str]]:
-        return [
-            {
-                "reason": p.reason,
-                "health": _word(p.health),
-                "detail": p.detail,
-                "action": p.action,
-                "next_step": _step(next_step(p, problems)),
-            }
-            for p in problems
-        ]
-
     return {
         "health": _word(node.health),
         "summary": node.summary,
         "node": node.snapshot and node.snapshot.node,
         "source": node.snapshot and node.snapshot.source,
-        "problems": described(node.problems),
+        "blind_spots": _blind_spots(node),
+        **_described(node.own),
         "gpus": [
             {
                 "index": gpu.index,
                 "uuid": gpu.uuid,
                 "name": gpu.name,
-                "health": _word(_health(gpu)),
-                "problems": described(_problems(gpu)),
-                "victims": [victim._asdict() for victim in _victims(_problems(gpu))],
+                "health": _word(gpu.verdict.health if gpu.verdict else None),
+                **_described(gpu.verdict or Verdict(Health.OK)),
             }
             for gpu in node.gpus
         ],
     }
 
 
-def _explain(problems: tuple[Problem, ...]) -> list[str]:
-    victims = describe_victims(_victims(problems))
+def _blind_spots(node: NodeHealth) -> list[str]:
+    return list(node.snapshot.blind_spots) if node.snapshot else []
+
+
+def _described(verdict: Verdict) -> dict[str, Any]:
+    texts = {step.action: step.text for step in verdict.next_steps}
+    problems = [
+        {
+            "reason": problem.reason,
+            "health": _word(problem.health),
+            "detail": problem.detail,
+            "action": problem.action,
+            "next_step": texts.get(verdict.action_for(problem), ""),
+            "since_seconds": problem.since_seconds,
+            "since_is_exact": problem.since_is_exact,
+        }
+        for problem in verdict.problems
+    ]
+    steps = [{"action": action, "text": text} for action, text in texts.items()]
+    return {"problems": problems, "next_steps": steps, "victims": [victim._asdict() for victim in verdict.victims]}
+
+
+def _explain(verdict: Verdict) -> list[str]:
+    victims = describe_victims(verdict.victims)
     return [
-        *(f"    {problem.reason}: {problem.detail}" for problem in problems),
-        *([f"    It hit {victims}."] if victims else []),
-        *(f"    next, {action}: {_step(action)}" for action in next_steps(problems)),
+        *(f"    {problem.reason}: {problem.detail}{_since(problem)}" for problem in verdict.problems),
+        *([f"    Affected: {victims}."] if victims else []),
+        *(f"    next, {step.action}: {step.text}" for step in verdict.next_steps),
     ]
 
 
-def _victims(problems: tuple[Problem, ...]) -> list[Owner]:
-    """Of the problems that can end jobs. Heat or a narrow link only slows them down."""
-    faults = (p for p in problems if p.health is Health.FAILED or p.action in REPAIRS or p.reason.startswith("xid_"))
-    return list(dict.fromkeys(victim for fault in faults for victim in fault.victims))
-
-
-def _step(action: str) -> str:
-    return ACTIONS.get(action, "See the docs of the exporter's version.")
-
-
-def _health(gpu: Gpu) -> Health | None:
-    return gpu.verdict.health if gpu.verdict else None
-
-
-def _problems(gpu: Gpu) -> tuple[Problem, ...]:
-    return gpu.verdict.problems if gpu.verdict else ()
+def _since(problem: Problem) -> str:
+    if problem.since_seconds is None:
+        return ""
+    return f" {'Since' if problem.since_is_exact else 'First noticed at'} {utc_time(problem.since_seconds)}."
 
 
 def _word(health: Health | None) -> str:

@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from ...clients.http import Address
+from ...model import NodeHistory
 from ...model.json import encode
 from ...runtime.errors import UserError
 from ...settings.base import Flag
 from ...settings.help import Usage
 from ...settings.history import StateSettings
 from ...settings.remote import RemoteSettings
-from ...wiring.history import load_history
+from ...state.store import exporter_to_ask
+from ...wiring.state import load_history
 from .. import load_settings
 from ..report.periods import parse_time, time_zone
 from .text import history_text
@@ -54,10 +56,13 @@ def main(arguments: Sequence[str]) -> int:
     zone, now_seconds = time_zone(settings.timezone), math.ceil(time.time())
     since_seconds = parse_time(settings.since, zone, now_seconds) if settings.since else 0
     until_seconds = parse_time(settings.until, zone, now_seconds) if settings.until else math.inf
-    if settings.exporter:
-        history = settings.client().history(Address.parse(settings.exporter))
+    history: NodeHistory | None
+    if address := settings.exporter or exporter_to_ask(settings.state_dir):
+        history = settings.client().history(Address.parse(address))
     else:
-        _, history = load_history(settings.state_dir)
+        folder, history = load_history(settings.state_dir)
+    if history is None:
+        raise UserError(f"there is no history in {folder.path}; start the exporter, or give its --state.dir")
     try:
         history = history.select(settings.gpu, since_seconds, until_seconds)
     except ValueError as error:

@@ -80,12 +80,10 @@ def _detail(event: Event, history: NodeHistory) -> str:
     words = [event.detail]
     if event.kind is EventKind.PROBLEM:
         words.insert(0, f"{event.reason} ({event.action}):")
-    elif event.kind is EventKind.RESOLVED:
-        words.insert(0, f"{event.reason}:")
     if event.times > 1:
         words.append(f"{event.times} times.")
     if victims := describe_victims(event.victims):
-        words.append(f"It hit {victims}.")
+        words.append(f"Affected: {victims}.")
     if event.index is None and event.pci_address:
         words.append(f"At {event.pci_address}.")
     if any(gpu.removed and gpu.uuid == event.uuid for gpu in history.gpus) and len(history.gpus) > 1:

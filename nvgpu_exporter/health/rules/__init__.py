@@ -1,12 +1,14 @@
-"""The table of health rules. The docs are generated from it. Xids have their own table, in `xids`."""
+"""The table of health rules, and running them. The docs are generated from it. Xids have their own table, in `xids`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ...model import Health, Status
+from ...model import Health, Problem, Status
+from ..problems import Now, OpenProblem
 from . import evidence, heat, links, memory, rates
-from .rule import BUSY_RATIO, Finding, Rule, RuleInput, nonzero
+from .rule import BUSY_RATIO, UNKNOWN, Finding, Rule, RuleInput, nonzero
 
 SW_SLOWDOWN_SECONDS = 120.0
 
@@ -52,7 +54,7 @@ RULES: tuple[Rule, ...] = (
     Rule("missing", _FAILED, "check_link",
          evidence.is_absent("The GPU was here before a reboot, and the driver has not listed it since.",
                             in_this_boot=False),
-         "the GPU was here before a reboot, is not listed after it, and no other has its slot",
+         "after a reboot, the GPU is neither listed nor on the PCI bus, and no new one has taken its place",
          "the [history](history.md)", "the GPU returns, or `clear`"),
     Rule("crashes_library", _FAILED, "reset_gpu", _status(Status.CRASHED, "Reading the GPU crashes the NVML library."),
          "reading the GPU crashes NVML", "the worker's crash report", _ANSWERS),
@@ -168,3 +170,49 @@ RULES: tuple[Rule, ...] = (
           "an enabled vGPU feature has no licence", "`nvmlDeviceGetGridLicensableFeatures`", "it gets a licence"),
 )
 # fmt: on
+
+STAGES = (
+    ("stuck", "hung", "unreadable", "crashes_library", "reset_required", "lost", "gone", "missing"),
+    ("vital_reading_failing", "sensors_failing"),
+    ("recovery_drain", "recovery_reset", "recovery_reboot"),
+    ("ecc_contained", "ecc_uncorrectable"),
+    ("too_hot", "critically_hot"),
+    ("fell_off_bus", "xid_79"),
+)
+"""Each row is one trouble under several reasons. If it passes to another that is no better, it is not over."""
+
+
+class RuleResults(NamedTuple):
+    """What the rules say of one GPU in one read."""
+
+    found: list[OpenProblem]
+    undecided: set[str]
+    """The reasons of the rules that could tell nothing. Their open problems stay."""
+    found_at: dict[str, float]
+    """For `Trends`."""
+    errors: dict[str, Exception]
+    """By reason: what a rule raised. That is a bug of ours, and the rule is undecided."""
+
+
+def apply_rules(given: RuleInput, now: Now) -> RuleResults:
+    results = RuleResults([], set(), {}, {})
+    for rule in RULES:
+        reason = rule.reason
+        try:
+            if (finding := rule.apply(given)) is None:
+                continue
+            wait_seconds = 0.0 if finding is UNKNOWN else rule.wait_seconds(given)
+        except Exception as error:
+            finding, results.errors[reason] = UNKNOWN, error
+        if finding is UNKNOWN:
+            results.undecided.add(reason)
+            if reason in given.trends.found_at:
+                results.found_at[reason] = given.trends.found_at[reason]
+            continue
+        silent_seconds = given.gpu.stuck_seconds if reason in ("stuck", "hung") else 0.0
+        began_at = results.found_at[reason] = given.trends.found_at.get(reason, now.at - silent_seconds)
+        if reason in given.open_problems or now.at - began_at >= wait_seconds:
+            times = now.unix_of(began_at), False, now.unix_seconds
+            problem = Problem(reason, rule.action, rule.health, finding, (), *times)
+            results.found.append(OpenProblem(problem, began_at, now.at))
+    return results

@@ -8,7 +8,9 @@ from .rule import UNKNOWN, Finder, Finding, RuleInput
 
 _VITAL = frozenset(reading.key for reading in READINGS if reading.priority is Priority.VITAL)
 # Many healthy GPUs give nonsense for a threshold that they do not have.
-_VITAL_MEASUREMENTS = frozenset(key for key in _VITAL if "threshold_celsius" not in key)
+_VITAL_MEASUREMENTS = frozenset(key for key in _VITAL if "threshold_celsius" not in key) - {"uptime_seconds"}
+TOO_SLOW = "The readings that a verdict needs were not taken in time."
+NO_READINGS = "The driver gave no readings for this GPU."
 
 SENSORS = {
     "temperature": "temperature_celsius",
@@ -33,6 +35,15 @@ def has_vital_readings(gpu: Gpu) -> bool:
     return gpu.up and _VITAL.isdisjoint(gpu.skipped_readings)
 
 
+def why_unjudged(gpu: Gpu) -> str:
+    """Why this read cannot show that the GPU is ok; empty if it can."""
+    if has_vital_readings(gpu):
+        return ""
+    if gpu.status is Status.NO_PERMISSION:
+        return "The exporter is not allowed to read this GPU."
+    return TOO_SLOW if gpu.up else NO_READINGS
+
+
 def has_status(status: Status, detail: str) -> Finder:
     def find(given: RuleInput) -> Finding:
         if given.gpu.status is status:
@@ -47,40 +58,39 @@ def has_status(status: Status, detail: str) -> Finder:
 def is_absent(detail: str, *, in_this_boot: bool) -> Finder:
     """`in_this_boot` says when the GPU was last listed."""
     find = has_status(Status.GONE, detail)
-    return lambda given: find(given) if given.past.listed_in_this_boot == in_this_boot else None
+    return lambda given: find(given) if given.was_listed_in_this_boot == in_this_boot else None
 
 
 def _was_not_read(gpu: Gpu) -> bool:
     return gpu.status in (Status.UNREAD, Status.NO_PERMISSION)
 
 
-def _silent_seconds(gpu: Gpu) -> float:
-    return gpu.stuck_seconds or gpu.down_seconds  # callers of the released `Examiner` set only the second
-
-
 def _is_hung(given: RuleInput) -> bool:
-    return _silent_seconds(given.gpu) >= given.limits.stuck_seconds
+    return given.gpu.stuck_seconds >= given.limits.stuck_seconds or "hung" in given.open_problems
 
 
-def _silence(gpu: Gpu) -> str:
-    seconds = _silent_seconds(gpu)
+def _silence(given: RuleInput) -> str:
+    """A new worker has waited less for the GPU than the problem has lasted."""
+    earlier = (given.open_problems[reason] for reason in ("stuck", "hung") if reason in given.open_problems)
+    seconds = max([given.gpu.stuck_seconds, *(given.now_at - problem.began_at for problem in earlier)])
     return f"The GPU has not answered {f'for {seconds:.0f} s' if seconds >= 1 else 'in time'}."
 
 
 def hung(given: RuleInput) -> Finding:
     if given.gpu.status is Status.STUCK:
-        return _silence(given.gpu) if _is_hung(given) else UNKNOWN
+        return _silence(given) if _is_hung(given) else None
     # After a restart or a release, the GPU is up until the new worker has come to the call that hangs.
-    may_hang_again = bool(given.gpu.skipped_readings) and given.past.reads_up < _READS_TO_RECOVER
-    return UNKNOWN if _was_not_read(given.gpu) or given.gpu.stuck_seconds or may_hang_again else None
+    may_hang_again = bool(given.gpu.skipped_readings) and given.trends.reads_up < _READS_TO_RECOVER
+    if _was_not_read(given.gpu) or given.gpu.stuck_seconds or may_hang_again:
+        return _silence(given) if "hung" in given.open_problems and given.gpu.stuck_seconds else UNKNOWN
+    return None
 
 
 def stuck(given: RuleInput) -> Finding:
-    if given.gpu.up and given.gpu.stuck_seconds:
+    if given.gpu.up and given.gpu.stuck_seconds and "hung" not in given.open_problems:
         return f"One call on the GPU has been unanswered for {given.gpu.stuck_seconds:.0f} s."
     if given.gpu.status is Status.STUCK:
-        was_hung = any(problem.reason == "hung" for problem in given.past.problems)
-        return None if was_hung or _is_hung(given) else _silence(given.gpu)
+        return None if _is_hung(given) else _silence(given)
     return UNKNOWN if _was_not_read(given.gpu) else None
 
 
@@ -111,5 +121,12 @@ def vital_reading_failing(given: RuleInput) -> Finding:
     if isinstance(sensors_failing(given), str):
         return None  # that problem says more
     if failing := sorted(_VITAL_MEASUREMENTS.intersection(given.gpu.failed_readings)):
-        return f"A fault could go unseen, because these readings give errors: {', '.join(failing)}."
+        names = dict.fromkeys(_in_words(key) for key in failing)
+        return f"A fault could go unseen, because these readings give errors: {', '.join(names)}."
     return None if has_vital_readings(given.gpu) else UNKNOWN
+
+
+def _in_words(key: str) -> str:
+    """Such as `ECC errors` for `ecc_errors_total.uncorrected.volatile`."""
+    words = (word for word in key.partition(".")[0].split("_") if word not in ("total", "celsius", "active"))
+    return " ".join(word.upper() if word in ("ecc", "sram") else word for word in words)

@@ -24,7 +24,7 @@ _PCIE_ERROR_RATES = (
 def narrow_link(given: RuleInput) -> Finding:
     """A GPU may narrow its link to save power, so an idle one shows neither this problem nor its end."""
     readings = given.gpu.readings
-    width, widest = readings.get("pcie_link_width"), given.past.widest_pcie_link
+    width, widest = readings.get("pcie_link_width"), given.baseline.pcie_width
     if width is None or width >= max(widest, given.limits.pcie_width):
         return None
     if not is_busy(given.gpu) or readings.get("performance_state", 0) >= _FIRST_POWER_SAVING_STATE:
@@ -47,8 +47,8 @@ def nvlink_down(given: RuleInput) -> Finding:
         return None
     if "mig_mode_enabled" in gpu.failed_readings + gpu.skipped_readings:
         return UNKNOWN
-    if up < given.past.most_nvlinks_up:
-        return f"{up:g} NVLinks are up; {given.past.most_nvlinks_up:g} have been."
+    if up < given.baseline.nvlinks_up:
+        return f"{up:g} NVLinks are up; {given.baseline.nvlinks_up:g} have been."
     # Bridges join some GPUs and not others, but a switch fabric or a baseboard wires every GPU alike.
     if not (gpu.readings.get("fabric_ready") or _BASEBOARD_MODEL.search(gpu.name)):
         return None
@@ -59,7 +59,7 @@ def nvlink_down(given: RuleInput) -> Finding:
 def nvlink_wait_seconds(given: RuleInput) -> float:
     """After a boot or a reset, the links are down until the fabric manager has trained them."""
     is_training = given.gpu.readings.get("fabric_ready") == 0 or not any(map(_links_up, given.all_gpus))
-    return given.limits.fabric_seconds if is_training and not given.past.nvlink_was_up else 0.0
+    return given.limits.fabric_seconds if is_training and not given.baseline.nvlink_was_up else 0.0
 
 
 def _links_up(gpu: Gpu) -> float:
@@ -77,7 +77,7 @@ def fabric_not_ready(given: RuleInput) -> Finding:
 
 def fabric_wait_seconds(given: RuleInput) -> float:
     """Only a first registration that is still under way gets time."""
-    has_ended = given.past.fabric_was_ready or given.gpu.readings.get("fabric_state") == _FABRIC_COMPLETE
+    has_ended = given.baseline.fabric_was_ready or given.gpu.readings.get("fabric_state") == _FABRIC_COMPLETE
     return 0.0 if has_ended else given.limits.fabric_seconds
 
 

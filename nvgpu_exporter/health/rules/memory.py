@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable
 
-from ..events import BURST_GAP_SECONDS
-from ..state import XidTally
 from .rule import Finder, Finding, RuleInput
 
 UNCORRECTED = "ecc_errors_total.uncorrected.volatile"
@@ -14,8 +13,8 @@ MOST_RETIRED_PAGES = 63
 """DCGM's limit."""
 REPAIRS = {"repair_pending.channel": "a memory channel", "repair_pending.tpc": "a TPC"}
 _IDLE_BYTES, _IDLE_SHARE = 2**30, 0.1  # an idle GPU can count the driver's reserve as used
-_CONTAINED_XID = 94
-_UNCONTAINED_XIDS = (95, 140)
+CONTAINED = "xid_94"
+_UNCONTAINED = ("xid_95", "xid_140")
 
 
 def uncorrectable_errors(*, contained: bool) -> Finder:
@@ -23,7 +22,7 @@ def uncorrectable_errors(*, contained: bool) -> Finder:
 
     def find(given: RuleInput) -> Finding:
         count = given.gpu.readings.get(UNCORRECTED)
-        if not count or _was_contained(given.xids) != contained:
+        if not count or _was_contained(given) != contained:
             return None
         errors = f"Uncorrectable ECC errors since the driver loaded: {count:.0f}."
         return (
@@ -35,12 +34,15 @@ def uncorrectable_errors(*, contained: bool) -> Finder:
     return find
 
 
-def _was_contained(xids: Mapping[int, XidTally]) -> bool:
-    """A release clears an uncontained error's Xid even if no reset follows, so their order counts too."""
-    contained = xids.get(_CONTAINED_XID, XidTally())
-    since_seconds = contained.last_timestamp_seconds - BURST_GAP_SECONDS
-    uncontained = (xids[code] for code in _UNCONTAINED_XIDS if code in xids)
-    return contained.stands and not any(xid.stands or xid.last_timestamp_seconds > since_seconds for xid in uncontained)
+def _was_contained(given: RuleInput) -> bool:
+    """An Xid explains only the errors up to the next repair. `clear` may have come without one."""
+
+    def came_after(reason: str, cure_kinds: Iterable[str]) -> bool:
+        after_at = max((given.cures[kind] for kind in cure_kinds), default=-math.inf)
+        return reason in given.reports and given.reports[reason][-1].last_at > after_at
+
+    repairs = given.cures.keys() - {"clear"}
+    return came_after(CONTAINED, given.cures) and not any(came_after(reason, repairs) for reason in _UNCONTAINED)
 
 
 def too_many_retired_pages(given: RuleInput) -> Finding:

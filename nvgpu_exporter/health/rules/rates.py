@@ -52,8 +52,8 @@ def rising(keys: tuple[str, ...], what: str, limit_per_second: Callable[[RuleInp
     def find(given: RuleInput) -> Finding:
         finding: Finding = None
         for key in filter(given.gpu.readings.__contains__, keys):
-            then_seconds, then_value = given.past.counter_samples[key][0]
-            seconds, increase = given.now_seconds - then_seconds, given.gpu.readings[key] - then_value
+            then_seconds, then_value = given.trends.counter_samples[key][0]
+            seconds, increase = given.now_at - then_seconds, given.gpu.readings[key] - then_value
             if increase > limit_per_second(given) * max(seconds, windows[key]):
                 return f"{increase:,.0f} {what} in the last {max(seconds, 1):.0f} s."
             if seconds < windows[key]:

@@ -4,25 +4,64 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
+from types import MappingProxyType
 from typing import Final, NamedTuple
 
 from ...model import Gpu, Health
 from ..config import Limits
-from ..state import GpuHealth, XidTally
+from ..problems import Cures, OpenProblem
+from ..reports import Reports
 
 BUSY_RATIO = 0.5
 
 
+class Baseline(NamedTuple):
+    """The best that a GPU's links have been in its slot. It lasts over reboots."""
+
+    pcie_width: float = 0
+    nvlinks_up: float = 0
+    fabric_was_ready: bool = False
+    nvlink_was_up: bool = False
+    """Like the field before it: since the last boot or release."""
+
+    def raised_by(self, readings: Mapping[str, float]) -> Baseline:
+        links = readings.get("nvlink_links_up", 0)
+        return self.best(
+            Baseline(readings.get("pcie_link_width", 0), links, bool(readings.get("fabric_ready")), bool(links))
+        )
+
+    def best(self, other: Baseline) -> Baseline:
+        return Baseline._make(map(max, self, other))
+
+    def before_training(self) -> Baseline:
+        """A boot or a reset takes a GPU off the NVLink fabric, so it gets time to join again."""
+        return self._replace(fabric_was_ready=False, nvlink_was_up=False)
+
+
+class Trends(NamedTuple):
+    """What this process has seen of a GPU over its latest reads."""
+
+    found_at: Mapping[str, float] = MappingProxyType({})
+    """By reason: since when a rule has had its finding."""
+    counter_samples: Mapping[str, tuple[tuple[float, float], ...]] = MappingProxyType({})
+    """By key: recent (time, value) pairs of an error counter, oldest first."""
+    reads_up: int = 0
+    """For how many reads in a row the GPU has been up."""
+
+
 class RuleInput(NamedTuple):
-    """All that a rule may look at."""
+    """All that a rule may look at: this read, and parts of the GPU's record."""
 
     gpu: Gpu
-    past: GpuHealth
-    limits: Limits
     all_gpus: Sequence[Gpu]
-    xids: Mapping[int, XidTally]
-    """The GPU's Xids in this boot, by code."""
-    now_seconds: float
+    limits: Limits
+    now_at: float
+    baseline: Baseline
+    trends: Trends
+    open_problems: Mapping[str, OpenProblem]
+    reports: Reports
+    cures: Cures
+    was_listed_in_this_boot: bool
 
 
 class Unknown(Enum):
@@ -34,7 +73,7 @@ class Unknown(Enum):
 UNKNOWN: Final = Unknown.UNKNOWN
 
 Finding = str | Unknown | None
-"""What is wrong, in a sentence; None if nothing is."""
+"""What is wrong, in a sentence in the present tense; None if nothing is."""
 Finder = Callable[[RuleInput], Finding]
 
 
@@ -55,7 +94,7 @@ class Rule(NamedTuple):
 
     def apply(self, given: RuleInput) -> Finding:
         found = self.find(given)
-        could_end_something = found is None and self.needs and (given.past.problems or given.past.since_seconds)
+        could_end_something = found is None and self.needs and (given.open_problems or given.trends.found_at)
         return UNKNOWN if could_end_something and not _was_read(given.gpu, self.needs) else found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ....health.actions import ACTIONS, REPAIRS
+from ....health.actions import ACTIONS, REPAIRS, advice
 from ....model import describe_victims
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
 from ..fleet import Fleet, Node
@@ -43,7 +43,7 @@ def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
             row = [Cell(entry.node), entry.gpu, entry.health, Cell(action or "-"), Cell(",".join(reasons) or "-")]
             rows.append(Row([*row, BLANK if screen.width else note]))
         rows[-1] = rows[-1]._replace(below=below)
-    meanings = [Cell(f"{action}: {ACTIONS[action]}") for action in reversed(ACTIONS) if action in actions]
+    meanings = [Cell(f"{action}: {advice(action)}") for action in reversed(ACTIONS) if action in actions]
     lines = table([*_COLUMNS, Column("NOTE")], rows, screen) if rows else []
     return lines + ([[], *(line for cell in meanings for line in paragraph(cell, screen))] if meanings else [])
 

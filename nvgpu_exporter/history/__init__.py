@@ -1,1 +1,0 @@
-"""What is kept on disk, so that a restart or a reboot forgets no problem."""

@@ -1,0 +1,78 @@
+"""Builds the tracker, and connects it to the state folder."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from ..host.machine import read_boot_id
+from ..model import NodeHistory
+from ..runtime.errors import UserError
+from ..settings.history import HistoryUse
+from ..settings.monitor import SamplerSettings
+from ..state.failures import failure_reasons
+from ..state.folder import StateFolder
+from ..state.log import log_remembered
+from ..state.records import StateConfig
+from ..state.store import HistoryStore, exporter_to_ask, read_history
+from ..state.tracker import Tracker
+from .workloads import accounting_limits
+
+log = logging.getLogger(__name__)
+
+
+class HistoryStatus(NamedTuple):
+    """Each gives the cause of a trouble with the state folder, or nothing."""
+
+    why_not_loaded: Callable[[], str] = str
+    why_not_saved: Callable[[], str] | None = None
+    """None where nothing is saved."""
+
+
+def build_tracker(settings: SamplerSettings) -> Tracker:
+    config = StateConfig(
+        accounting=accounting_limits(settings),
+        node=settings.node_name,
+        source=settings.source,
+        health=settings.health_config,
+        peak_window_seconds=settings.peak_window,
+        keeps_pids=settings.collector_processes,
+        failure_reasons=tuple(failure_reasons(settings.health_config)),
+    )
+    return Tracker(config, read_boot_id(settings.path_procfs))
+
+
+def attach_history(settings: SamplerSettings, tracker: Tracker, stack: ExitStack) -> HistoryStatus:
+    """Loads the history, and keeps saving it if this command does."""
+    path, use = settings.state_dir, settings.history_use
+    if path is None and (settings.source != "nvml" or use is HistoryUse.WRITE_IF_GIVEN):
+        return HistoryStatus()
+    if use is HistoryUse.READ:
+        try:
+            read_history(path, tracker)
+        except UserError as error:
+            log.warning("%s", cause := str(error))
+            return HistoryStatus(lambda: cause)
+        return HistoryStatus()
+    store = HistoryStore(path, tracker, settings.local_address)
+    stack.callback(store.close)
+    store.wait_until_loaded()
+    log_remembered(tracker.history().gpus)
+    if not tracker.boot_id:
+        log.warning("cannot read the boot id under --path.procfs, so a reboot will not clear any problem")
+    return HistoryStatus(lambda: "" if store.has_loaded else store.cause, lambda: store.cause)
+
+
+def local_exporter(settings: SamplerSettings) -> str | None:
+    """For a user who may not read the history: the address of the exporter that keeps it."""
+    return exporter_to_ask(settings.state_dir) if settings.state_dir or settings.source == "nvml" else None
+
+
+def load_history(path: Path | None) -> tuple[StateFolder, NodeHistory | None]:
+    """The history as it was last saved, for a command that reads no GPU. Raises UserError."""
+    tracker = Tracker(StateConfig())
+    folder, has_history = read_history(path, tracker)
+    return folder, tracker.history() if has_history else None
