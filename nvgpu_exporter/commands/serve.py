@@ -98,7 +98,6 @@ def _serve(settings: ServeSettings, collectors: Sequence[Collector], signals: Si
         log.info("nvgpu-exporter %s on node %s", __version__, settings.node_name)
         log_source(settings)
         log.info("%s", describe_redaction(settings))
-        gc.freeze()  # the objects made so far stay, so the garbage collector can skip them
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         monitor.request()  # lists the GPUs, so that we notice if one disappears before the first scrape
         start_thread(partial(_run_web, run_web, signals), "web")

@@ -4,10 +4,11 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .health import Availability, Event, EventKind, Health, NextStep, Problem, Verdict, XidCount, describe_victims
+    from .health import Availability, Event, EventKind, Health, NextStep, Problem, Verdict, XidCount
     from .history import GpuFailure, GpuHistory, NodeHistory
     from .raw import Driver, DriverState, MigDevice, MigInstance, Owner, Process, Status
     from .snapshot import STAND_IN_PREFIX, Gpu, Snapshot, SnapshotSource
+    from .victims import describe_victims
     from .workloads import (
         ALLOCATION_LABELS,
         POD_LABELS,
@@ -57,7 +58,7 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Imports on first use. The worker process needs only `raw`, and the rest would add 1.5 MiB to it."""
-        for module in (".raw", ".health", ".workloads", ".snapshot", ".history") if name in __all__ else ():
+        for module in (".raw", ".health", ".workloads", ".snapshot", ".history", ".victims") if name in __all__ else ():
             if name in (names := vars(importlib.import_module(module, __name__))):
                 return names[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

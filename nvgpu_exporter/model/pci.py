@@ -1,7 +1,6 @@
 """PCI addresses, and a GPU as the PCI bus shows it."""
 
 import re
-from functools import lru_cache
 from typing import NamedTuple
 
 _ADDRESS = re.compile(r"([0-9a-f]{1,8}):([0-9a-f]{2}):([0-9a-f]{2})", re.IGNORECASE)
@@ -25,7 +24,6 @@ class PciDevice(NamedTuple):
         return "vfio" in self.driver or self.driver in ("pci-stub", "pciback")
 
 
-@lru_cache(maxsize=256)
 def slot_of(pci_bus_id: str) -> str:
     """One form for an address: NVML writes `00000000:3B:00.0` where the kernel log has `0000:3b:00`."""
     match = _ADDRESS.match(pci_bus_id)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ..clients.kubernetes import KubernetesApi
-from ..health.actions import next_step, next_steps
 from ..model import DriverState, Health, Snapshot, Verdict
 
 CONDITION_TYPE = "GpuFailed"
@@ -50,7 +49,7 @@ def conditions_of(snapshot: Snapshot) -> dict[str, Condition]:
     overall = _overall(snapshot, failed)
     others = Condition("False", "NotTheNextStep", f"See {CONDITION_TYPE}.") if failed else overall
     conditions = {CONDITION_TYPE: overall, **dict.fromkeys(REPAIR_TYPES.values(), others)}
-    actions = {action for verdict in failed.values() for action in next_steps(verdict.problems)}
+    actions = {step.action for verdict in failed.values() for step in verdict.next_steps}
     if repair := next((kind for action, kind in REPAIR_TYPES.items() if action in actions), None):
         conditions[repair] = overall
     return conditions
@@ -67,9 +66,8 @@ def _overall(snapshot: Snapshot, failed: dict[str, Verdict]) -> Condition:
 
 
 def _failures(verdict: Verdict) -> str:
-    problems = verdict.problems
-    failed = (problem for problem in problems if problem.health is Health.FAILED)
-    return ", ".join(sorted({f"{problem.reason} (action: {next_step(problem, problems)})" for problem in failed}))
+    failed = (problem for problem in verdict.problems if problem.health is Health.FAILED)
+    return ", ".join(sorted({f"{problem.reason} (action: {verdict.action_for(problem)})" for problem in failed}))
 
 
 def _why_no_verdict(snapshot: Snapshot) -> str:

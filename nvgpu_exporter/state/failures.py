@@ -188,10 +188,22 @@ def merge_failures(ours: GpuRecord, theirs: GpuRecord) -> tuple[tuple[Failure, .
                 readings=other.readings or same.readings,
             )
         merged.append(other)
+    unmatched = [failure for failure in unmatched if not _has_its_report(theirs, failure, ours.boot_id)]
+    if unmatched and _is_open(theirs) and merged[-1].ended_at is None:  # from an earlier boot, unknown to `ours`
+        if _failed(theirs.problems) or not xid_code(unmatched[0].reason):
+            del unmatched[0]
+        else:
+            merged[-1] = merged[-1]._replace(ended_at=merged[-1].began_at)
     for failure in unmatched:
         totals[failure.reason] = totals.get(failure.reason, 0) + 1
-    totals |= {reason: count for reason, count in ours.faults_total.items() if count > totals.get(reason, 0)}
+    totals = max(totals, dict(ours.faults_total), key=lambda each: sum(each.values()))  # the lists are cut short
     return _shortened([*merged, *unmatched]), totals
+
+
+def _has_its_report(record: GpuRecord, failure: Failure, boot_id: str) -> bool:
+    """The record then knows whether that began a failure, or was part of an earlier one."""
+    bursts = record.reports.get(failure.reason, ()) if failure.boot_id == boot_id else ()
+    return any(each.first_at - _TOGETHER_SECONDS <= failure.began_at <= each.last_at + 1 for each in bursts)
 
 
 def _overlap(one: Failure, other: Failure) -> bool:

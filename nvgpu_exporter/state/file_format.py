@@ -50,7 +50,7 @@ _LAYOUTS: Mapping[type, Mapping[str, str]] = {
     Failure: _keys("timestamp_seconds reason boot_id excuse readings began_at ended_at"),
     Burst: _keys("first_at last_at last_timestamp_seconds by_source severity"),
     Note: _keys("kind slot logged_at"),
-    KernelLogCursor: _keys("boot_id sequence offset checksum"),
+    KernelLogCursor: _keys("boot_id sequence offset checksum read_at_seconds recent_lines"),
     Event: _keys(
         "id timestamp_seconds kind detail uuid index reason action health victims kernel_line boot_id times pci_address"
     ),

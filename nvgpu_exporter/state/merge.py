@@ -11,7 +11,7 @@ from .cures import apply_cures, note_boot
 from .events import merge_events
 from .failures import merge_failures
 from .problems import update_gpu, with_victims
-from .records import GpuRecord, History, NodeRecord, StateConfig, TrackerState
+from .records import REMOVED, GpuRecord, History, NodeRecord, StateConfig, TrackerState
 from .reports import place_reports
 
 
@@ -67,6 +67,7 @@ def _merge_gpu(ours: GpuRecord, theirs: GpuRecord) -> GpuRecord:
     else:
         baseline = newer.baseline.best(older.baseline) if older.last_slot == newer.last_slot else newer.baseline
     failures, faults_total = merge_failures(ours, theirs)
+    has_returned = theirs.absence == REMOVED and newer is ours
     with_uptime = min(ours, theirs, key=lambda each: (each.uptime_seconds is None, -each.uptime_read_at))
     return newer._replace(
         is_removable=newer.is_removable or (older.is_removable and not newer.slot),
@@ -75,7 +76,7 @@ def _merge_gpu(ours: GpuRecord, theirs: GpuRecord) -> GpuRecord:
         problems=_merge_problems(ours.problems, theirs.problems),
         failures=failures,
         faults_total=faults_total,
-        arrived_at=min(ours.arrived_at, theirs.arrived_at),
+        arrived_at=ours.arrived_at if has_returned else min(ours.arrived_at, theirs.arrived_at),
         uptime_seconds=with_uptime.uptime_seconds,
         uptime_read_at=with_uptime.uptime_read_at,
         reports=merge_reports(ours.reports, theirs.reports),

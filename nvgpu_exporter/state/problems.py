@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..health.node_rules import node_problems
@@ -12,7 +12,7 @@ from ..health.rules import RULES, STAGES
 from ..model import Event, EventKind, Gpu, Health, Owner, Problem
 from .events import add_events, joined
 from .failures import REPEAT_OFFENDER, excuse_failures, note_failure, repeat_offence
-from .records import GpuRecord, StateConfig, TrackerState
+from .records import EMPTY, GpuRecord, StateConfig, TrackerState
 
 _STAGES_OF = {reason: stages for stages in STAGES for reason in stages}
 _FROM_READINGS = frozenset(rule.reason for rule in RULES)
@@ -28,11 +28,16 @@ def update_gpu(
     found: Sequence[OpenProblem] = (),
     undecided: Collection[str] = _FROM_READINGS,
     *,
+    victims: Mapping[str, Sequence[Owner]] = EMPTY,
     is_live: bool = False,
 ) -> TrackerState:
-    """Stores the record, with the problems that the rules `found` and those that its reports are."""
+    """Stores the record, with the problems that the rules `found` and those that its reports are.
+
+    `victims` are those of a new report, by its reason.
+    """
     uuid, before = record.identity.uuid, record.problems
     reported = reported_problems(config.health, record.reports, state.cures_of(record), now)
+    reported = [with_victims(each, victims.get(each.problem.reason, ())) for each in reported]
     problems, events = _changes(before, [*found, *reported], undecided, uuid, now)
     changed = note_failure(state, record._replace(problems=problems), before)
     state = add_events(state.with_gpu(changed), events, now, is_live=is_live)

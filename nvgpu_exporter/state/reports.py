@@ -23,7 +23,7 @@ from ..model.redaction import redact_line
 from .cures import note_reload
 from .events import add_events, place_events, recent_owners
 from .failures import excuse_last
-from .problems import excuse, update_gpu, update_node, with_victims
+from .problems import excuse, update_gpu, update_node
 from .records import HIDDEN, GpuRecord, Note, StateConfig, TrackerState
 
 MAX_UNPLACED = 256
@@ -85,8 +85,7 @@ def _for_gpu(
     found = reported_problem(config.health, reason, bursts, cures, now)
     if found and found.problem.health is Health.FAILED and record.absence == HIDDEN:
         record = record._replace(absence="")
-    found_with_victims = [with_victims(found, victims)] if found else []
-    return update_gpu(state, config, record, now, found_with_victims, is_live=is_live)
+    return update_gpu(state, config, record, now, victims={reason: victims}, is_live=is_live)
 
 
 def _for_address(

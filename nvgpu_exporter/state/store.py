@@ -101,7 +101,7 @@ class HistoryStore:
     def close(self) -> None:
         for event in (self._closing, self._hurry, self._changed):
             event.set()
-        self._thread.join(_PAUSE_SECONDS if self.cause else HUNG_SECONDS)
+        self._thread.join(0.2 if self.cause else HUNG_SECONDS)
 
     def _notify(self, state: TrackerState) -> None:
         self._changed.set()

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
-from ..host.kernel_cursor import KernelLogCursor
 from ..host.kernel_log import KernelLog
 from ..host.pci import PciBus
 from ..isolation.supervisor import Supervisor
@@ -20,10 +19,12 @@ from ..sampler import BackgroundReads, Sampler, SideSource, driver_budget_second
 from ..settings.history import RecordingSettings
 from ..settings.monitor import SamplerSettings
 from ..state.tracker import Tracker
+from .simulation import simulate
 from .state import attach_history, build_tracker
 from .workloads import build_host_owners, with_slurm
 
 if TYPE_CHECKING:
+    from ..recording.replay import Playback
     from ..sim.simulation import Simulation
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 class _KnownOwners:
     """Those that the simulation names, or none. The real /proc is never asked about a simulated pid."""
 
-    def __init__(self, simulation: Simulation | None) -> None:
+    def __init__(self, simulation: Simulation | Playback | None) -> None:
         self._simulation = simulation
 
     def lookup(
@@ -45,13 +46,10 @@ class _KnownOwners:
 def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     """The worker starts at once, and NVML is shut down on the way out."""
     tracker = build_tracker(settings)
-    simulation = None if settings.source == "nvml" else _simulate(settings)
+    simulation = None if settings.source == "nvml" else simulate(settings)
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
     with ExitStack() as stack:
-        history = attach_history(settings, tracker, stack)
-        side_sources = [
-            SideSource("history", history.why_not_saved, "The history is not saved", history.why_not_loaded)
-        ]
+        side_sources = [attach_history(settings, tracker, stack)]
         if settings.demo and "xids" in groups and not tracker.state.gpus:
             _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
@@ -89,14 +87,14 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
 
 
 def _follow_kernel_log(settings: SamplerSettings, tracker: Tracker, stack: ExitStack) -> SideSource:
-    since = tracker.state.node.kernel_log or KernelLogCursor()
+    since = tracker.state.node.kernel_log
     kernel_log = KernelLog(settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, since)
     stack.callback(kernel_log.close)
     return SideSource(
         "kernel_log",
-        lambda: "" if kernel_log.up else "it cannot be read",
+        lambda: "" if kernel_log.up else kernel_log.cause,
         "The worst Xids are missed, since the kernel log is not read",
-        lambda: "",
+        lambda: "the kernel log is still being searched" if kernel_log.is_searching else "",
     )
 
 
@@ -111,22 +109,3 @@ def _add_demo_xid(settings: SamplerSettings, tracker: Tracker) -> None:
     from ..sim.demo import demo_history
 
     tracker.report(demo_history(settings.node_name, time.time()), is_live=False)
-
-
-def _simulate(settings: SamplerSettings) -> Simulation:
-    from ..sim.faults import fault_changes
-    from ..sim.script_file import read_script
-    from ..sim.simulation import Simulation
-
-    now = time.time()
-    if settings.sim_script:
-        read_script(settings.sim_script)
-    if settings.replay:
-        from ..sim.capture import load_capture
-
-        machine = load_capture(settings.replay)
-    else:
-        from ..sim.demo import demo_machine
-
-        machine = demo_machine(settings.node_name)
-    return Simulation(machine, fault_changes(settings.demo_fault, now), settings.sim_script, now)

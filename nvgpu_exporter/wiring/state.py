@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
 from ..host.machine import read_boot_id
 from ..model import NodeHistory
 from ..runtime.errors import UserError
+from ..sampler import SideSource
 from ..settings.history import HistoryUse
 from ..settings.monitor import SamplerSettings
 from ..state.failures import failure_reasons
@@ -22,14 +21,6 @@ from ..state.tracker import Tracker
 from .workloads import accounting_limits
 
 log = logging.getLogger(__name__)
-
-
-class HistoryStatus(NamedTuple):
-    """Each gives the cause of a trouble with the state folder, or nothing."""
-
-    why_not_loaded: Callable[[], str] = str
-    why_not_saved: Callable[[], str] | None = None
-    """None where nothing is saved."""
 
 
 def build_tracker(settings: SamplerSettings) -> Tracker:
@@ -45,25 +36,26 @@ def build_tracker(settings: SamplerSettings) -> Tracker:
     return Tracker(config, read_boot_id(settings.path_procfs))
 
 
-def attach_history(settings: SamplerSettings, tracker: Tracker, stack: ExitStack) -> HistoryStatus:
+def attach_history(settings: SamplerSettings, tracker: Tracker, stack: ExitStack) -> SideSource:
     """Loads the history, and keeps saving it if this command does."""
+    source = SideSource("history", None, "A restart would forget faults, since the history is not saved", str)
     path, use = settings.state_dir, settings.history_use
     if path is None and (settings.source != "nvml" or use is HistoryUse.WRITE_IF_GIVEN):
-        return HistoryStatus()
+        return source
     if use is HistoryUse.READ:
         try:
             read_history(path, tracker)
         except UserError as error:
             log.warning("%s", cause := str(error))
-            return HistoryStatus(lambda: cause)
-        return HistoryStatus()
+            return source._replace(why_unread=lambda: cause)
+        return source
     store = HistoryStore(path, tracker, settings.local_address)
     stack.callback(store.close)
     store.wait_until_loaded()
     log_remembered(tracker.history().gpus)
     if not tracker.boot_id:
         log.warning("cannot read the boot id under --path.procfs, so a reboot will not clear any problem")
-    return HistoryStatus(lambda: "" if store.has_loaded else store.cause, lambda: store.cause)
+    return source._replace(why_down=lambda: store.cause, why_unread=lambda: "" if store.has_loaded else store.cause)
 
 
 def local_exporter(settings: SamplerSettings) -> str | None:

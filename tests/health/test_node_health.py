@@ -75,4 +75,4 @@ def test_the_strongest_step_comes_first_and_a_weaker_repair_is_dropped():
     checked = check_node(node(Gpu("GPU-0", 0, verdict=verdict_of(problems))))
     steps = [line.partition(":")[0].strip() for line in as_text(checked).splitlines() if "next," in line]
     assert steps == ["next, reboot_node", "next, check_cooling"]
-    assert as_json(checked)["gpus"][0]["problems"][1]["next_step"] == "Drain the node and reboot it."
+    assert as_json(checked)["gpus"][0]["problems"][0]["next_step"] == "Drain the node and reboot it."

@@ -50,6 +50,9 @@ def test_one_gpu_fails_the_others_are_fresh_and_it_comes_back(exporter, fault):
         "health_problem",
         "faults_total",
         "problem_victim",
+        "problem_since_timestamp_seconds",
+        "next_step",
+        "free",
     }
     exporter.scrape_until(lambda metrics: all_up(3, but=[1])(metrics) and did_not_wait(metrics))
     exporter.play(order=THREE)

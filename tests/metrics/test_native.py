@@ -28,7 +28,10 @@ def exporter():
 
 def test_every_kind_of_reading_appears_in_the_demo(everything):
     served = {sample.name.removeprefix("nvidia_gpu_") for sample in everything.samples}
-    only_in_trouble = {"driver_down_info", "health_problem", "problem_victim", "faults_total", "node_problem"}
+    only_in_trouble = {"driver_down_info", "health_problem", "problem_victim", "node_problem"}
+    only_in_trouble |= {
+        f"{who}{name}" for who in ("", "node_") for name in ("next_step", "problem_since_timestamp_seconds")
+    }
     only_in_trouble |= {"workload_system_info", "slurm_job_info"}  # the demo has no Xorg, and no prolog
     other_drivers = {"reset_required", "drain_and_reset_recommended", "uptime_seconds"}
     unified = {row.key for row in READINGS if row.key.startswith(("host_memory", "memory_unified"))}
@@ -81,7 +84,8 @@ def test_the_demo_moves_stays_within_its_series_and_says_what_it_is(exporter):
     exporter.scrape_until(
         lambda metrics: metrics.value("duty_cycle", minor_number=4) != first.value("duty_cycle", minor_number=4)
     )
-    assert max(sum(sample.labels.get("uuid") == uuid for sample in first.samples) for uuid in UUIDS[:6]) <= 145
+    readings = [sample for sample in first.samples if not sample.name.endswith("faults_total")]
+    assert max(sum(sample.labels.get("uuid") == uuid for sample in readings) for uuid in UUIDS[:6]) <= 145
     assert first.value("exporter_build_info", source="demo") == 1
     assert first.value("process_resident_memory_bytes") > 0
     assert "simulated" in exporter.log

@@ -79,7 +79,7 @@ class Exporter(Server):
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
-        self._env = environment(env)
+        self._env = environment({"STATE_DIRECTORY": str(self.folder / "default-state"), **(env or {})})
         self._flags = ["--web.listen-address", self.address, *flags]
         if script is not None:
             self.play(**script)
