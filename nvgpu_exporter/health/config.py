@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from .actions import COMMAND
+from .xids import DESKTOP_CLASSES, DESKTOP_NAMES
 
 
 class Limits(NamedTuple):
@@ -31,3 +32,9 @@ class HealthConfig(NamedTuple):
     """0 turns `repeat_offender` off."""
     command: str = COMMAND
     """How an operator runs this program on this node."""
+
+    def for_model(self, gpu_name: str) -> HealthConfig:
+        """Some Xids mean less on a desktop card. The operator's classes still win."""
+        if any(word in gpu_name for word in DESKTOP_NAMES):
+            return self._replace(xid_classes={**DESKTOP_CLASSES, **self.xid_classes})
+        return self

@@ -38,8 +38,6 @@ class Xid(NamedTuple):
 
     class_name: str
     meaning: str
-    desktop_class_name: str | None = None
-    """Its class on a desktop card, where that differs."""
 
 
 _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
@@ -112,8 +110,9 @@ _ROWS: tuple[tuple[tuple[int, ...], str, str], ...] = (
     ((185,), "watch", "new in driver 620; see its line in the kernel log"),
 )
 
-# NVIDIA's catalogue is for data-centre GPUs. On a desktop, a game that hangs causes Xid 109, and the GPU works on.
-_ON_A_DESKTOP = {109: "app"}
-
-XIDS = {code: Xid(name, meaning, _ON_A_DESKTOP.get(code)) for codes, name, meaning in _ROWS for code in codes}
+XIDS = {code: Xid(class_name, meaning) for codes, class_name, meaning in _ROWS for code in codes}
 UNKNOWN_XID = Xid("unknown", "unknown code")
+
+DESKTOP_NAMES = ("GeForce", "TITAN", "Laptop")
+DESKTOP_CLASSES = {109: "app"}
+"""NVIDIA's catalogue is for data-centre GPUs. On a desktop card, a game that hangs causes Xid 109."""

@@ -36,7 +36,8 @@ def update_gpu(
     `victims` are those of a new report, by its reason.
     """
     uuid, before = record.identity.uuid, record.problems
-    reported = reported_problems(config.health, record.reports, state.cures_of(record), now)
+    health_config = config.health.for_model(record.identity.name)
+    reported = reported_problems(health_config, record.reports, state.cures_of(record), now)
     reported = [with_victims(each, victims.get(each.problem.reason, ())) for each in reported]
     problems, events = _changes(before, [*found, *reported], undecided, uuid, now)
     changed = note_failure(state, record._replace(problems=problems), before)

@@ -74,6 +74,7 @@ def _for_gpu(
     now: Now,
     is_live: bool,
 ) -> TrackerState:
+    config = config._replace(health=config.health.for_model(record.identity.name))
     reason, cures = reason_of(report, record.reports), state.cures_of(record)
     bursts, burst, times_before = add_burst(record.reports.get(reason, ()), burst_of(report, at), cures)
     record = record._replace(reports={**record.reports, reason: bursts})

@@ -46,7 +46,7 @@ class _KnownOwners:
 def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     """The worker starts at once, and NVML is shut down on the way out."""
     tracker = build_tracker(settings)
-    simulation = None if settings.source == "nvml" else simulate(settings)
+    simulation = None if settings.source == "nvml" else simulate(settings, tracker)
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
     with ExitStack() as stack:
         side_sources = [attach_history(settings, tracker, stack)]

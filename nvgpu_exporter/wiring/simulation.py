@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING
 
 from ..runtime.errors import UserError
 from ..settings.monitor import SamplerSettings
+from ..state.tracker import Tracker
 
 if TYPE_CHECKING:
     from ..recording.replay import Playback
     from ..sim.simulation import Simulation
 
 
-def simulate(settings: SamplerSettings) -> Simulation | Playback:
-    """For `--demo` or `--replay`. The imports are here, so that a real exporter never loads them."""
+def simulate(settings: SamplerSettings, tracker: Tracker | None = None) -> Simulation | Playback:
+    """For `--demo` or `--replay`. The imports are here, so that a real exporter never loads them.
+
+    The tracker gets the faults in the kernel log of a bug report.
+    """
     from ..recording.format import is_recording, load_recording
     from ..sim.faults import fault_changes
     from ..sim.script_file import read_script
@@ -30,9 +34,12 @@ def simulate(settings: SamplerSettings) -> Simulation | Playback:
     if settings.sim_script:
         read_script(settings.sim_script)
     if settings.replay:
-        from ..sim.capture import load_capture
+        from .replay import load_replay
 
-        machine = load_capture(settings.replay)
+        machine, reports = load_replay(settings.replay)
+        if tracker and "xids" in settings.groups and settings.kernel_log:
+            for report in reports:
+                tracker.report(report, is_live=False)
     else:
         from ..sim.demo import demo_machine
 

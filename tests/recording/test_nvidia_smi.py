@@ -12,7 +12,7 @@ from nvgpu_exporter.model.messages import Setup
 from nvgpu_exporter.recording import nvidia_smi
 from nvgpu_exporter.recording.anonymise import Anonymiser
 from nvgpu_exporter.recording.verdict import differences, values_of
-from nvgpu_exporter.sim.capture import load_capture
+from nvgpu_exporter.sim.capture.report import load_capture
 from nvgpu_exporter.sim.capture.xml_form import parse_xml
 from nvgpu_exporter.sim.simulation import Simulation
 from tests.support.programs import CAPTURES, ROOT
@@ -36,7 +36,7 @@ NOT_COMPARED = {
 
 
 def read_once(report):
-    scenario = Simulation(load_capture(report), [], None, time.time()).scenario()
+    scenario = Simulation(load_capture(report).machine, [], None, time.time()).scenario()
     with closing(Supervisor(lambda: Setup(frozenset(GROUPS), 30, scenario), 30, print)) as supervisor:
         return supervisor.read(time.monotonic() + 30)
 

@@ -166,6 +166,7 @@ GPU: Mapping[str, Layout] = {
     "accounting_buffer_size": At("accounting_mode_buffer_size", v.count),
     "c2c_mode": At("c2c_mode|gpu_c2c_mode", v.flag),
     "fabric_clique_id": At("fabric/cliqueId|cliqueid", v.count),
+    "fabric_cluster_uuid": At("fabric/clusterUuid|clusteruuid", v.plain_uuid),
     "pcie_gpu_generation_max": At(f"{_LINK}/pcie_gen|pcie_generation/max_device_link_gen|device_max", v.count),
     "power_usage": At(f"{_POWER}/power_draw", v.milliwatts),
     "power_average": At(f"{_POWER}/average_power_draw", v.milliwatts),

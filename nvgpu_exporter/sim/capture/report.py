@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from ...model import STAND_IN_PREFIX
 from ...runtime.errors import UserError
 from ...runtime.files import decode_saved_text, read_bytes
 from ...runtime.logs import printable
@@ -59,9 +60,17 @@ def load_capture(path: Path) -> Capture:
     try:
         if not output.strip():
             raise BadReport("is a bug report with no output of nvidia-smi --query")
-        return Capture(_parse_bytes(output), kernel_log)
+        return Capture(_with_unopened_gpus_named(_parse_bytes(output)), kernel_log)
     except BadReport as problem:
         return Capture({"gpus": []}, kernel_log, f"{path} {problem}")
+
+
+def _with_unopened_gpus_named(machine: Machine) -> Machine:
+    """Only a GPU with a UUID gives its address, and the kernel's lines are tied to a GPU by that."""
+    for gpu in machine["gpus"]:
+        if "error" in gpu and "pci_bus_id" in gpu:
+            gpu.setdefault("uuid", STAND_IN_PREFIX + gpu["pci_bus_id"].removeprefix("0000").lower())
+    return machine
 
 
 def _parse_bytes(data: bytes) -> Machine:

@@ -76,6 +76,10 @@ def pci_id(text: str) -> int | None:
     return int(text, 16) if re.fullmatch(r"(0x)?[0-9A-Fa-f]{1,8}", text) else None
 
 
+def plain_uuid(text: str) -> str | None:
+    return text if re.fullmatch(r"[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}", text) else None
+
+
 def bus_id(text: str) -> str | None:
     """In today's form, with a domain of eight digits. Drivers before 384 print four."""
     match = _BUS_ID.fullmatch(text.upper())

@@ -8,6 +8,7 @@ from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.sim.capture import bug_report
 from nvgpu_exporter.sim.capture.report import parse_capture
 from nvgpu_exporter.wiring.replay import load_replay
+from tests.support.exporter import run
 from tests.support.programs import ROOT
 
 SMI = (ROOT / "tests" / "fixtures" / "two-gpus.txt").read_text()
@@ -70,7 +71,22 @@ def test_the_journal_adds_the_lines_that_the_kernel_has_overwritten(load):
 
 def test_a_gpu_that_nvidia_smi_could_not_open_is_listed(load):
     machine, _ = load(sections("Unable to determine the device handle for GPU0000:17:00.0: Unknown Error\n"))
-    assert machine == {"gpus": [{"pci_bus_id": "00000000:17:00.0", "error": 999}]}
+    assert machine == {"gpus": [{"pci_bus_id": "00000000:17:00.0", "error": 999, "uuid": "unknown-0000:17:00.0"}]}
+
+
+@pytest.mark.parametrize(
+    ("smi", "dmesg", "verdict"),
+    [
+        (SMI, xid(79), "FAILED: GPU 0 xid_79"),
+        ("Unable to determine the device handle for GPU0000:17:00.0: Unknown Error\n", BOOT, "unknown-0000:17:00.0"),
+        ("No devices were found\n", NOT_STARTED, "FAILED: node gpu_not_started"),
+    ],
+    ids=["an Xid", "a lost GPU", "never started"],
+)
+def test_check_gives_the_verdict_of_a_bug_report(tmp_path, smi, dmesg, verdict):
+    (tmp_path / "report.gz").write_bytes(SAVED_AS["packed by section"](sections(smi, dmesg)))
+    result = run("check", "--replay", tmp_path / "report.gz")
+    assert (result.returncode, verdict in result.stdout) == (2, True), result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("smi", ["No devices were found\n", ""])
