@@ -8,7 +8,6 @@ read or a release, nobody knows when an owner left, so only the owners seen on b
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from ..model import Owner
@@ -16,8 +15,6 @@ from ..model.redaction import redact_owner
 from .shares import Key, Share, combine
 
 OVERFLOW = Owner(*["(overflow)"] * len(Owner._fields))
-
-_redacted = lru_cache(maxsize=1024)(redact_owner)
 
 
 class AccountingLimits(NamedTuple):
@@ -100,13 +97,13 @@ def admit(
     labels = frozenset(limits.labels)
     grouped: dict[Key, list[Share]] = {}
     for (owner, instance), share in shares:
-        grouped.setdefault((_redacted(owner, labels), instance), []).append(share)
+        grouped.setdefault((redact_owner(owner, labels), instance), []).append(share)
     accounts = {
         key: account
         for key, account in accounts.items()
         if key in grouped or account.share or now_seconds - account.billed_seconds <= limits.linger_seconds
     }
-    overflow = _redacted(OVERFLOW, labels)
+    overflow = redact_owner(OVERFLOW, labels)
     room = limits.max_owners - sum(owner != overflow for owner, _ in accounts)
     admitted: dict[Key, list[Share]] = {}
     for key, parts in grouped.items():

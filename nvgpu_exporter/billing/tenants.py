@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from ..model import Allocation, Gpu, Owner, Process, sum_if_known
 from ..model.owner_facts import OwnerFacts
@@ -63,7 +62,6 @@ class Tenant:
         return total and min(total, 1.0)
 
 
-@lru_cache(maxsize=1024)
 def tenant_of(owner: Owner) -> Owner:
     """The owner with only the labels that name its tenant."""
     if owner.slurm_job:

@@ -27,16 +27,18 @@ BUSY = m.Gpu(
     readings={"utilization_ratio": 0.97, "memory_used_bytes": 61.5 * GIB, "memory_total_bytes": 80 * GIB,
               "power_watts": 612.4, "power_limit_watts": 700, "temperature_celsius": 71},
     workloads=(
-        m.Workload(m.Owner("ada", "jupyter"), None, 1, 1 * GIB, 0.0),
-        m.Workload(m.Owner("root", "python", "trainer", "ml", "llm-0"), None, 2, 60 * GIB, 0.97),
+        m.Workload(m.Owner("ada", "jupyter"), None, 1, 1 * GIB, 0.0,
+                   tenant=2, working=False, idle_duration_seconds=3 * 3600),
+        m.Workload(m.Owner("root", "python", "trainer", "ml", "llm-0"), None, 2, 60 * GIB, 0.97,
+                   tenant=1, working=True),
         m.Workload(m.Owner("left", "already"), None, 0),
     ),
-    allocations=(m.Allocation("ml", "llm-0", "trainer"),),
+    allocations=(m.Allocation("ml", "llm-0", "trainer", tenant=1, working=True),),
 )  # fmt: skip
 SLICED = m.Gpu(
     "GPU-1", 1, 1, "NVIDIA A100", verdict=OK, readings={"mig_mode_enabled": 1, "power_watts": 100},
     mig_instances=(m.MigInstance(5, "1g.10gb", 1, {"memory_used_bytes": 2.5 * GIB, "memory_total_bytes": 10 * GIB}),),
-    allocations=(m.Allocation("dev", "forgotten", "shell", 5),),
+    allocations=(m.Allocation("dev", "forgotten", "shell", 5, tenant=1, working=False, is_unused=True),),
 )  # fmt: skip
 FELL_OFF = m.Problem("lost", "reboot_node", m.Health.FAILED, "The GPU fell off the bus.")
 LOST = m.Gpu("GPU-2", 2, 2, "NVIDIA H100", m.Status.LOST, verdict=m.Verdict(m.Health.FAILED, (FELL_OFF,)))
@@ -86,7 +88,7 @@ def test_each_gpu_has_a_panel_and_nothing_comes_from_outside(serve, visit):
     busy, sliced, lost = map(words, page.locator(".gpu").all())
     assert busy == (
         "GPU 0 NVIDIA H100 OK Utilization 97% Memory 61.5 / 80.0 GiB Power 612 / 700 W Temperature 71 °C USED BY "
-        "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle "
+        "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle for 3 h "
         "XID ERRORS Xid 31 GPU memory page fault 3 h ago 2 times in all GPU-0"
     )
     assert "#5 1g.10gb held 2.5 / 10.0 GiB dev/forgotten shell allocated no process" in sliced
@@ -98,18 +100,14 @@ def test_each_gpu_has_a_panel_and_nothing_comes_from_outside(serve, visit):
     assert all(url.startswith(served.url + "/") for url in page.requested)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"sources": {"processes": False}},
-        {"gpus": (BUSY, replace(SLICED, owners_known=False))},
-        {"gpus": (BUSY, replace(SLICED, workloads=(m.Workload(m.Owner(pod="only-its-uid"), 5, 1),)))},
-    ],
-    ids=["unseen", "unlisted", "unnamed"],
-)
-def test_a_pod_is_not_called_idle_when_a_process_may_be_its_own(serve, visit, change):
-    page = visit(serve(snapshot=replace(THREE, **change)).url)
-    assert "allocated GPU-1" in words(page.locator(".gpu").nth(1))
+def test_the_page_only_shows_what_the_exporter_says_of_a_tenants_work(serve, visit):
+    workloads = (
+        m.Workload(m.Owner("hung"), None, 1, GIB, 1.0, tenant=1, working=False, spinning=True),
+        m.Workload(m.Owner("video"), None, 1, GIB, 0.0, tenant=2, working=True),
+    )
+    gpu = replace(BUSY, workloads=workloads, allocations=(m.Allocation("ml", "unseen", tenant=3),))
+    page = visit(serve(snapshot=replace(THREE, gpus=(gpu,))).url)
+    assert "hung 1.0 GiB spinning video 1.0 GiB working ml/unseen allocated XID" in words(page.locator(".gpu"))
 
 
 def test_unified_memory_is_shown_as_the_hosts(serve, visit):
@@ -230,8 +228,12 @@ SLICES = empty(
     1,
     mig_instances=tuple(m.MigInstance(number, "1g.10gb", 1, {"memory_total_bytes": 10 * GIB}) for number in range(4)),
     mig_devices=(m.MigDevice("MIG-3", 3, 0, "1g.10gb"),),
-    workloads=(m.Workload(m.Owner(namespace="ml", pod="two"), 0, 1),),
-    allocations=(m.Allocation("ml", "two", "", 0), m.Allocation("ml", "two", "", 1), m.Allocation("", "", "", 2)),
+    workloads=(m.Workload(m.Owner(namespace="ml", pod="two"), 0, 1, tenant=1),),
+    allocations=(
+        m.Allocation("ml", "two", "", 0, tenant=1),
+        m.Allocation("ml", "two", "", 1, tenant=2, working=False, is_unused=True),
+        m.Allocation("", "", "", 2, tenant=3, working=False, is_unused=True),
+    ),
 )
 EVENTS = (
     m.Event(1, 0.0, m.EventKind.BOOT, "The node booted."),

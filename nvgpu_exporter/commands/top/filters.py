@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ...model import Owner
-from .fleet import Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle
+from .fleet import Fleet, FleetGpu, Tenant, Node, NodeAllocation, Pod
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class Filters:
         fleet.unscheduled = [pod for pod in fleet.unscheduled if not on_a_node and self._picks_pod(pod)]
 
     @property
-    def _by_holder(self) -> bool:
+    def _by_tenant(self) -> bool:
         return bool(self.namespaces or self.users or self.idle or self.jobs or self.pods)
 
     def _narrow(self, node: Node) -> None:
-        """Drops the holders and pods that were not asked for, and marks the GPUs that were."""
+        """Drops the tenants and pods that were not asked for, and marks the GPUs that were."""
         for gpu in node.gpus:
-            gpu.holders = {key: holder for key, holder in gpu.holders.items() if self._picks_holder(holder)}
+            gpu.tenants = {key: tenant for key, tenant in gpu.tenants.items() if self._picks_tenant(tenant)}
             gpu.matches = self._has_owner(gpu) and self._has_room(gpu) and (gpu.is_sick or not self.sick)
         if node.allocation:
             node.allocation.pods = [pod for pod in node.allocation.pods if self._picks_pod(pod)]
@@ -55,9 +55,9 @@ class Filters:
         if node.is_unread or any(gpu.matches for gpu in node.gpus):
             return True
         if self.sick:
-            has_owner = not self._by_holder or any(gpu.holders for gpu in node.gpus)
+            has_owner = not self._by_tenant or any(gpu.tenants for gpu in node.gpus)
             return bool(node.fault) or (node.is_sick and has_owner)
-        has_pod = not self._by_holder or bool(node.allocation and node.allocation.pods)
+        has_pod = not self._by_tenant or bool(node.allocation and node.allocation.pods)
         if self.free_bytes is None:
             return has_pod
         if node.obstacle:
@@ -68,26 +68,26 @@ class Filters:
         return has_pod and self._counts_room(node.name, node.allocation, warnings)
 
     def _has_owner(self, gpu: FleetGpu) -> bool:
-        """A lost GPU lists no holders, so it also matches by its victims."""
-        return not self._by_holder or bool(gpu.holders) or any(self._picks([owner], None) for owner in gpu.victims)
+        """A lost GPU lists no tenants, so it also matches by its victims."""
+        return not self._by_tenant or bool(gpu.tenants) or any(self._picks([owner], False) for owner in gpu.victims)
 
-    def _picks(self, owners: list[Owner], utilization_ratio: float | None) -> bool:
+    def _picks(self, owners: list[Owner], is_idle: bool) -> bool:
         return (
             (not self.namespaces or any(owner.namespace in self.namespaces for owner in owners))
             and (not self.users or any(owner.user in self.users for owner in owners))
             and (not self.jobs or any(owner.slurm_job in self.jobs for owner in owners))
             and (not self.pods or any(_is_named(owner, pattern) for owner in owners for pattern in self.pods))
-            and (not self.idle or is_idle(utilization_ratio))
+            and (not self.idle or is_idle)
         )
 
-    def _picks_holder(self, holder: Holder) -> bool:
-        owners = [Owner(namespace=holder.namespace, pod=holder.pod), holder.allocated_to, *holder.owners]
-        return self._picks(owners, holder.utilization_ratio)
+    def _picks_tenant(self, tenant: Tenant) -> bool:
+        owners = [Owner(namespace=tenant.namespace, pod=tenant.pod), tenant.allocated_to, *tenant.owners]
+        return self._picks(owners, tenant.is_idle)
 
     def _picks_pod(self, pod: Pod) -> bool:
         if pod.places:
-            return any(self._picks_holder(holder) for _, holder in pod.places)
-        return self._picks([Owner(namespace=pod.namespace, pod=pod.name)], pod.utilization_ratio)
+            return any(self._picks_tenant(tenant) for _, tenant in pod.places)
+        return self._picks([Owner(namespace=pod.namespace, pod=pod.name)], pod.is_idle)
 
     def _has_room(self, gpu: FleetGpu) -> bool:
         if self.free_bytes is None:

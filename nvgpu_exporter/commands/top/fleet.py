@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...model import Owner, sum_if_known
+from ...model import Allocation, Owner, Workload, sum_if_known
 
 MIB, GIB = 2**20, 2**30
 UNITS = {"MiB": MIB, "GiB": GIB}
-IDLE_BELOW_RATIO = 0.01
 WHOLE_GPU = "nvidia.com/gpu"
 
 READINGS = (
@@ -38,13 +37,9 @@ def mean(values: list[float | None]) -> float | None:
     return whole / len(values) if values and whole is not None else None
 
 
-def is_idle(utilization_ratio: float | None) -> bool:
-    return utilization_ratio is not None and utilization_ratio < IDLE_BELOW_RATIO
-
-
 @dataclass(slots=True)
-class Holder:
-    """A pod, a job or any other owner, on one GPU or MIG instance."""
+class Tenant:
+    """Who pays for a part of one GPU or MIG instance, as the exporter has decided."""
 
     namespace: str
     pod: str
@@ -58,6 +53,15 @@ class Holder:
     """None on a time-sliced GPU, where no amount is promised."""
     allocated_to: Owner = field(default_factory=Owner)
     """The job and user that a batch scheduler named."""
+    working: bool | None = None
+    spinning: bool = False
+    idle_duration_seconds: float | None = None
+    pids: list[int] = field(default_factory=list)
+    """Empty unless the exporter shows them."""
+
+    @property
+    def is_idle(self) -> bool:
+        return self.working is False
 
     @property
     def is_pod(self) -> bool:
@@ -90,7 +94,7 @@ class SharedGpu:
 
 @dataclass(slots=True)
 class FleetGpu:
-    """One GPU: its readings, its verdict and its holders."""
+    """One GPU: its readings, its verdict and its tenants."""
 
     uuid: str = ""
     index: int | None = None
@@ -117,11 +121,11 @@ class FleetGpu:
     compute_mode: float = 0
     mig_mode_enabled: float = 0
     slices: dict[int, Slice] = field(default_factory=dict)
-    holders: dict[object, Holder] = field(default_factory=dict)
+    tenants: dict[object, Tenant] = field(default_factory=dict)
     owners_known: bool = True
-    """False where its processes cannot be seen. It may then have holders that are not listed."""
+    """False where its processes cannot be seen. It may then have tenants that are not listed."""
     system_bytes: float = 0.0
-    """The memory of the desktop's and the driver's own processes, which are no holders."""
+    """The memory of the desktop's and the driver's own processes, which are no tenants."""
     share: SharedGpu | None = None
 
     # Worked out by `join`, before any filter.
@@ -148,26 +152,43 @@ class FleetGpu:
         """An exporter has told of it, and does not call it ok."""
         return self.measured and self.health != "ok"
 
-    def holder(self, owner: Owner, gpu_instance: int | None) -> Holder:
-        """All the containers and programs of a pod or a job are one holder, since that is what a scheduler serves."""
-        tenant = (owner.namespace, owner.pod) if owner.namespace and owner.pod else owner.slurm_job or owner
-        key = tenant, gpu_instance
-        if key not in self.holders:
-            self.holders[key] = Holder(owner.namespace, owner.pod, gpu_instance)
-        return self.holders[key]
+    def tenant(self, owner: Owner, gpu_instance: int | None, number: int | None = None) -> Tenant:
+        """`number` is the exporter's. A pod that only Kubernetes has told us of has none."""
+        key = number or (owner.namespace, owner.pod, owner.slurm_job), gpu_instance
+        if key not in self.tenants:
+            self.tenants[key] = Tenant(owner.namespace, owner.pod, gpu_instance)
+        return self.tenants[key]
 
-    def add_allocation(self, owner: Owner, gpu_instance: int | None) -> None:
-        named = owner._replace(container="")
-        holder = self.holder(named, gpu_instance)
-        holder.allocated, holder.allocated_to = True, named
+    def add_allocation(self, given: Allocation) -> None:
+        """Call it after the GPU's workloads are added."""
+        tenant = self.tenant(given.owner, given.gpu_instance, given.tenant)
+        tenant.allocated, tenant.allocated_to = True, given.owner._replace(container="")
+        if not tenant.owners:
+            tenant.working, tenant.idle_duration_seconds = given.working, given.idle_duration_seconds
 
-    def add_use(self, owner: Owner, gpu_instance: int | None, used_bytes: float | None, ratio: float | None) -> None:
-        holder = self.holder(owner, gpu_instance)
-        if holder.owners:
-            used_bytes = sum_if_known((holder.memory_used_bytes, used_bytes))
-            ratio = sum_if_known((holder.utilization_ratio, ratio))
-        holder.owners.append(owner)
-        holder.memory_used_bytes, holder.utilization_ratio = used_bytes, ratio and min(ratio, 1.0)
+    def add_workload(self, workload: Workload) -> None:
+        used_bytes, ratio = workload.memory_used_bytes, workload.utilization_ratio
+        if workload.is_system:
+            self.system_bytes += used_bytes or 0
+            return
+        tenant = self.tenant(workload.owner, workload.gpu_instance, workload.tenant)
+        if tenant.owners:
+            used_bytes = sum_if_known((tenant.memory_used_bytes, used_bytes))
+            ratio = sum_if_known((tenant.utilization_ratio, ratio))
+        tenant.owners.append(workload.owner)
+        tenant.memory_used_bytes, tenant.utilization_ratio = used_bytes, ratio and min(ratio, 1.0)
+        tenant.working, tenant.spinning = workload.working, workload.spinning
+        tenant.idle_duration_seconds = workload.idle_duration_seconds
+
+    def add_process(self, pid: int, owner: Owner, gpu_instance: int | None) -> None:
+        """Its workload may have more labels, which the exporter took from the allocation."""
+        here = [tenant for tenant in self.tenants.values() if tenant.gpu_instance == gpu_instance and tenant.owners]
+        if tenants := [tenant for tenant in here if owner in tenant.owners] or [
+            tenant
+            for tenant in here
+            if tenant.allocated and any(each.command == owner.command for each in tenant.owners)
+        ]:
+            tenants[0].pids = sorted({*tenants[0].pids, pid})
 
 
 @dataclass(slots=True)
@@ -184,9 +205,10 @@ class Pod:
     pending_bytes: int = 0
 
     # Worked out by `join`.
-    places: list[tuple[FleetGpu, Holder]] = field(default_factory=list)
+    places: list[tuple[FleetGpu, Tenant]] = field(default_factory=list)
     memory_used_bytes: float | None = None
     utilization_ratio: float | None = None
+    is_idle: bool = False
 
     @property
     def allocated_bytes(self) -> int:

@@ -17,10 +17,9 @@ from .fleet import (
     WHOLE_GPU,
     Fleet,
     FleetGpu,
-    Holder,
+    Tenant,
     Node,
     NodeAllocation,
-    is_idle,
     mean,
 )
 
@@ -89,18 +88,18 @@ def _complete(node: Node) -> None:
     is_time_sliced = bool(allocation and any(each.kind == "shared" for each in allocation.resources.values()))
     is_closed = bool(node.obstacle or (allocation and _takes_no_pods(allocation)))
     for gpu in node.gpus:
-        gpu.holders = dict(sorted(gpu.holders.items(), key=lambda item: _rank(item[1])))
+        gpu.tenants = dict(sorted(gpu.tenants.items(), key=lambda item: _rank(item[1])))
         gpu.owners_known &= gpu.up or not gpu.measured
         _fill_in_use(gpu)
         _size_allocations(gpu, is_time_sliced)
         _find_room(gpu, allocation, is_time_sliced, is_closed)
-        gpu.idle = bool(gpu.holders) and is_idle(gpu.utilization_ratio)
+        gpu.idle = bool(gpu.tenants) and all(tenant.is_idle for tenant in gpu.tenants.values())
     if allocation:
         _sum_pods(node, allocation)
 
 
-def _rank(holder: Holder) -> tuple[object, ...]:
-    return holder.gpu_instance or 0, -(holder.memory_used_bytes or 0), holder.namespace, holder.pod, holder.owners
+def _rank(tenant: Tenant) -> tuple[object, ...]:
+    return tenant.gpu_instance or 0, -(tenant.memory_used_bytes or 0), tenant.namespace, tenant.pod, tenant.owners
 
 
 def _mark_allocations(node: Node, allocation: NodeAllocation) -> None:
@@ -108,23 +107,23 @@ def _mark_allocations(node: Node, allocation: NodeAllocation) -> None:
     pods = {(pod.namespace, pod.name): pod for pod in allocation.pods}
     for gpu in node.gpus:
         if gpu.share:  # the scheduler chose the GPU; the ids that the kubelet handed out may name another
-            gpu.holders = {key: holder for key, holder in gpu.holders.items() if holder.owners}
-            present = {(holder.namespace, holder.pod) for holder in gpu.holders.values()}
+            gpu.tenants = {key: tenant for key, tenant in gpu.tenants.items() if tenant.owners}
+            present = {(tenant.namespace, tenant.pod) for tenant in gpu.tenants.values()}
             for pod in allocation.pods:
                 if gpu.share.index in pod.shares and (pod.namespace, pod.name) not in present:
-                    gpu.holder(Owner(namespace=pod.namespace, pod=pod.name), None)
+                    gpu.tenant(Owner(namespace=pod.namespace, pod=pod.name), None)
         promised = set()
-        for key, holder in list(gpu.holders.items()):
-            name = holder.namespace, holder.pod
+        for key, tenant in list(gpu.tenants.items()):
+            name = tenant.namespace, tenant.pod
             if not (owner := pods.get(name)):
-                if holder.is_pod and not holder.owners and name not in allocation.unfinished:  # the kubelet lags
-                    del gpu.holders[key]
-                holder.allocated &= not gpu.share
+                if tenant.is_pod and not tenant.owners and name not in allocation.unfinished:  # the kubelet lags
+                    del gpu.tenants[key]
+                tenant.allocated &= not gpu.share
                 continue
-            owner.places.append((gpu, holder))
-            holder.allocated = gpu.share.index in owner.shares if gpu.share else bool(owner.counts)
-            if gpu.share and holder.allocated and name not in promised:
-                holder.allocated_bytes = owner.shares[gpu.share.index]
+            owner.places.append((gpu, tenant))
+            tenant.allocated = gpu.share.index in owner.shares if gpu.share else bool(owner.counts)
+            if gpu.share and tenant.allocated and name not in promised:
+                tenant.allocated_bytes = owner.shares[gpu.share.index]
                 promised.add(name)
 
 
@@ -137,19 +136,20 @@ def _correct_kind(node: Node, allocation: NodeAllocation) -> None:
 
 def _all_use_is_named(gpu: FleetGpu) -> bool:
     """Whether known pods and jobs account for all used memory. Only then does one with no workload use nothing."""
-    running = [holder for holder in gpu.holders.values() if holder.owners]
-    named_bytes = sum_if_known([holder.memory_used_bytes for holder in running])
+    running = [tenant for tenant in gpu.tenants.values() if tenant.owners]
+    named_bytes = sum_if_known([tenant.memory_used_bytes for tenant in running])
     if gpu.memory_used_bytes is None or named_bytes is None or not gpu.owners_known:
         return False
-    return all(holder.is_pod or holder.names("slurm_job") for holder in running) and _has_no_unseen_user(gpu)
+    return all(tenant.is_pod or tenant.names("slurm_job") for tenant in running) and _has_no_unseen_user(gpu)
 
 
 def _fill_in_use(gpu: FleetGpu) -> None:
-    for holder in gpu.holders.values():
-        if not holder.owners and _all_use_is_named(gpu):
-            holder.memory_used_bytes = holder.utilization_ratio = 0.0
-        elif holder.utilization_ratio is None and gpu.utilization_ratio == 0:
-            holder.utilization_ratio = 0.0
+    for tenant in gpu.tenants.values():
+        if not tenant.owners and _all_use_is_named(gpu):
+            tenant.memory_used_bytes = tenant.utilization_ratio = 0.0
+            tenant.working = False  # the exporter does not know a pod that has no process and no allocation
+        elif tenant.utilization_ratio is None and gpu.utilization_ratio == 0:
+            tenant.utilization_ratio = 0.0
 
 
 def _size_allocations(gpu: FleetGpu, is_time_sliced: bool) -> None:
@@ -157,13 +157,13 @@ def _size_allocations(gpu: FleetGpu, is_time_sliced: bool) -> None:
     if gpu.share:
         gpu.allocated_bytes = gpu.share.allocated_bytes
         return
-    given = [holder for holder in gpu.holders.values() if holder.allocated]
-    holder_counts = Counter(holder.gpu_instance for holder in given)
-    for holder in given:
-        device = gpu if holder.gpu_instance is None else gpu.slices.get(holder.gpu_instance)
-        if device and holder_counts[holder.gpu_instance] == 1 and not is_time_sliced:
-            holder.allocated_bytes = device.memory_total_bytes
-    gpu.allocated_bytes = sum_if_known([holder.allocated_bytes for holder in given]) if given else None
+    given = [tenant for tenant in gpu.tenants.values() if tenant.allocated]
+    tenant_counts = Counter(tenant.gpu_instance for tenant in given)
+    for tenant in given:
+        device = gpu if tenant.gpu_instance is None else gpu.slices.get(tenant.gpu_instance)
+        if device and tenant_counts[tenant.gpu_instance] == 1 and not is_time_sliced:
+            tenant.allocated_bytes = device.memory_total_bytes
+    gpu.allocated_bytes = sum_if_known([tenant.allocated_bytes for tenant in given]) if given else None
 
 
 def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced: bool, is_closed: bool) -> None:
@@ -193,12 +193,12 @@ def _is_unusable(gpu: FleetGpu) -> bool:
 
 
 def _is_empty(gpu: FleetGpu) -> bool:
-    return not gpu.holders and _has_no_unseen_user(gpu)
+    return not gpu.tenants and _has_no_unseen_user(gpu)
 
 
 def _empty_slices(gpu: FleetGpu) -> list[int]:
-    held = {holder.gpu_instance for holder in gpu.holders.values()}
-    is_known = held <= gpu.slices.keys() and _has_no_unseen_user(gpu)  # a holder on no known instance may be on any
+    held = {tenant.gpu_instance for tenant in gpu.tenants.values()}
+    is_known = held <= gpu.slices.keys() and _has_no_unseen_user(gpu)  # a tenant on no known instance may be on any
     return sorted(gpu.slices.keys() - held) if is_known else []
 
 
@@ -207,15 +207,15 @@ def _largest_room(gpu: FleetGpu, free_bytes: Mapping[Any, float | None], is_time
     is_exclusive = gpu.compute_mode == EXCLUSIVE_PROCESS
     if is_exclusive and not gpu.owners_known:
         return None
-    blocking = [] if is_time_sliced else [each for each in gpu.holders.values() if each.allocated or is_exclusive]
-    taken = {holder.gpu_instance for holder in blocking}
+    blocking = [] if is_time_sliced else [each for each in gpu.tenants.values() if each.allocated or is_exclusive]
+    taken = {tenant.gpu_instance for tenant in blocking}
     rooms = [room for part, room in free_bytes.items() if part not in taken]
     return None if None in rooms else max(filter(None, rooms), default=0.0)
 
 
 def _has_no_unseen_user(gpu: FleetGpu) -> bool:
-    """Whether nobody but the listed holders uses it. Memory that none of them has shows an unseen process."""
-    named_bytes = gpu.system_bytes + sum(holder.memory_used_bytes or 0 for holder in gpu.holders.values())
+    """Whether nobody but the listed tenants uses it. Memory that none of them has shows an unseen process."""
+    named_bytes = gpu.system_bytes + sum(tenant.memory_used_bytes or 0 for tenant in gpu.tenants.values())
     return gpu.owners_known and (gpu.memory_used_bytes or 0) - named_bytes < _OVERHEAD_BYTES
 
 
@@ -229,7 +229,9 @@ def _sum_pods(node: Node, allocation: NodeAllocation) -> None:
     all_named = bool(node.gpus) and all(map(_all_use_is_named, node.gpus))
     for pod in allocation.pods:
         if pod.places:
-            pod.memory_used_bytes = sum_if_known([holder.memory_used_bytes for _, holder in pod.places])
-            pod.utilization_ratio = mean([holder.utilization_ratio for _, holder in pod.places])
+            pod.memory_used_bytes = sum_if_known([tenant.memory_used_bytes for _, tenant in pod.places])
+            pod.utilization_ratio = mean([tenant.utilization_ratio for _, tenant in pod.places])
+            pod.is_idle = all(tenant.is_idle for _, tenant in pod.places)
         elif all_named and not pod.pending:
             pod.memory_used_bytes = pod.utilization_ratio = 0.0
+            pod.is_idle = True

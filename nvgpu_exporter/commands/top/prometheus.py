@@ -7,10 +7,12 @@ from functools import partial
 
 from ...catalogue import PREFIX
 from ...clients.prometheus import Labels, Prometheus, Vector, exported_label, exported_owner
-from ...model import Health, Owner
+from ...model import ALLOCATION_LABELS, Allocation, Health, Owner, Workload
 from ...runtime.threads import start_or_run
 from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
 from .targets import ScrapeTarget, ScrapeTargets, metric_name, target_labels
+
+_ValuesByOwner = dict[tuple[Owner, int | None], dict[str, float]]
 
 _NODE_INFO = f"{PREFIX}node_info"
 _ONCE_OURS = f"last_over_time({_NODE_INFO}[6h])"
@@ -39,11 +41,18 @@ QUERIES = {
     "modes": [f"{metric} != 0" for metric in _select(*MODES)],
     "unseen": [f"{PREFIX}owners_known == 0"],
     "activity": [f"irate({PREFIX}{MIG_ACTIVITY}[5m]) and {PREFIX}{MIG_ACTIVITY} unless {PREFIX}utilization_ratio"],
-    "holders": _select(
+    "tenants": _select(
         "workload_memory_used_bytes",
         "workload_utilization_ratio",
         "workload_system_info",
+        "workload_tenant_info",
+        "workload_working",
+        "workload_spinning",
+        "workload_idle_duration_seconds",
         "allocation_info",
+        "allocation_tenant_info",
+        "allocation_idle_duration_seconds",
+        "process_info",
         "problem_victim",
     ),
 }
@@ -64,7 +73,7 @@ def nodes_of(answers: Mapping[str, Vector]) -> list[Node]:
             setattr(_gpu(target, labels), name, value)
     for target, _, labels, value in targets.attribute(answers["activity"]):
         _gpu(target, labels).utilization_ratio = min(value, 1.0)
-    _add_holders(targets, answers["holders"])
+    _add_tenants(targets, answers["tenants"])
     for target in targets.all:
         target.node.gpus = list(target.gpus.values())
     return _distinct(targets.all, answers["down"])
@@ -145,20 +154,52 @@ def _describe(gpu: FleetGpu, name: str, labels: Labels, value: float) -> None:
             part.memory_free_bytes = value
 
 
-def _add_holders(targets: ScrapeTargets, series: Vector) -> None:
-    workloads: dict[tuple[int, Owner, int | None], tuple[FleetGpu, dict[str, float]]] = {}
+def _add_tenants(targets: ScrapeTargets, series: Vector) -> None:
+    """Puts each workload and allocation together again from its series."""
+    found: dict[int, tuple[FleetGpu, dict[str, _ValuesByOwner]]] = {}
+    processes = []
     for target, name, labels, value in targets.attribute(series):
         gpu, owner = _gpu(target, labels), exported_owner(labels, target.labels)
         instance = _number(labels.get("gpu_instance"))
-        if name == "allocation_info":
-            gpu.add_allocation(owner, instance)
-        elif name == "problem_victim":
+        kind, _, key = name.partition("_")
+        if name == "problem_victim":
             gpu.victims = sorted({*gpu.victims, owner})
+        elif name == "process_info":
+            processes.append((gpu, _number(labels.get("pid")) or 0, owner, instance))
         else:
-            workloads.setdefault((id(gpu), owner, instance), (gpu, {}))[1][name] = value
-    for (_, owner, instance), (gpu, values) in workloads.items():
-        used_bytes = values.get("workload_memory_used_bytes")
-        if "workload_system_info" in values:
-            gpu.system_bytes += used_bytes or 0
+            by_owner = found.setdefault(id(gpu), (gpu, {"workload": {}, "allocation": {}}))[1][kind]
+            number = _number(exported_label(labels, "tenant")) or 0
+            by_owner.setdefault((owner, instance), {})[key] = number if key == "tenant_info" else value
+    for gpu, kinds in found.values():
+        _add_owners(gpu, kinds["workload"], kinds["allocation"])
+    for gpu, pid, owner, instance in processes:
+        gpu.add_process(pid, owner, instance)
+
+
+def _add_owners(gpu: FleetGpu, workloads: _ValuesByOwner, allocations: _ValuesByOwner) -> None:
+    allocated = {values.get("tenant_info") for values in allocations.values()}
+    unseen = {}
+    for (owner, instance), values in workloads.items():
+        workload = Workload(
+            owner,
+            instance,
+            memory_used_bytes=values.get("memory_used_bytes"),
+            utilization_ratio=values.get("utilization_ratio"),
+            is_system="system_info" in values,
+            tenant=int(values.get("tenant_info", 0)),
+            working=bool(values["working"]) if "working" in values else None,
+            spinning=bool(values.get("spinning")),
+            idle_duration_seconds=values.get("idle_duration_seconds"),
+        )
+        # A tenant whose processes cannot be seen has a workload with no figures.
+        if workload.tenant in allocated and not values.keys() & {"memory_used_bytes", "utilization_ratio"}:
+            unseen[workload.tenant] = workload.working, workload.idle_duration_seconds
         else:
-            gpu.add_use(owner, instance, used_bytes, values.get("workload_utilization_ratio"))
+            gpu.add_workload(workload)
+    for (owner, instance), values in allocations.items():
+        number, seconds = int(values.get("tenant_info", 0)), values.get("idle_duration_seconds")
+        working, seconds = unseen.get(number, (None, None)) if seconds is None else (False, seconds)
+        names = {label: getattr(owner, label) for label in ALLOCATION_LABELS}
+        gpu.add_allocation(
+            Allocation(**names, gpu_instance=instance, tenant=number, working=working, idle_duration_seconds=seconds)
+        )

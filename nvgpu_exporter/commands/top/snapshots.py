@@ -37,10 +37,10 @@ def _gpu(read: Gpu) -> FleetGpu:
         uuids = sorted(device.uuid for device in read.mig_devices if device.gpu_instance == instance.gpu_instance)
         gpu.slices[instance.gpu_instance] = Slice(instance.profile, *sizes, uuids)
     for workload in read.workloads:
-        if workload.is_system:
-            gpu.system_bytes += workload.memory_used_bytes or 0
-        elif workload.processes:
-            gpu.add_use(workload.owner, workload.gpu_instance, workload.memory_used_bytes, workload.utilization_ratio)
+        if workload.processes:
+            gpu.add_workload(workload)
     for given in read.allocations:
-        gpu.add_allocation(given.owner, given.gpu_instance)
+        gpu.add_allocation(given)
+    for process in read.processes or ():
+        gpu.add_process(process.pid, process.owner, process.gpu_instance)
     return gpu

@@ -2,7 +2,6 @@
 "use strict";
 
 const OWNERS_SHOWN = 5;
-const IDLE_RATIO = 0.01;
 const OVERHEAD_BYTES = 512 * MIB; // used memory that no process accounts for, on a GPU whose processes are all known
 const PROHIBITED = 2; // a compute mode
 
@@ -64,25 +63,28 @@ function ownerRow(owner, ...figures) {
   return html("li", "row", html("span", "", title, html("small", "", joined(...rest))), html("span", "figures", figures));
 }
 
-function workloadRow({ owner, memory_used_bytes: bytes, utilization_ratio: busy, is_system }) {
-  const use = known(busy) && (busy < IDLE_RATIO ? html("small", "idle", "idle") : html("small", "", `${percent(busy)} busy`));
+/** What the exporter says of a tenant that does no work, or else false. */
+function idleNote({ working, spinning, idle_duration_seconds: seconds }, word) {
+  const since = seconds >= 60 ? ` for ${duration(seconds)}` : "";
+  return working === false && html("small", "idle", (spinning ? "spinning" : word) + since);
+}
+
+function workloadRow(workload) {
+  const { owner, memory_used_bytes: bytes, utilization_ratio: busy, working, is_system } = workload;
+  const use = idleNote(workload, "idle") || (busy >= 0.005 ? html("small", "", `${percent(busy)} busy`) : working && html("small", "", "working"));
   return ownerRow(owner, known(bytes) && size(bytes), is_system ? html("small", "", "system") : use);
 }
 
 /** The workloads on a slice or a GPU, busiest first, and then those who were given it and run nothing on it. */
 function ownerList(snapshot, gpu, instance) {
-  const here = (holder) => placeOf(gpu, holder) === instance;
+  const here = (each) => placeOf(gpu, each) === instance;
   const more = (a, b, key) => (b[key] ?? 0) - (a[key] ?? 0);
   const workloads = running(gpu).filter(here);
   workloads.sort((a, b) => a.is_system - b.is_system || more(a, b, "utilization_ratio") || more(a, b, "memory_used_bytes"));
-  const tenant = ({ namespace, pod, slurm_job }) => slurm_job || (namespace && pod ? `${namespace}/${pod}` : "");
-  const tenants = workloads.filter(({ is_system }) => !is_system).map(({ owner }) => tenant(owner));
-  // A process whose job or pod is not known may belong to the one that was given the GPU.
-  const allAreNamed = gpu.owners_known && snapshot.sources.processes && !tenants.includes("");
-  const unused = gpu.allocations.filter((given) => here(given) && !tenants.includes(tenant(given)));
+  const unlisted = gpu.allocations.filter((given) => here(given) && !workloads.some(({ tenant }) => tenant === given.tenant));
   const rows = [
     ...workloads.map(workloadRow),
-    ...unused.map((given) => ownerRow(given, "allocated", allAreNamed && html("small", "idle", "no process"))),
+    ...unlisted.map((given) => ownerRow(given, "allocated", idleNote(given, given.is_unused ? "no process" : "idle"))),
   ];
   return rows.length > 0 && foldedList(`owners-${gpu.uuid}-${instance}`, rows, OWNERS_SHOWN);
 }

@@ -20,7 +20,9 @@ def exporters():
     """Demo nodes. On `shared-1`, the first GPU and the sixth have each other's minor number, and one is lost."""
     neighbour = _process(1, 1, namespace="monitoring", pod="canary", container="main", user="root", command="probe")
     desktop = _process(3, 1, user="root", command="Xorg") | {"kinds": ["graphics"]}
+    jobs = [_process(3 + job, 1, namespace="hpc", pod="slurmd-0", slurm_job=str(job)) for job in (1, 2)]
     changes = [
+        {"gpu": 3, "set": {"processes": [jobs[0] | {"utilization_share": 1}, jobs[1]]}},
         {"gpu": 0, "set": {"minor_number": 5}},
         {"gpu": 5, "set": {"minor_number": 0}},
         {"gpu": 1, "error": 15},
@@ -29,7 +31,7 @@ def exporters():
         {"gpu": 4, "call": "*RunningProcesses*", "error": 999},
     ]
     with (
-        Exporter("--demo", "--node-name", "shared-1", script={"changes": changes}) as shared,
+        Exporter("--demo", "--node-name", "shared-1", "--collector.processes", script={"changes": changes}) as shared,
         Exporter("--demo", "--node-name", "whole-1") as whole,
     ):
         for exporter in (shared, whole):

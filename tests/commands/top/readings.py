@@ -23,7 +23,7 @@ def memory(used_gib, total_gib=80):
 
 def runs(name, gib, ratio=0.5, user="root", **owner):
     owner = Owner(user, "python", namespace="default" if name else "", pod=name, **owner)
-    return Workload(owner, None, 1, gib * GIB, ratio)
+    return Workload(owner, None, 1, gib * GIB, ratio, working=None if ratio is None else ratio > 0)
 
 
 def gpu(index, *workloads, used_gib=None, given=(), health=Health.OK, **more):

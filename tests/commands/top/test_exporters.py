@@ -1,6 +1,7 @@
 """`--exporter`, and this machine."""
 
 import json
+import re
 import socket
 import threading
 
@@ -19,7 +20,7 @@ def test_this_machine():
     done = run("top", "--demo", "--node-name=lab", "--idle", "--details", "--read-timeout=60s")
     table = rows(done.stdout)
     assert table[1][:7] == ["lab", "5", "NVIDIA H100 80GB HBM3", "ok", "0%", "57.6/79.6", "79.6"]
-    assert [row[-1] for row in table[2:7:2]] == [
+    assert [re.sub(r" for \d+ s", "", row[-1]) for row in table[2:7:2]] == [
         "notebooks/jupyter-lab-0 (python3 as jovyan, idle)",
         "staging/ranker-6c4d7f8b9-h9r3v (MIG 1g.10gb, no process)",
         "intern (ipython, idle)",

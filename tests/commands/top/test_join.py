@@ -46,7 +46,7 @@ def test_hami_is_joined_by_uuid_and_the_kubelets_ids_are_not_believed():
     (joined,) = join([machine(gpu(0, given=["p"]), gpu(1, runs("p", 4)), name="exporter-pod")], listed).nodes
     assert joined.name == "a"
     assert [
-        [(each.allocated_bytes, each.memory_used_bytes) for each in one.holders.values()] for one in joined.gpus
+        [(each.allocated_bytes, each.memory_used_bytes) for each in one.tenants.values()] for one in joined.gpus
     ] == [
         [],
         [(10 * GIB, 4 * GIB)],
@@ -174,7 +174,7 @@ def test_a_host_name_finds_its_node_in_another_case_or_under_a_domain():
 
 
 def test_each_owner_stays_beside_its_figures_at_80_columns():
-    nameless = Workload(Owner(command="gpu_burn"), 2, 1, 3 * GIB)
+    nameless = Workload(Owner(command="gpu_burn"), 2, 1, 3 * GIB, working=False, idle_duration_seconds=3.5 * 3600)
     measured = machine(gpu(0, runs("chat-api-" + "x" * 46, 30)), gpu(1, nameless), name="a-node-with-a-long-name")
     dead = Node("dark", fault=UNREACHABLE, cause="cannot read http://dark:9445: Connection refused")
     assert printed(join([measured, dead], None), "node", width=80, details=True).splitlines()[:7] == [
@@ -184,11 +184,11 @@ def test_each_owner_stays_beside_its_figures_at_80_columns():
         "    0   50%      30.0  default/",
         "                       chat-api-" + "x" * 46,
         "                       (python as root)",
-        "    1    0%       3.0  gpu_burn (MIG instance 2, idle)",
+        "    1    0%       3.0  gpu_burn (MIG instance 2, idle for 3 h)",
     ]
     assert printed(join([dead], None), "node", width=80).splitlines()[2] == f"  {dead.cause}"
 
 
-def test_a_holder_on_no_known_instance_leaves_none_free():
+def test_a_tenant_on_no_known_instance_leaves_none_free():
     slices = (MigInstance(1, "7g.80gb", 7, memory(30)),)
     assert matching(join([machine(gpu(0, runs("p", 30), mig_instances=slices))], None), free_bytes=0) == []

@@ -18,7 +18,7 @@ from tests.support.programs import free_port
 from tests.support.waiting import wait_for
 
 CLIENT = Client(60)
-MOVING = ("utilization_ratio", "power_watts", "temperature_celsius")
+MOVING = ("utilization_ratio", "power_watts", "temperature_celsius", "idle_duration_seconds")
 
 
 def read(url):
@@ -48,6 +48,10 @@ def test_it_tells_what_the_exporters_do_though_it_renames_their_labels(prometheu
     gpus = nodes["shared-1"]["gpus"]
     assert [gpu["index"] for gpu in gpus if not gpu["owners_known"]] == [1, 4]
     assert [holder["users"] for holder in gpus[2]["holders"]] == [["mallory"], ["root"]]  # and no Xorg
+    assert [(each["slurm_jobs"], each["idle"], each["pids"]) for each in gpus[3]["holders"]] == [
+        (["1"], False, [4]),
+        (["2"], True, [5]),
+    ]  # two jobs in one pod
     assert 0 < nodes["whole-1"]["gpus"][6]["utilization_ratio"] < 1  # MIG
     assert [nodes[name]["gpus"][3]["room_bytes"] > 0 for name in ("shared-1", "whole-1")] == [False, True]  # exclusive
 

@@ -161,7 +161,7 @@ def test_one_job_or_pod(filters, indexes):
     assert matching(jobs(), **filters) == indexes
 
 
-def test_a_job_is_one_holder_with_its_own_use():
+def test_a_job_is_one_tenant_with_its_own_use():
     fleet = jobs()
     Filters(jobs=("42",)).apply(fleet)
     table = rows(printed(fleet, details=True))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ....model import describe_victims
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Fleet, FleetGpu, Holder, Node
+from ..fleet import Fleet, FleetGpu, Tenant, Node
 from . import cells
 from .cells import BLANK, UNKNOWN
 from .problems import next_steps
@@ -61,7 +61,7 @@ def by_gpu(fleet: Fleet, screen: Screen, details: bool, show_free: bool) -> list
 
 
 def _is_allocated(gpu: FleetGpu) -> bool:
-    return gpu.allocated_bytes is not None or any(holder.allocated for holder in gpu.holders.values())
+    return gpu.allocated_bytes is not None or any(tenant.allocated for tenant in gpu.tenants.values())
 
 
 def _counted_resources(node: Node) -> list[str]:
@@ -113,7 +113,7 @@ def _gpu_rows(gpu: FleetGpu, details: bool, show_free: bool, on_terminal: bool) 
     for part in gpu.free_slices.values() if details and show_free else ():
         yield _Draft(place | {"free": Cell(cells.gib(part.memory_free_bytes)), "owners": cells.free_slice(part)})
     if details:
-        yield from (_Draft(place | _holder_row(gpu, holder)) for holder in gpu.holders.values())
+        yield from (_Draft(place | _tenant_row(gpu, tenant)) for tenant in gpu.tenants.values())
 
 
 def _problem_texts(subject: Node | FleetGpu) -> list[str]:
@@ -132,7 +132,7 @@ def _gpu_row(gpu: FleetGpu, details: bool) -> _Cells:
     if gpu.share and gpu.memory_total_bytes is None:
         allocated = cells.memory(gpu.share.allocated_bytes, gpu.share.total_bytes)._replace(bar_ratio=None)
     owners = cells.owners([gpu])._replace(style=cells.IDLE_STYLE if gpu.idle else "")
-    if details:  # the holders have rows of their own
+    if details:  # the tenants have rows of their own
         owners = Cell(cells.OWNERS_UNKNOWN) if gpu.up and not gpu.owners_known else BLANK
     return {
         "gpu": UNKNOWN if number is None else Cell(str(number), "bold"),
@@ -148,10 +148,10 @@ def _gpu_row(gpu: FleetGpu, details: bool) -> _Cells:
     }
 
 
-def _holder_row(gpu: FleetGpu, holder: Holder) -> _Cells:
+def _tenant_row(gpu: FleetGpu, tenant: Tenant) -> _Cells:
     return {
-        "util": cells.percent(holder.utilization_ratio, bar=False),
-        "memory": Cell(cells.gib(holder.memory_used_bytes)),
-        "allocated": _allocated(holder.allocated_bytes, holder.allocated),
-        "owners": cells.holder_in_full(gpu, holder),
+        "util": cells.percent(tenant.utilization_ratio, bar=False),
+        "memory": Cell(cells.gib(tenant.memory_used_bytes)),
+        "allocated": _allocated(tenant.allocated_bytes, tenant.allocated),
+        "owners": cells.tenant_in_full(gpu, tenant),
     }

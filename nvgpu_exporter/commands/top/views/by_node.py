@@ -7,7 +7,7 @@ from functools import partial
 
 from ....model import sum_if_known
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle, mean
+from ..fleet import Fleet, FleetGpu, Tenant, Node, NodeAllocation, Pod, mean
 from . import cells
 from .cells import BLANK, UNKNOWN
 
@@ -119,19 +119,19 @@ def _measured_table(nodes: list[Node], details: bool, screen: Screen) -> list[Li
         free, slices = sum(gpu.free for gpu in gpus), sum(len(gpu.free_slices) for gpu in gpus)
         tallies = (len(gpus), f"{free} (+{slices} MIG)" if slices else free, sum(gpu.idle for gpu in gpus))
         power = cells.figure(sum_if_known([gpu.power_watts for gpu in gpus if gpu.up] or [None]), "W")
-        held = [(gpu, holder) for gpu in gpus if gpu.matches for holder in gpu.holders.values()]
+        held = [(gpu, tenant) for gpu in gpus if gpu.matches for tenant in gpu.tenants.values()]
         owners = BLANK if details else cells.owners(gpu for gpu in gpus if gpu.matches)
         figures = [*(Cell(str(tally)) for tally in tallies), *_use(node), power]
-        below = indented(partial(_holders_table, held), screen) if details and held else []
+        below = indented(partial(_tenants_table, held), screen) if details and held else []
         rows.append(Row([Cell(node.name), cells.health(worst), *figures, owners], brief=True, below=below))
     return table(columns, rows, screen)
 
 
-def _holders_table(held: list[tuple[FleetGpu, Holder]], screen: Screen) -> list[Line]:
+def _tenants_table(held: list[tuple[FleetGpu, Tenant]], screen: Screen) -> list[Line]:
     rows = []
-    for gpu, holder in held:
-        use = [cells.percent(holder.utilization_ratio, bar=False), Cell(cells.gib(holder.memory_used_bytes))]
-        rows.append(Row([cells.figure(gpu.index, ""), *use, cells.holder_in_full(gpu, holder)]))
+    for gpu, tenant in held:
+        use = [cells.percent(tenant.utilization_ratio, bar=False), Cell(cells.gib(tenant.memory_used_bytes))]
+        rows.append(Row([cells.figure(gpu.index, ""), *use, cells.tenant_in_full(gpu, tenant)]))
     return table([Column("GPU", right=True), *_USE, Column("OWNER")], rows, screen)
 
 
@@ -172,7 +172,7 @@ def _pods_table(node: Node, allocation: NodeAllocation, has_use: bool, screen: S
 
 
 def _pod_use(pod: Pod, unit: str) -> tuple[Cell, Cell]:
-    style = cells.IDLE_STYLE if is_idle(pod.utilization_ratio) else ""
+    style = cells.IDLE_STYLE if pod.is_idle else ""
     return Cell(cells.amount(pod.memory_used_bytes, unit), style), cells.percent(pod.utilization_ratio, bar=False)
 
 

@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...table import Cell
-from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Holder, Node, Pod, Slice, is_idle
+from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Tenant, Node, Pod, Slice
 
 BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
 HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}
 """Best first."""
 IDLE_STYLE = "magenta"
 OWNERS_UNKNOWN = "(owners unknown)"
+_SHORTEST_SHOWN_SECONDS = 5
+"""A `top` that reads the driver itself has watched for about a second, which says nothing of how long."""
 
 
 def counted(count: int, noun: str) -> str:
@@ -27,6 +29,12 @@ def amount(size_bytes: float | None, unit: str) -> str:
     if size_bytes is None:
         return "-"
     return f"{size_bytes / UNITS[unit]:.1f}".removesuffix(".0") if unit == "GiB" else f"{size_bytes / UNITS[unit]:.0f}"
+
+
+def duration(seconds: float) -> str:
+    """Rounded down, in the largest unit of which there are two."""
+    size, unit = next((each for each in ((86400, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * each[0]), (1, "s"))
+    return f"{seconds // size:.0f} {unit}"
 
 
 def percentage(part: int, whole: int) -> str:
@@ -74,18 +82,18 @@ def fault(node: Node) -> str:
     return ": ".join(filter(None, (node.fault, node.cause)))
 
 
-def owner(holder: Holder) -> str:
-    if holder.pod or holder.namespace:
-        return "/".join(filter(None, (holder.namespace, holder.pod)))
-    names = holder.names("container") or holder.names("user") or holder.names("command")
-    return " ".join([*names, *(f"job {job}" for job in holder.names("slurm_job"))]) or "(unnamed)"
+def owner(tenant: Tenant) -> str:
+    names = tenant.names("container") or tenant.names("user") or tenant.names("command")
+    if tenant.pod or tenant.namespace:
+        names = ["/".join(filter(None, (tenant.namespace, tenant.pod)))]
+    return " ".join([*names, *(f"job {job}" for job in tenant.names("slurm_job"))]) or "(unnamed)"
 
 
 def owners(gpus: Iterable[FleetGpu]) -> Cell:
     """The busiest first, since a narrow terminal cuts the list short."""
     names: list[str] = []
     for gpu in gpus:
-        names += map(owner, sorted(gpu.holders.values(), key=lambda holder: -(holder.utilization_ratio or 0)))
+        names += map(owner, sorted(gpu.tenants.values(), key=lambda tenant: -(tenant.utilization_ratio or 0)))
         names += [OWNERS_UNKNOWN] if gpu.up and not gpu.owners_known else []
     return Cell(", ".join(dict.fromkeys(names)))
 
@@ -104,17 +112,22 @@ def worst(words: Iterable[str]) -> str:
     return max(words, key=list(HEALTH_STYLES).index, default="unknown")
 
 
-def holder_in_full(gpu: FleetGpu, holder: Holder) -> Cell:
-    name = owner(holder)
-    facts = [command for command in holder.names("command") if command != name]
-    facts += (f"as {user}" for user in holder.names("user") if user not in name.split())
+def tenant_in_full(gpu: FleetGpu, tenant: Tenant) -> Cell:
+    name = owner(tenant)
+    facts = [command for command in tenant.names("command") if command != name]
+    facts += (f"as {user}" for user in tenant.names("user") if user not in name.split())
     notes = [" ".join(facts)] if facts else []
-    if holder.gpu_instance is not None:
-        part = gpu.slices.get(holder.gpu_instance)
-        notes.append(f"MIG {part.profile}" if part and part.profile else f"MIG instance {holder.gpu_instance}")
-    if idle := is_idle(holder.utilization_ratio):
-        notes.append("idle" if holder.owners or holder.memory_used_bytes is None else "no process")
-    return Cell(f"{name} ({', '.join(notes)})" if notes else name, IDLE_STYLE if idle else "")
+    if tenant.gpu_instance is not None:
+        part = gpu.slices.get(tenant.gpu_instance)
+        notes.append(f"MIG {part.profile}" if part and part.profile else f"MIG instance {tenant.gpu_instance}")
+    if tenant.pids:
+        notes.append(f"pid {' '.join(map(str, tenant.pids))}")
+    if tenant.is_idle:
+        word = "idle" if tenant.owners or tenant.memory_used_bytes is None else "no process"
+        seconds = tenant.idle_duration_seconds or 0
+        since = f" for {duration(seconds)}" if seconds >= _SHORTEST_SHOWN_SECONDS else ""
+        notes.append(("spinning" if tenant.spinning else word) + since)
+    return Cell(f"{name} ({', '.join(notes)})" if notes else name, IDLE_STYLE if tenant.is_idle else "")
 
 
 def counts(pod: Pod) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..fleet import READINGS, Fleet, FleetGpu, Holder, Node, NodeAllocation, Pod, is_idle
+from ..fleet import READINGS, Fleet, FleetGpu, Tenant, Node, NodeAllocation, Pod
 
 Json = dict[str, Any]
 _GPU_FIELDS = ("index", "minor_number", "uuid", "name", "health", *READINGS, "allocated_bytes", "room_bytes", "idle")
@@ -57,16 +57,17 @@ def _gpu(gpu: FleetGpu) -> Json:
         "problems": _problems(gpu),
         "victims": [_fields(victim, *victim._fields) for victim in gpu.victims],
         "share": gpu.share and _fields(gpu.share, "index", "allocated_bytes", "total_bytes", "healthy"),
-        "holders": [_holder(holder) for holder in gpu.holders.values()],
+        "holders": [_tenant(tenant) for tenant in gpu.tenants.values()],
     }
 
 
-def _holder(holder: Holder) -> Json:
+def _tenant(tenant: Tenant) -> Json:
     return {
-        **_fields(holder, "namespace", "pod", "gpu_instance"),
-        **{f"{label}s": holder.names(label) for label in ("user", "command", "container", "slurm_job")},
-        **_fields(holder, "allocated", "allocated_bytes", "memory_used_bytes", "utilization_ratio"),
-        "idle": is_idle(holder.utilization_ratio),
+        **_fields(tenant, "namespace", "pod", "gpu_instance"),
+        **{f"{label}s": tenant.names(label) for label in ("user", "command", "container", "slurm_job")},
+        **_fields(tenant, "allocated", "allocated_bytes", "memory_used_bytes", "utilization_ratio"),
+        "idle": tenant.is_idle,
+        **_fields(tenant, "spinning", "idle_duration_seconds", "pids"),
     }
 
 
