@@ -46,7 +46,6 @@ class GpuAccounts:
     """When each allocation was last seen."""
     slurm_jobs: Mapping[str, SlurmJob] = field(default_factory=dict)
     has_kubelet: bool = False
-    has_failed: bool = False
     mig_slots: float | None = None
     memory_used_bytes: float | None = None
 
@@ -71,7 +70,7 @@ def account(
 ) -> tuple[AccountingState, tuple[Gpu, ...]]:
     """Bill the time since the last read. Returns the next state, and the GPUs with their owners and totals.
 
-    The GPUs have this read's verdicts. `released` says that the driver was released since the last call.
+    Each GPU has the verdict that stood in that time. `released` says that the driver was released since the last call.
     """
     accounts = dict(state.gpus)
     observers = find_observers(gpus, facts)
@@ -80,16 +79,14 @@ def account(
         gpu, before = _with_owners(read, facts, observers), accounts.get(read.uuid) or GpuAccounts()
         meter = measure(before.meter, gpu.readings.get("energy_joules_total"), now_seconds, limits.max_gap_seconds)
         continues_seconds = None if released else state.read_seconds
-        step = BillingStep(now_seconds, meter.total_joules, continues_seconds, _can_divide(gpu), before.has_failed)
+        step = BillingStep(now_seconds, meter.total_joules, continues_seconds, _can_divide(gpu), _has_failed(gpu))
         if step.is_complete:
             after, gpu = _bill_gpu(before, gpu, facts, mean_watts(before.meter, meter), step, limits)
         else:
             after, gpu = _wait_for_gpu(before, gpu, step, limits)
         books = balance(after.books, [*after.workloads.values(), *after.allocations.values()], step, limits)
         jobs = _slurm_jobs(after, gpu, facts) if "slurm_job" in limits.labels else {}
-        accounts[gpu.uuid] = after = replace(
-            after, books=books, meter=meter, slurm_jobs=jobs, has_failed=_has_failed(gpu)
-        )
+        accounts[gpu.uuid] = after = replace(after, books=books, meter=meter, slurm_jobs=jobs)
         billed.append(_with_totals(gpu, after))
     gap_seconds = now_seconds - (now_seconds if state.read_seconds is None else state.read_seconds)
     is_lost = gap_seconds > limits.max_gap_seconds and any(

@@ -36,7 +36,7 @@ class BillingStep(NamedTuple):
     is_complete: bool
     """Whether an owner with no share has left. If not, it may only have been missed."""
     has_failed: bool
-    """The verdict of the read before this one."""
+    """In the time since the last read."""
     is_steady: bool = False
     """Whether nobody came or went. Only then do this read's shares, with its utilization, fit the time before it."""
 

@@ -111,8 +111,7 @@ def test_the_instances_of_a_gpu_with_no_room_left_share_all_of_it(layout, second
 def test_hours_on_a_failed_gpu_are_counted_and_one_that_is_lost_bills_nobody():
     options = {"given": (quarter("a"), quarter("b"))}
     node = Node().read(0, in_pod("a", 0.1), **options)
-    for seconds in (60, 120):
-        node.read(seconds, in_pod("a", 0.1), verdict=FAILED, **options)
+    node.read(60, in_pod("a", 0.1), **options).read(120, in_pod("a", 0.1), verdict=FAILED, **options)
     node.read(180, status=Status.LOST, verdict=FAILED, **options)
     assert (node.workload().held_seconds, node.workload().failed_seconds) == (30, 15)
     assert [each.unused_failed_seconds for each in node.gpu.allocation_totals] == [0, 15]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ...model import Owner
-from .fleet import Fleet, FleetGpu, Tenant, Node, NodeAllocation, Pod
+from .fleet import Fleet, FleetGpu, Node, NodeAllocation, Pod, Tenant
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from .fleet import (
     WHOLE_GPU,
     Fleet,
     FleetGpu,
-    Tenant,
     Node,
     NodeAllocation,
+    Tenant,
     mean,
 )
 

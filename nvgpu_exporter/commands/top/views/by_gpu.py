@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ....model import describe_victims
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Fleet, FleetGpu, Tenant, Node
+from ..fleet import Fleet, FleetGpu, Node, Tenant
 from . import cells
 from .cells import BLANK, UNKNOWN
 from .problems import next_steps

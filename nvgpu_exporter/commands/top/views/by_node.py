@@ -7,7 +7,7 @@ from functools import partial
 
 from ....model import sum_if_known
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Fleet, FleetGpu, Tenant, Node, NodeAllocation, Pod, mean
+from ..fleet import Fleet, FleetGpu, Node, NodeAllocation, Pod, Tenant, mean
 from . import cells
 from .cells import BLANK, UNKNOWN
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...table import Cell
-from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Tenant, Node, Pod, Slice
+from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Node, Pod, Slice, Tenant
 
 BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
 HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}

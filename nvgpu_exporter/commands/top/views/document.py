@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..fleet import READINGS, Fleet, FleetGpu, Tenant, Node, NodeAllocation, Pod
+from ..fleet import READINGS, Fleet, FleetGpu, Node, NodeAllocation, Pod, Tenant
 
 Json = dict[str, Any]
 _GPU_FIELDS = ("index", "minor_number", "uuid", "name", "health", *READINGS, "allocated_bytes", "room_bytes", "idle")
