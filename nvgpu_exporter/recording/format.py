@@ -20,7 +20,7 @@ Values = dict[str, float | str]
 """What is known of one GPU, by reading key or by a name such as `vbios_version`."""
 
 
-class Answer(NamedTuple):
+class RecordedAnswer(NamedTuple):
     """What one call gave, once."""
 
     at_milliseconds: int
@@ -32,7 +32,7 @@ class Answer(NamedTuple):
     """What the call wrote to its arguments. `shapes.py` says in which form."""
 
 
-Calls = dict[str, list[Answer]]
+Calls = dict[str, list[RecordedAnswer]]
 """By key, such as `nvmlDeviceGetClockInfo(gpu0, 1)` or `field(gpu0, 83, 0)`. The answers are in order of time."""
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import pynvml as nvml
 
-from .format import Answer, Calls
+from .format import Calls, RecordedAnswer
 from .shapes import EVENT_WAIT, Handles, shape_of
 
 _ALIVE_SECONDS = 0.05
@@ -49,7 +49,7 @@ class Journal(NamedTuple):
         return {key: sorted(answers, key=lambda answer: answer[0]) for key, answers in sorted(calls.items())}
 
 
-def _answers(path: Path) -> Iterator[tuple[str, Answer]]:
+def _answers(path: Path) -> Iterator[tuple[str, RecordedAnswer]]:
     unfinished: dict[int, tuple[int, list[str]]] = {}
     alive_at = last_begun = 0
     for line in path.read_text().split("\n")[:-1]:  # the last line is empty, or was cut by the process's death
@@ -59,11 +59,13 @@ def _answers(path: Path) -> Iterator[tuple[str, Answer]]:
             unfinished[last_begun := number] = at, content
         elif kind == "end":
             began_at, _ = unfinished.pop(number, (at, None))
-            yield from ((key, Answer(began_at, *answer)) for key, *answer in content)
+            yield from ((key, RecordedAnswer(began_at, *answer)) for key, *answer in content)
     for number, (at, keys) in unfinished.items():
         has_hung = alive_at - at >= _HANG_MILLISECONDS
         if has_hung or number == last_begun:  # any other was only cut off by the crash
-            yield from ((key, Answer(at, (alive_at - at) * 1000, "hang" if has_hung else "crash", [])) for key in keys)
+            yield from (
+                (key, RecordedAnswer(at, (alive_at - at) * 1000, "hang" if has_hung else "crash", [])) for key in keys
+            )
 
 
 class _JournalledLibrary:

@@ -17,7 +17,7 @@ import pynvml as nvml
 
 from ..catalogue import READINGS, Call, Field
 from ..model import Allocation, Owner
-from .format import Answer, Recording
+from .format import RecordedAnswer, Recording
 from .shapes import EVENT_WAIT, NOT_SUPPORTED, Handles, Plain, function_of, shape_of
 
 log = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ class _ReplayedLibrary:
         self._sleep(sum(answer.microseconds for answer in known) / 1e6)
         return int(code) or _write(call, [each and each.values for each in answers] if part_keys else known[0].values)
 
-    def _answer(self, key: str) -> Answer | None:
+    def _answer(self, key: str) -> RecordedAnswer | None:
         if not (answers := self._calls.get(key)):
             return None
         now = self._now_milliseconds()
@@ -174,7 +174,7 @@ def _is_flow(key: str) -> bool:
     return arguments.split(", ")[1] in _FLOW_FIELDS if function == "field" else function in _FLOW_FUNCTIONS
 
 
-def _aged(answer: Answer, now_milliseconds: float) -> Answer:
+def _aged(answer: RecordedAnswer, now_milliseconds: float) -> RecordedAnswer:
     """An uptime that stood still would look like one reset after another."""
     match answer.values:
         case [[int(seconds)]]:
@@ -182,7 +182,7 @@ def _aged(answer: Answer, now_milliseconds: float) -> Answer:
     return answer
 
 
-def _moved_on(answers: list[Answer], position: int, now_milliseconds: float) -> Answer:
+def _moved_on(answers: list[RecordedAnswer], position: int, now_milliseconds: float) -> RecordedAnswer:
     """A counter grows evenly towards its next answer, and after the last one at its mean rate."""
     answer = answers[position]
     older, newer = answers[position : position + 2] if position + 1 < len(answers) else (answers[0], answer)

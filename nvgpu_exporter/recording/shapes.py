@@ -229,7 +229,7 @@ class _ProcessSamples(_List):
     record, buffer_at, count_at, since_at, time_column = struct.Struct("=I4xQIIII"), 1, 2, 3, 1
 
 
-class _Samples(_List):
+class _SampleList(_List):
     """The type of the values, and then each sample as: age, value."""
 
     record, key_arguments, since_at, count_at, buffer_at, sizing_code = struct.Struct("=QQ"), 2, 2, 4, 5, 0
@@ -277,7 +277,7 @@ class _Fields(Plain):
         return 0
 
 
-class _GpmSample(Plain):
+class _GpmSampleGet(Plain):
     """The sample is opaque, so only what it was taken of is kept."""
 
     def _inputs(self) -> list[str]:
@@ -335,10 +335,10 @@ _SHAPES: dict[str, type[Plain]] = {
         for version in (2, 3)
     },
     "nvmlDeviceGetProcessUtilization": _ProcessSamples,
-    "nvmlDeviceGetSamples": _Samples,
+    "nvmlDeviceGetSamples": _SampleList,
     "nvmlDeviceGetFieldValues": _Fields,
-    "nvmlGpmSampleGet": _GpmSample,
-    "nvmlGpmMigSampleGet": _GpmSample,
+    "nvmlGpmSampleGet": _GpmSampleGet,
+    "nvmlGpmMigSampleGet": _GpmSampleGet,
     "nvmlGpmMetricsGet": _GpmMetrics,
     EVENT_WAIT: _Event,
 }

@@ -39,7 +39,7 @@ Reads = Sequence[tuple[float, RawRead]]
 """Each with its time in seconds."""
 
 
-class CallTime(NamedTuple):
+class FunctionTime(NamedTuple):
     """How long the calls of one function took."""
 
     function: str
@@ -49,14 +49,16 @@ class CallTime(NamedTuple):
     longest_microseconds: int
 
 
-def call_times(calls: Calls) -> list[CallTime]:
+def call_times(calls: Calls) -> list[FunctionTime]:
     """The function with the most time comes first. A call that never returned has no time."""
     times: dict[str, list[int]] = defaultdict(list)
     for key, answers in calls.items():
         if key.startswith("nvml"):  # the other keys are parts of a batch
             times[function_of(key)] += [answer.microseconds for answer in answers if isinstance(answer.code, int)]
     found = [
-        CallTime(name, len(all_), sum(all_), statistics.median(all_), max(all_)) for name, all_ in times.items() if all_
+        FunctionTime(name, len(all_), sum(all_), statistics.median(all_), max(all_))
+        for name, all_ in times.items()
+        if all_
     ]
     return sorted(found, key=lambda each: -each.total_microseconds)
 

@@ -8,7 +8,7 @@ from benchmarks.peers.exporters import BASELINE, OURS
 from benchmarks.peers.machines import NODE
 from benchmarks.peers.measures import ScrapeCost
 from benchmarks.peers.targets import TARGETS, Results
-from nvgpu_exporter.recording.format import Answer, Recording, encode
+from nvgpu_exporter.recording.format import RecordedAnswer, Recording, encode
 from tests.support import stub
 from tests.support.programs import ROOT
 
@@ -34,8 +34,8 @@ def test_a_quick_run_prints_every_target_and_the_series_of_both_exporters():
 
 def test_the_comparison_takes_its_call_times_from_a_recording(tmp_path):
     calls = {
-        "nvmlDeviceGetPowerUsage(gpu0)": [Answer(0, time, 0, [1]) for time in (900, 1000, 9000)],
-        **{f"nvmlDeviceGet{name}(gpu0)": [Answer(0, 0, 0, [1])] for name in ("ComputeMode", "NumFans")},
+        "nvmlDeviceGetPowerUsage(gpu0)": [RecordedAnswer(0, time, 0, [1]) for time in (900, 1000, 9000)],
+        **{f"nvmlDeviceGet{name}(gpu0)": [RecordedAnswer(0, 0, 0, [1])] for name in ("ComputeMode", "NumFans")},
     }
     (tmp_path / "slow-power.json").write_bytes(encode(Recording({}, calls)))
     flags = ["--quick", "--beside", "HEAD", "--recording", tmp_path / "slow-power.json"]

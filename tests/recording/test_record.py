@@ -15,7 +15,7 @@ import pytest
 from nvgpu_exporter.commands import main
 from nvgpu_exporter.model.raw import Status
 from nvgpu_exporter.recording.anonymise import Anonymiser
-from nvgpu_exporter.recording.format import Answer, Recording, load_recording
+from nvgpu_exporter.recording.format import RecordedAnswer, Recording, load_recording
 from nvgpu_exporter.recording.shapes import Handles, Plain
 from nvgpu_exporter.recording.verdict import call_times, values_of, verdict
 from tests.recording.recordings import findings, reading, record
@@ -78,8 +78,8 @@ def test_an_identifier_has_the_same_stand_in_everywhere(on_stub):
 
 def test_a_new_call_about_people_and_misplaced_pids_are_withheld():
     calls = {
-        "nvmlSystemGetProcessName(4242)": [Answer(0, 9, 0, ["train.py"])],
-        "nvmlDeviceGetComputeRunningProcesses_v3(gpu0)": [Answer(0, 9, 0, [[4141, 5, 0, 0], [0, 4242, 5, 0]])],
+        "nvmlSystemGetProcessName(4242)": [RecordedAnswer(0, 9, 0, ["train.py"])],
+        "nvmlDeviceGetComputeRunningProcesses_v3(gpu0)": [RecordedAnswer(0, 9, 0, [[4141, 5, 0, 0], [0, 4242, 5, 0]])],
     }
 
     assert not re.search("4242|4141|train", json.dumps(Anonymiser().calls(calls)))
@@ -140,7 +140,7 @@ def test_a_field_that_differs_from_its_call_and_a_slow_call_are_named():
         reads = [(0.0, read())]
     reads.append((10.0, reads[0][1]))  # ten seconds in which the energy counter stood still
     pairs = {(1, "pcie_replays_total"): ([6, 6], [7, 8]), (1, "energy_joules_total"): ([10, 30], [20, 40])}
-    slow = {"nvmlDeviceGetFanSpeed(gpu0)": [Answer(0, 80_000, 0, [1]), Answer(1, 90_000, 0, [1])]}
+    slow = {"nvmlDeviceGetFanSpeed(gpu0)": [RecordedAnswer(0, 80_000, 0, [1]), RecordedAnswer(1, 90_000, 0, [1])]}
 
     said = Recording({}, {}, verdict=verdict(Recording({"source": "nvml"}, slow), reads, pairs, "it is missing"))
 

@@ -8,10 +8,11 @@ import pynvml as nvml
 import pytest
 
 from nvgpu_exporter.recording import format as file_format
-from nvgpu_exporter.recording.format import Answer, encode, is_recording, load_recording
+from nvgpu_exporter.recording.format import RecordedAnswer, encode, is_recording, load_recording
 from nvgpu_exporter.recording.replay import Playback, Replay
 from nvgpu_exporter.runtime.errors import UserError
 from tests.recording.test_fixtures import FOLDER
+from tests.support.exporter import run
 
 FIXTURE = FOLDER / "stub-not-a-real-gpu.json"
 RECORDING = load_recording(FIXTURE)
@@ -33,7 +34,7 @@ def play(monkeypatch):
 
 def field(number, *values):
     """One answer every 100 s."""
-    answers = [Answer(100_000 * at, 1, 0, [value, 3, 0, 0, 0]) for at, value in enumerate(values)]
+    answers = [RecordedAnswer(100_000 * at, 1, 0, [value, 3, 0, 0, 0]) for at, value in enumerate(values)]
     return {f"field(gpu0, {number}, 0)": answers}
 
 
@@ -74,13 +75,13 @@ def test_energy_moves_between_answers_and_after_the_last_but_errors_do_not(play,
 
 
 def test_the_uptime_follows_the_clock(play):
-    gpu = play(500, **{"nvmlDeviceGetGpuUptime_v1(gpu0)": [Answer(0, 1, 0, [[7000]])]})
+    gpu = play(500, **{"nvmlDeviceGetGpuUptime_v1(gpu0)": [RecordedAnswer(0, 1, 0, [[7000]])]})
 
     assert 7500 <= nvml.nvmlDeviceGetGpuUptime_v1(gpu).uptime < 7600
 
 
 def test_a_call_takes_its_recorded_time_and_gives_its_code(play):
-    gpu = play(**{"nvmlDeviceGetPowerUsage(gpu0)": [Answer(0, 30_000, nvml.NVML_ERROR_GPU_IS_LOST, [])]})
+    gpu = play(**{"nvmlDeviceGetPowerUsage(gpu0)": [RecordedAnswer(0, 30_000, nvml.NVML_ERROR_GPU_IS_LOST, [])]})
     began = time.monotonic()
     with pytest.raises(nvml.NVMLError_GpuIsLost):
         nvml.nvmlDeviceGetPowerUsage(gpu)
@@ -89,20 +90,22 @@ def test_a_call_takes_its_recorded_time_and_gives_its_code(play):
 
 @pytest.mark.parametrize("values", [[], [-1], [2**80], [None], [{"a": 1}], [[1.5]], [1, 2]])
 def test_an_edited_answer_is_a_failed_call(play, values):
-    gpu = play(**{"nvmlDeviceGetPowerUsage(gpu0)": [Answer(0, 1, 0, values)]})
+    gpu = play(**{"nvmlDeviceGetPowerUsage(gpu0)": [RecordedAnswer(0, 1, 0, values)]})
     with pytest.raises(nvml.NVMLError_Unknown):
         nvml.nvmlDeviceGetPowerUsage(gpu)
 
 
 def test_a_replay_says_when_its_first_fault_comes(caplog):
     Playback(RECORDING)
-    Playback(replace(RECORDING, calls={"f(gpu0)": [Answer(0, 1, 0, []), Answer(8000, 1, "hang", [])]}))
+    Playback(replace(RECORDING, calls={"f(gpu0)": [RecordedAnswer(0, 1, 0, []), RecordedAnswer(8000, 1, "hang", [])]}))
 
     assert [message.partition(";")[0] for message in caplog.messages] == ["a fault begins 8 s into this recording"]
 
 
 def test_a_text_that_is_too_long_stays_inside_its_buffer(play):
-    assert nvml.nvmlDeviceGetName(play(**{"nvmlDeviceGetName(gpu0)": [Answer(0, 1, 0, ["x" * 9999])]})) == "x" * 95
+    assert (
+        nvml.nvmlDeviceGetName(play(**{"nvmlDeviceGetName(gpu0)": [RecordedAnswer(0, 1, 0, ["x" * 9999])]})) == "x" * 95
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -144,3 +147,25 @@ def test_a_recording_past_the_limit_loses_its_oldest_answers(tmp_path, monkeypat
     calls = load_recording(tmp_path / "out.json").calls
 
     assert {key: answers[-1] for key, answers in calls.items()} == {k: v[-1] for k, v in RECORDING.calls.items()}
+
+
+def test_the_server_plays_a_recording_with_its_processes_and_moving_counters(start_exporter):
+    exporter = start_exporter("--replay", FIXTURE, "--collector.processes")
+    last = RECORDING.last_read[1]
+
+    later = exporter.scrape_until(
+        lambda metrics: (
+            (metrics.value("energy_joules_total", uuid=last["uuid"]) or 0) > last["energy_joules_total"] + 100
+        )
+    )
+
+    assert later.value("temperature_celsius", uuid=last["uuid"]) == last["temperature_celsius"]
+    assert later.value("exporter_build_info", source="replay") == 1
+    (process,) = exporter.get("/api/v1/snapshot").json()["gpus"][1]["processes"]
+    assert last[f"memory of pid {process['pid']}"] == process["memory_used_bytes"]
+
+
+def test_check_reads_a_recording_too():
+    result = run("check", "--replay", FIXTURE)
+
+    assert (result.returncode, result.stdout.count("NVIDIA Stub")) == (0, 2)
