@@ -7,8 +7,8 @@
 # The links point at the Compose stack: http://localhost:9090/user/ for docs/, and http://localhost:3000/ for Grafana.
 # Replace these two prefixes with your own addresses.
 #
-# A GPU's index, PCI address and victims are looked up by the text, never joined in the expression. So an alert fires
-# even if they are missing, and stays the same alert when they change.
+# A GPU's index, PCI address, next steps and affected owners are looked up by the text, never joined in the expression.
+# So an alert fires even if they are missing, and stays the same alert when they change.
 groups:
   - name: nvgpu-exporter.nodes
     rules:
@@ -30,7 +30,10 @@ groups:
           description: Nothing watches this node's GPUs. Check the node, then the exporter's log.
           runbook: docs/alerts.md#gpuexporterdown
           runbook_url: http://localhost:9090/user/alerts.md#gpuexporterdown
-          dashboard_url: &fleet_dashboard http://localhost:3000/d/nvgpu-fleet?var-instance={{ $labels.instance | urlquery }}
+          dashboard_url: &fleet_dashboard >-
+            http://localhost:3000/d/nvgpu-fleet?
+            {{- range printf "group by (node) (last_over_time(nvidia_gpu_node_info{instance=%q}[1d]))" $labels.instance
+            | query | sortByLabel "node" }}var-node={{ .Labels.node | urlquery }}&{{ end }}
 
       # When a node that pushes dies, its series just stop, and their last samples grow old until Prometheus drops them
       # after five minutes. ALERTS carries the alert on from there. A target that is removed on purpose, as in a pause by
@@ -97,9 +100,10 @@ groups:
           summary: The GPU node {{ $labels.instance }} has failed.
           description: &node_problems >-
             The fault belongs to no GPU that the driver lists.
-            {{- range printf "max by (reason, action) (nvidia_gpu_node_problem{instance=%q})" $labels.instance
-            | query | sortByLabel "reason" }}
-            Problem: {{ .Labels.reason }}, action: {{ .Labels.action }}.{{ end }}
+            {{- range printf "group by (reason) (nvidia_gpu_node_problem{instance=%q})" $labels.instance
+            | query | sortByLabel "reason" }} Problem: {{ .Labels.reason }}.{{ end }}
+            {{- range printf "sort(min by (action) (nvidia_gpu_node_next_step{instance=%q}))" $labels.instance | query }}
+            Step {{ .Value }}: {{ .Labels.action }}.{{ end }}
           runbook: docs/alerts.md#gpunodefailed
           runbook_url: http://localhost:9090/user/alerts.md#gpunodefailed
           dashboard_url: *fleet_dashboard
@@ -120,7 +124,7 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpunodedegraded
           dashboard_url: *fleet_dashboard
 
-      # For a GPU that vanished across a restart and has no GpuLost, as when the exporter keeps no history.
+      # For a GPU that vanished across a restart on a node that keeps no history. With one, the exporter decides.
       # A new pod is a new instance, so the node's name is tried too.
       # An address that has passed to another node counts by that name alone, and one that nodes share not at all.
       - alert: GpuCountDropped
@@ -144,6 +148,8 @@ groups:
           )
           unless ignoring (uuid, minor_number, name, reason, action) nvidia_gpu_health_problem{reason=~"lost|fell_off_bus|gone|missing|xid_79"}
           unless nvidia_gpu_node_health_status == 2
+          unless ignoring (uuid, minor_number, name) nvidia_gpu_asleep == 1
+          unless ignoring (source) nvidia_gpu_source_up{source="history"} == 1
         for: 5m
         labels:
           severity: critical
@@ -157,7 +163,9 @@ groups:
       # A GPU that the exporter may not open, or has no time to read, has no verdict. No other rule would notice it.
       - alert: GpuHidden
         expr: |
-          count without (uuid, minor_number, name) (nvidia_gpu_up == 0 unless nvidia_gpu_health_status)
+          count without (uuid, minor_number, name) (
+            nvidia_gpu_up == 0 unless nvidia_gpu_health_status unless nvidia_gpu_asleep == 1
+          )
           and nvidia_gpu_driver_up == 1
           unless ignoring (reason, action) nvidia_gpu_node_problem{reason="driver_stalled"}
         for: 5m
@@ -168,6 +176,27 @@ groups:
           description: 'GPUs that nothing watches: {{ $value }}. Either access to /dev/nvidia* is denied, or the driver is too slow.'
           runbook: docs/alerts.md#gpuhidden
           runbook_url: http://localhost:9090/user/alerts.md#gpuhidden
+          dashboard_url: *fleet_dashboard
+
+      # A GPU that is read gets no ok while a health rule fails, or the history cannot be loaded.
+      - alert: GpuNoVerdict
+        expr: |
+          count without (uuid, minor_number, name) (
+            nvidia_gpu_up == 1 unless nvidia_gpu_health_status unless nvidia_gpu_asleep == 1
+          )
+          unless ignoring (priority) max_over_time(nvidia_gpu_readings_skipped{priority="vital"}[2m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The exporter on {{ $labels.instance }} reads a GPU, and cannot say whether it is ok.
+          description: >-
+            GPUs with no verdict: {{ $value }}.
+            {{- if printf "increase(nvidia_gpu_rule_errors_total{instance=%q}[15m]) > 0" $labels.instance | query }}
+            A health rule fails; the exporter's log has the error.
+            {{- else }} nvgpu-exporter check gives the cause.{{ end }}
+          runbook: docs/alerts.md#gpunoverdict
+          runbook_url: http://localhost:9090/user/alerts.md#gpunoverdict
           dashboard_url: *fleet_dashboard
 
       # A slow driver costs readings, the extra ones first. This fires once owners or temperatures are missing.
@@ -204,9 +233,13 @@ groups:
           dashboard_url: *fleet_dashboard
 
       # Kafka gets no message until the driver has listed the GPUs, and that has its own alert.
+      # ALERTS carries a failure on until a write succeeds, however seldom the exporter publishes.
       - alert: GpuPublisherFailing
         expr: |
-          increase(nvidia_gpu_publish_failures_total[5m]) > 0
+          (
+            increase(nvidia_gpu_publish_failures_total[5m]) > 0
+            or 0 * nvidia_gpu_publish_failures_total and on (instance, publisher) ALERTS{alertname="GpuPublisherFailing"}
+          )
           unless increase(nvidia_gpu_publish_successes_total[5m]) > 0
           unless ignoring (publisher) last_over_time(nvidia_gpu_driver_up[10m]) == 0
         for: 5m
@@ -223,8 +256,8 @@ groups:
           dashboard_url: *fleet_dashboard
 
   # A failed GPU fires exactly one of these. Its problems are in the text and not in the labels,
-  # so a further symptom does not make a new alert. Of several repairs, the text gives only the strongest.
-  # A victim's pod or container that equals the alert's own label is the exporter's, which Prometheus has filled in.
+  # so a further symptom does not make a new alert.
+  # An affected pod or container that equals the alert's own label is the exporter's, which Prometheus has filled in.
   - name: nvgpu-exporter.failed
     rules:
       - alert: GpuLost
@@ -255,16 +288,15 @@ groups:
             {{- with or .Labels.exported_pod (and (ne .Labels.pod $labels.pod) .Labels.pod) }}
             {{- $who = print "pod " $namespace "/" . }}{{ end }}
             {{- with .Labels.slurm_job }}{{ $who = print "job " . }}{{ end }}
-            {{- if and $who (ne $who $last) }}{{ if $last }},{{ else }} It hit{{ end }} {{ $who }}{{ $last = $who }}{{ end }}
+            {{- if and $who (ne $who $last) }}{{ if $last }},{{ else }} Affected:{{ end }} {{ $who }}{{ $last = $who }}{{ end }}
             {{- end }}{{ if $last }}.{{ end }}
-            {{- $problems := printf "max by (reason, action) (nvidia_gpu_health_problem{instance=%q,uuid=%q})"
+            {{- range printf "min by (reason) (nvidia_gpu_problem_since_timestamp_seconds{instance=%q,uuid=%q})"
             $labels.instance $labels.uuid | query | sortByLabel "reason" }}
-            {{- $repair := "" }}
-            {{- range $problems }}{{ if eq .Labels.action "reset_gpu" }}{{ $repair = "reset_gpu" }}{{ end }}{{ end }}
-            {{- range $problems }}{{ if eq .Labels.action "reboot_node" }}{{ $repair = "reboot_node" }}{{ end }}{{ end }}
-            {{- range $problems }}{{ if eq .Labels.action "replace_gpu" }}{{ $repair = "replace_gpu" }}{{ end }}{{ end }}
-            {{- range $problems }}
-            Problem: {{ .Labels.reason }}, action: {{ reReplaceAll "reset_gpu|reboot_node" $repair .Labels.action }}.
+            Problem: {{ .Labels.reason }}, since {{ humanizeTimestamp .Value | reReplaceAll ":[0-9.]+ [+]0000" "" }}.{{ end }}
+            {{- range printf "sort(min by (action) (nvidia_gpu_next_step{instance=%q,uuid=%q}))"
+            $labels.instance $labels.uuid | query }}
+            Step {{ .Value }}: {{ .Labels.action }}
+            {{- if eq .Labels.action "reset_gpu" }}, with `nvgpu-exporter reset {{ $labels.uuid }}`{{ end }}.
             {{- else }}{{ with $labels.action }} Action: {{ . }}.{{ end }}{{ end }}
           runbook: docs/alerts.md#gpulost
           runbook_url: http://localhost:9090/user/alerts.md#gpulost
@@ -379,6 +411,7 @@ groups:
               max_over_time(nvidia_gpu_pcie_link_width[2m])
               < on (uuid) group_left () max by (uuid) (max_over_time(nvidia_gpu_pcie_link_width[1d:10m]))
               and max_over_time(nvidia_gpu_utilization_ratio[2m]) >= 0.5
+              unless on (instance) nvidia_gpu_source_up{source="history"} == 1
             )
           )
         for: 5m
@@ -467,9 +500,15 @@ groups:
   - name: nvgpu-exporter.notices
     rules:
       # By the timestamp: the first Xid of a kind starts a new counter, in which increase() sees nothing.
+      # A timestamp that changes or appears is new too, so a wrong clock on the node hides none.
       - alert: GpuXid
         expr: |
-          time() - nvidia_gpu_xid_last_timestamp_seconds < 600
+          (
+            abs(time() - nvidia_gpu_xid_last_timestamp_seconds) < 600
+            or changes(nvidia_gpu_xid_last_timestamp_seconds[10m]) > 0
+            or 0 * nvidia_gpu_xid_last_timestamp_seconds and on (instance, uuid) nvidia_gpu_up offset 10m
+            unless on (uuid, xid) last_over_time(nvidia_gpu_xid_last_timestamp_seconds[1h] offset 10m)
+          )
           unless on (instance, uuid) nvidia_gpu_health_status == 2
         labels:
           severity: info
@@ -483,14 +522,15 @@ groups:
           runbook_url: http://localhost:9090/user/alerts.md#gpuxid
           dashboard_url: *gpu_dashboard
 
-      # The memory floor leaves out display servers and daemons, which sit on every GPU.
+      # The exporter counts how long a tenant has done no work, so work between two scrapes shows as a reset.
+      # The memory floor leaves out daemons that sit on every GPU.
       - alert: GpuHeldIdle
         expr: |
-          rate(nvidia_gpu_workload_idle_seconds_total[15m]) > 0.98 * rate(nvidia_gpu_workload_held_seconds_total[15m])
-          and nvidia_gpu_workload_held_seconds_total
+          nvidia_gpu_workload_idle_duration_seconds
           unless nvidia_gpu_workload_memory_used_bytes < 256 * 2^20
-          unless on (instance, uuid, gpu_instance)
-          rate(nvidia_gpu_workload_busy_seconds_total[15m]) > 0.02 * rate(nvidia_gpu_workload_held_seconds_total[15m])
+          unless on (instance, uuid, gpu_instance) (
+            nvidia_gpu_workload_idle_duration_seconds == 0 or resets(nvidia_gpu_workload_idle_duration_seconds[5m]) > 0
+          )
         for: 3h
         labels:
           severity: info
@@ -499,8 +539,8 @@ groups:
             GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
             {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
             on {{ $labels.instance }} has been held idle for 3 hours.
-          description: &holder >-
-            Ask its holder to free {{ $labels.uuid }}.
+          description: &owner >-
+            Ask its owner to free {{ $labels.uuid }}.
             {{- with or $labels.exported_pod $labels.pod }}
             Pod: {{ or $labels.exported_namespace $labels.namespace }}/{{ . }}.{{ end }}
             {{- with $labels.slurm_job }} Slurm job: {{ . }}.{{ end }}
@@ -513,11 +553,8 @@ groups:
 
       - alert: GpuAllocatedUnused
         expr: |
-          nvidia_gpu_allocation_info
-          and on (instance, uuid) nvidia_gpu_up == 1
-          unless on (instance, uuid) nvidia_gpu_owners_known == 0
-          unless on (instance, uuid, gpu_instance) rate(nvidia_gpu_workload_held_seconds_total[15m]) > 0
-          unless on (instance, uuid) max_over_time(nvidia_gpu_utilization_ratio[15m]) > 0.02
+          nvidia_gpu_allocation_idle_duration_seconds > 0
+          unless resets(nvidia_gpu_allocation_idle_duration_seconds[5m]) > 0
         for: 3h
         labels:
           severity: info
@@ -526,7 +563,7 @@ groups:
             GPU {{ range printf "topk(1, nvidia_gpu_info{instance=%q,uuid=%q})" $labels.instance $labels.uuid | query }}
             {{- .Labels.index }}{{ else }}{{ $labels.uuid }}{{ end }}
             on {{ $labels.instance }} is allocated, and has run nothing for 3 hours.
-          description: *holder
+          description: *owner
           runbook: docs/alerts.md#gpuallocatedunused
           runbook_url: http://localhost:9090/user/alerts.md#gpuallocatedunused
           dashboard_url: *workloads_dashboard
@@ -535,34 +572,19 @@ groups:
   # number. The last two lines of each rule leave out work in no job, which may have got the exporter's own pod.
   - name: nvgpu-exporter.jobs
     rules:
-      # Each GPU of the job scores a millionth if it is near idle, 1 more if it also looks busy, and far below 0 if it
-      # works or is not known. So the sum passes the limit if none works, one looks busy, and that one is not alone.
+      # The exporter says what works and what spins. Each GPU of the job scores a millionth if it does no work, 1 more if
+      # it spins, and far below 0 if it works or is not known. So the sum passes the limit if none works, one spins, and
+      # that one is not alone.
       - alert: GpuJobHung
         expr: |
           sum by (cluster, gpu_job, slurm_job, namespace, exported_namespace) (
-            group by (cluster, gpu_job, slurm_job, namespace, exported_namespace, uuid) (
+            max by (cluster, gpu_job, slurm_job, namespace, exported_namespace, uuid) (
               label_replace(label_join(
-                rate(nvidia_gpu_workload_held_seconds_total{gpu_instance=""}[3m]) > 0,
+                min_over_time(nvidia_gpu_workload_spinning[3m]) + 1e-6 - 1e6 * max_over_time(nvidia_gpu_workload_working[3m])
+                or ignoring (tenant) -1e6 * nvidia_gpu_workload_tenant_info,
                 "gpu_job", "/", "slurm_job", "exported_namespace", "exported_pod", "namespace", "pod"
               ), "gpu_job", "$1$2", "gpu_job",
                 "([^/]+)/.*|/(?://)?([^/]*/[^/]+?)(?:(?:-master|-worker|-chief)?-[0-9]{1,4}(?:-[a-z0-9]{5})?)?(?:/.*)?|.*")
-            )
-            * on (uuid) group_left () min by (uuid) (
-              (
-                (min_over_time(nvidia_gpu_utilization_ratio[3m]) >= bool 0.95) + 1e-6
-                and on (instance, uuid) max_over_time(nvidia_gpu_power_watts[3m])
-                  < 0.3 * (nvidia_gpu_power_default_limit_watts or nvidia_gpu_power_limit_watts)
-                unless on (instance, uuid) (
-                  avg_over_time(nvidia_gpu_memory_utilization_ratio[3m]) > 0.02
-                  or abs(delta(nvidia_gpu_memory_used_bytes[3m])) > 256 * 2^20
-                  or rate(nvidia_gpu_dram_active_seconds_total[3m]) > 0.02
-                  or rate(nvidia_gpu_pipe_active_seconds_total{pipe="tensor"}[3m]) > 0.01
-                  or rate(nvidia_gpu_nvlink_bytes_total[3m]) > 10e6
-                  or rate(nvidia_gpu_pcie_bytes_total[3m]) > 100e6
-                  or avg_over_time(nvidia_gpu_pcie_throughput_bytes_per_second[3m]) > 100e6
-                )
-              )
-              or on (instance, uuid) 0 * last_over_time(nvidia_gpu_workload_held_seconds_total[3m]) - 1e6
             )
           ) > 1.0000015
           unless on (gpu_job) vector(0)
@@ -573,8 +595,8 @@ groups:
         annotations:
           summary: The GPU job {{ $labels.gpu_job }} seems to hang.
           description: >-
-            {{ printf "%.0f" $value }} of its GPUs look busy, but none has drawn more than idle power or moved data
-            for over ten minutes. Look at its log, take a stack dump of each rank, then restart it.
+            {{ printf "%.0f" $value }} of its GPUs look busy, but none has done any work for over ten minutes.
+            Look at its log, take a stack dump of each rank, then restart it.
           runbook: docs/alerts.md#gpujobhung
           runbook_url: http://localhost:9090/user/alerts.md#gpujobhung
           dashboard_url: &job_dashboard >-

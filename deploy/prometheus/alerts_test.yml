@@ -203,7 +203,38 @@ tests:
               description: 'GPUs that nothing watches: 2. Either access to /dev/nvidia* is denied, or the driver is too slow.'
               runbook: docs/alerts.md#gpuhidden
               runbook_url: http://localhost:9090/user/alerts.md#gpuhidden
-              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?
+
+  - name: a laptop's GPU falls asleep
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '1x60'}
+      - {series: 'nvidia_gpu_num_devices{instance="node"}', values: '1x9 0x50'}
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x9 0x50'}
+      - {series: 'nvidia_gpu_asleep{instance="node",uuid="a"}', values: '0x9 1x50'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x9 stale'}
+    promql_expr_test:
+      - {expr: 'count_over_time(ALERTS[1h])', eval_time: 1h, exp_samples: []}
+
+  - name: a health rule keeps failing, so a GPU that is read has no verdict
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x30'}
+      - {series: 'nvidia_gpu_rule_errors_total{instance="node",uuid="a"}', values: '0+4x30'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GpuNoVerdict"}', value: 1}]}
+    alert_rule_test:
+      - alertname: GpuNoVerdict
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node}
+            exp_annotations:
+              summary: The exporter on node reads a GPU, and cannot say whether it is ok.
+              description: "GPUs with no verdict: 1. A health rule fails; the exporter's log has the error."
+              runbook: docs/alerts.md#gpunoverdict
+              runbook_url: http://localhost:9090/user/alerts.md#gpunoverdict
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?
 
   - name: a GPU is added, and a smaller node joins
     interval: 1m
@@ -226,11 +257,13 @@ tests:
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="xid_79",action="reboot_node"}', values: '_x5 1x25'}
       - {series: 'nvidia_gpu_xid_last_timestamp_seconds{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",xid="79"}', values: '_x5 300x25'}
       - {series: 'nvidia_gpu_info{job="gpus",instance="node",uuid="a",minor_number="3",index="6",pci_bus_id="0000:3b:00.0",node="n"}', values: '1x30'}
-      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="gone",slurm_job="42",user="ada"}', values: '_x5 1x25'}
-      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",slurm_job="42",user="ada"}', values: '_x5 1x25'}
-      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",namespace="ml",pod="llm-0"}', values: '_x5 1x25'}
-      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",namespace="ml",pod="llm-0",user="root"}', values: '_x5 1x25'}
-      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="xid_79",container="db",user="root"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_since_timestamp_seconds{job="gpus",instance="node",uuid="a",reason="gone"}', values: '_x7 420.5x23'}
+      - {series: 'nvidia_gpu_problem_since_timestamp_seconds{job="gpus",instance="node",uuid="a",reason="xid_79"}', values: '_x5 300x25'}
+      - {series: 'nvidia_gpu_next_step{job="gpus",instance="node",uuid="a",action="reboot_node"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",slurm_job="42",user="ada"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",namespace="ml",pod="llm-0"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",namespace="ml",pod="llm-0",user="root"}', values: '_x5 1x25'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",container="db",user="root"}', values: '_x5 1x25'}
     promql_expr_test:
       - {expr: *firing, eval_time: 4m, exp_samples: []}
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuLost"}', value: 1}]}
@@ -242,17 +275,18 @@ tests:
           - exp_labels: {severity: critical, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
             exp_annotations:
               summary: 'GPU 6 on node is lost.'
-              description: 'H100, a, PCI 0000:3b:00.0, node n. It hit container db, pod ml/llm-0, job 42. Problem: gone, action: reboot_node. Problem: xid_79, action: reboot_node.'
+              description: 'H100, a, PCI 0000:3b:00.0, node n. Affected: container db, pod ml/llm-0, job 42. Problem: gone, since 1970-01-01 00:07 UTC. Problem: xid_79, since 1970-01-01 00:05 UTC. Step 1: reboot_node.'
               runbook: docs/alerts.md#gpulost
               runbook_url: http://localhost:9090/user/alerts.md#gpulost
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a&var-node=n
 
-  - name: a lost GPU with two repairs and no info series, under target labels that clash with those of its victims
+  - name: a lost GPU with two steps and no info series, under target labels that clash with those of its owners
     interval: 1m
     input_series:
       - {series: 'nvidia_gpu_health_status{instance="node",uuid="a",name="H100",namespace="mon",pod="exporter",container="main"}', values: '2x5'}
       - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="lost",action="reboot_node"}', values: '1x5'}
-      - {series: 'nvidia_gpu_health_problem{instance="node",uuid="a",reason="xid_119",action="reset_gpu"}', values: '1x5'}
+      - {series: 'nvidia_gpu_next_step{instance="node",uuid="a",action="check_cooling"}', values: '2x5'}
+      - {series: 'nvidia_gpu_next_step{instance="node",uuid="a",action="reset_gpu"}', values: '1x5'}
       - {series: 'nvidia_gpu_problem_victim{instance="node",uuid="a",namespace="mon",pod="exporter",container="main",user="ada"}', values: '1x5'}
       - {series: 'nvidia_gpu_problem_victim{instance="node",uuid="a",namespace="mon",pod="exporter",container="main",exported_namespace="ml",exported_pod="llm-0"}', values: '1x5'}
     alert_rule_test:
@@ -262,7 +296,7 @@ tests:
           - exp_labels: {severity: critical, instance: node, uuid: a, name: H100, namespace: mon, pod: exporter, container: main}
             exp_annotations:
               summary: 'GPU a on node is lost.'
-              description: 'H100, a. It hit user ada, pod ml/llm-0. Problem: lost, action: reboot_node. Problem: xid_119, action: reboot_node.'
+              description: 'H100, a. Affected: user ada, pod ml/llm-0. Step 1: reset_gpu, with `nvgpu-exporter reset a`. Step 2: check_cooling.'
               runbook: docs/alerts.md#gpulost
               runbook_url: http://localhost:9090/user/alerts.md#gpulost
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
@@ -281,6 +315,7 @@ tests:
     input_series:
       - {series: 'nvidia_gpu_driver_up{instance="node"}', values: '1x70'}
       - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x70'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x70'}
       - {series: 'nvidia_gpu_readings_skipped{instance="node",priority="extra"}', values: '300x70'}
       - {series: 'nvidia_gpu_readings_skipped{instance="node",priority="core"}', values: '0x35 20x34'}
     promql_expr_test:
@@ -308,6 +343,8 @@ tests:
       - {series: 'nvidia_gpu_num_devices{job="gpus",instance="node"}', values: '8x9 7x20'}
       - {series: 'nvidia_gpu_node_health_status{job="gpus",instance="node"}', values: '0x9 2x20'}
       - {series: 'nvidia_gpu_node_problem{job="gpus",instance="node",reason="gpu_not_started",action="reboot_node"}', values: '_x10 1x20'}
+      - {series: 'nvidia_gpu_node_next_step{job="gpus",instance="node",action="reboot_node"}', values: '_x10 1x20'}
+      - {series: 'nvidia_gpu_node_info{job="gpus",instance="node",node="n 1"}', values: '1x30'}
     promql_expr_test:
       - {expr: *firing, eval_time: 9m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuNodeFailed"}', value: 1}]}
@@ -318,10 +355,10 @@ tests:
           - exp_labels: {severity: critical, job: gpus, instance: node}
             exp_annotations:
               summary: The GPU node node has failed.
-              description: 'The fault belongs to no GPU that the driver lists. Problem: gpu_not_started, action: reboot_node.'
+              description: 'The fault belongs to no GPU that the driver lists. Problem: gpu_not_started. Step 1: reboot_node.'
               runbook: docs/alerts.md#gpunodefailed
               runbook_url: http://localhost:9090/user/alerts.md#gpunodefailed
-              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-node=n+1&
 
   - name: the driver cannot start the only GPU, and so is down
     interval: 1m
@@ -421,7 +458,7 @@ tests:
     input_series:
       - {series: 'nvidia_gpu_health_status{job="gpus",instance="node",uuid="a",minor_number="3",name="H100"}', values: '1x30'}
       - {series: 'nvidia_gpu_health_problem{job="gpus",instance="node",uuid="a",minor_number="3",name="H100",reason="power_brake",action="check_power"}', values: '1x30'}
-      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",reason="power_brake",slurm_job="42"}', values: '1x30'}
+      - {series: 'nvidia_gpu_problem_victim{job="gpus",instance="node",uuid="a",slurm_job="42"}', values: '1x30'}
     promql_expr_test:
       - {expr: *firing, eval_time: 5m, exp_samples: [{labels: '{alertname="GpuHardwareSlowdown"}', value: 1}]}
     alert_rule_test:
@@ -431,7 +468,7 @@ tests:
           - exp_labels: {severity: warning, action: check_power, job: gpus, instance: node, uuid: a, minor_number: '3', name: H100}
             exp_annotations:
               summary: 'The hardware cuts the clocks of GPU a on node.'
-              description: 'H100, a. It hit job 42. Problem: power_brake, action: check_power.'
+              description: 'H100, a. Affected: job 42. Action: check_power.'
               runbook: docs/alerts.md#gpuhardwareslowdown
               runbook_url: http://localhost:9090/user/alerts.md#gpuhardwareslowdown
               dashboard_url: http://localhost:3000/d/nvgpu-gpu?var-gpu=a
@@ -520,12 +557,43 @@ tests:
       - {expr: *firing, eval_time: 20m, exp_samples: []}
       - {expr: *firing, eval_time: 30m, exp_samples: [{labels: '{alertname="GpuXid"}', value: 1}]}
 
+  - name: two Xids on a node whose clock is a day behind
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x60'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x60'}
+      - {series: 'nvidia_gpu_xid_last_timestamp_seconds{instance="node",uuid="a",xid="31"}', values: '_x15 -85500x24 -84000x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - {expr: *firing, eval_time: 15m, exp_samples: [{labels: '{alertname="GpuXid"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+      - {expr: *firing, eval_time: 40m, exp_samples: [{labels: '{alertname="GpuXid"}', value: 1}]}
+      - {expr: *firing, eval_time: 55m, exp_samples: []}
+
+  - name: a GPU is taken out and a link is rewired on purpose, and the exporter, which keeps a history, was told
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_source_up{instance="node",source="history"}', values: '1x40'}
+      - {series: 'nvidia_gpu_num_devices{instance="node"}', values: '8x10 7x30'}
+      - {series: 'nvidia_gpu_health_status{instance="node",uuid="a"}', values: '0x40'}
+      - {series: 'nvidia_gpu_pcie_link_width{instance="node",uuid="a"}', values: '16x10 8x30'}
+      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a"}', values: '1x40'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+
+  - name: a publisher that writes every 20 minutes fails once
+    interval: 1m
+    input_series:
+      - {series: 'nvidia_gpu_publish_failures_total{instance="node",publisher="etcd"}', values: '0x9 1x40'}
+      - {series: 'nvidia_gpu_publish_successes_total{instance="node",publisher="etcd"}', values: '3x29 4x20'}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 25m, exp_samples: [{labels: '{alertname="GpuPublisherFailing"}', value: 1}]}
+      - {expr: *firing, eval_time: 31m, exp_samples: []}
+
   - name: a job holds a GPU and does nothing
     interval: 1m
     input_series:
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+0x240'}
+      - {series: 'nvidia_gpu_workload_idle_duration_seconds{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '0+60x240'}
       - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="a",minor_number="5",user="ada",slurm_job="77"}', values: '4e10x240'}
     promql_expr_test:
       - {expr: *firing, eval_time: 2h, exp_samples: []}
@@ -537,59 +605,29 @@ tests:
           - exp_labels: {severity: info, instance: node, uuid: a, minor_number: '5', user: ada, slurm_job: '77'}
             exp_annotations:
               summary: 'GPU a on node has been held idle for 3 hours.'
-              description: 'Ask its holder to free a. Slurm job: 77. User: ada.'
+              description: 'Ask its owner to free a. Slurm job: 77. User: ada.'
               runbook: docs/alerts.md#gpuheldidle
               runbook_url: http://localhost:9090/user/alerts.md#gpuheldidle
               dashboard_url: http://localhost:3000/d/nvgpu-workloads?var-gpu=a
 
-  - name: an idle notebook shares a working GPU, and a display server sits on another
+  - name: an idle notebook shares a GPU with a service that has rare requests, and a daemon sits on another
     interval: 1m
     input_series:
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",user="ada"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="a",user="ada"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="a",user="ada"}', values: '0+0x240'}
+      - {series: 'nvidia_gpu_workload_idle_duration_seconds{instance="node",uuid="a",user="ada"}', values: '0+60x240'}
       - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="a",user="ada"}', values: '4e10x240'}
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",user="bob"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="a",user="bob"}', values: '0+50x240'}
-      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="a",user="bob"}', values: '0+10x240'}
-      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="a",user="bob"}', values: '4e10x240'}
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="b",command="Xorg"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_idle_seconds_total{instance="node",uuid="b",command="Xorg"}', values: '0+60x240'}
-      - {series: 'nvidia_gpu_workload_busy_seconds_total{instance="node",uuid="b",command="Xorg"}', values: '0+0x240'}
-      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="b",command="Xorg"}', values: '4e6x240'}
+      - {series: 'nvidia_gpu_workload_idle_duration_seconds{instance="node",uuid="a",user="bob"}', values: '30+60x99 30+60x99 30+60x40'}
+      - {series: 'nvidia_gpu_workload_idle_duration_seconds{instance="node",uuid="b",command="agent"}', values: '0+60x240'}
+      - {series: 'nvidia_gpu_workload_memory_used_bytes{instance="node",uuid="b",command="agent"}', values: '4e6x240'}
     promql_expr_test:
       - {expr: *firing, eval_time: 190m, exp_samples: []}
 
   - name: a pod holds a GPU and starts no process
     interval: 1m
     input_series:
-      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x240'}
-      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="a",namespace="ml",pod="train"}', values: '1x240'}
-      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="a"}', values: '0x240'}
+      - {series: 'nvidia_gpu_allocation_idle_duration_seconds{instance="node",uuid="a",namespace="ml",pod="train"}', values: '5+60x240'}
     promql_expr_test:
-      - {expr: *firing, eval_time: 2h, exp_samples: []}
+      - {expr: *firing, eval_time: 179m, exp_samples: []}
       - {expr: *firing, eval_time: 3h, exp_samples: [{labels: '{alertname="GpuAllocatedUnused"}', value: 1}]}
-
-  - name: pods use their GPUs, one where its processes cannot be seen
-    interval: 1m
-    input_series:
-      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x240'}
-      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="a",namespace="ml",pod="train",gpu_instance="1"}', values: '1x240'}
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="node",uuid="a",namespace="ml",pod="train",gpu_instance="1"}', values: '0+9x240'}
-      - {series: 'nvidia_gpu_up{instance="node",uuid="b"}', values: '1x240'}
-      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="b",pod="infer"}', values: '1x240'}
-      - {series: 'nvidia_gpu_utilization_ratio{instance="node",uuid="b"}', values: '0.4x240'}
-    promql_expr_test:
-      - {expr: *firing, eval_time: 190m, exp_samples: []}
-
-  - name: a pod has a MIG instance, and the processes of its GPU cannot be listed
-    interval: 10m
-    input_series:
-      - {series: 'nvidia_gpu_up{instance="node",uuid="a"}', values: '1x24'}
-      - {series: 'nvidia_gpu_owners_known{instance="node",uuid="a"}', values: '0x24'}
-      - {series: 'nvidia_gpu_allocation_info{instance="node",uuid="a",pod="train",gpu_instance="1"}', values: '1x24'}
-    promql_expr_test:
-      - {expr: ALERTS, eval_time: 10m, exp_samples: []}
 
   - name: a broker was never reached
     interval: 1m
@@ -608,7 +646,7 @@ tests:
               description: 'The scheduler has no fresh GPU state from this node. Last success: never.'
               runbook: docs/alerts.md#gpupublisherfailing
               runbook_url: http://localhost:9090/user/alerts.md#gpupublisherfailing
-              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?
 
   - name: Kafka gets nothing because the driver has never listed the GPUs
     interval: 1m
@@ -638,20 +676,16 @@ tests:
               description: 'The scheduler has no fresh GPU state from this node. Last success: 15m 0s ago.'
               runbook: docs/alerts.md#gpupublisherfailing
               runbook_url: http://localhost:9090/user/alerts.md#gpupublisherfailing
-              dashboard_url: http://localhost:3000/d/nvgpu-fleet?var-instance=node
+              dashboard_url: http://localhost:3000/d/nvgpu-fleet?
 
   # tests/alerts/test_jobs.py has many more jobs, healthy and not.
   - name: one job hangs on two nodes, and another has a slow GPU
     interval: 1m
     input_series:
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="one",uuid="a",slurm_job="7"}', values: '0+60x20'}
-      - {series: 'nvidia_gpu_utilization_ratio{instance="one",uuid="a"}', values: '1x20'}
-      - {series: 'nvidia_gpu_power_watts{instance="one",uuid="a"}', values: '120x20'}
-      - {series: 'nvidia_gpu_power_limit_watts{instance="one",uuid="a"}', values: '700x20'}
-      - {series: 'nvidia_gpu_workload_held_seconds_total{instance="two",uuid="b",slurm_job="7"}', values: '0+60x20'}
-      - {series: 'nvidia_gpu_utilization_ratio{instance="two",uuid="b"}', values: '1x20'}
-      - {series: 'nvidia_gpu_power_watts{instance="two",uuid="b"}', values: '120x20'}
-      - {series: 'nvidia_gpu_power_limit_watts{instance="two",uuid="b"}', values: '700x20'}
+      - {series: 'nvidia_gpu_workload_spinning{instance="one",uuid="a",slurm_job="7"}', values: '1x20'}
+      - {series: 'nvidia_gpu_workload_working{instance="one",uuid="a",slurm_job="7"}', values: '0x20'}
+      - {series: 'nvidia_gpu_workload_spinning{instance="two",uuid="b",slurm_job="7"}', values: '1x20'}
+      - {series: 'nvidia_gpu_workload_working{instance="two",uuid="b",slurm_job="7"}', values: '0x20'}
       - {series: 'nvidia_gpu_workload_held_seconds_total{instance="one",uuid="c",slurm_job="8"}', values: '0+60x20'}
       - {series: 'nvidia_gpu_utilization_ratio{instance="one",uuid="c"}', values: '1x20'}
       - {series: 'nvidia_gpu_clock_hertz{instance="one",uuid="c",clock="sm"}', values: '1980e6x20'}

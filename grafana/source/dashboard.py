@@ -1,11 +1,11 @@
 """What surrounds the panels: variables, links and layout."""
 
 from .panels import DATASOURCE, Json
+from .promql import GPU_INFO
 
 _TITLES = {"fleet": "Fleet", "gpu": "GPU", "workloads": "Workloads", "job": "Job"}
 _ON_TIME_RANGE_CHANGE = 2
 _NATURAL_ORDER = 7
-_HIDDEN = 2
 
 
 def address(name: str) -> str:
@@ -39,15 +39,11 @@ def text_variable(name: str, title: str, default: str) -> Json:
     return {"type": "textbox", "name": name, "label": title, "query": default, "current": current}
 
 
-def node_variables(*, multi: bool = True) -> list[Json]:
-    # A drop-down cannot join, so a hidden one lists each address that the chosen nodes have had in the time range.
-    instance = label_variable("instance", "Instance", 'nvidia_gpu_node_info{node=~"$node"}', "instance")
-    del instance["allValue"]
-    return [label_variable("node", "Node", "nvidia_gpu_node_info", "node", multi=multi), instance | {"hide": _HIDDEN}]
+def node_variable(*, multi: bool = True) -> Json:
+    return label_variable("node", "Node", "nvidia_gpu_node_info", "node", multi=multi)
 
 
-GPUS_OF_NODES = 'nvidia_gpu_info{instance=~"$instance", node=~"$node|"}'  # version 0.1.0 has no `node` here
-NODES_AND_GPUS = [*node_variables(), label_variable("gpu", "GPU", GPUS_OF_NODES, "uuid")]
+NODES_AND_GPUS = [node_variable(), label_variable("gpu", "GPU", GPU_INFO, "uuid")]
 
 
 def _laid_out(panels: list[Json]) -> list[Json]:

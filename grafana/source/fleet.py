@@ -1,23 +1,22 @@
 """Is anything broken, idle, hot or throttled? No graph here draws a line for every GPU."""
 
 from .dashboard import NODES_AND_GPUS, dashboard
-from .panels import DASHED, GREY, SHARE, Column, colour, graph, row, stat, table
+from .panels import DASHED, GREY, SHARE, Column, colour, graph, row, stat, table, value_texts
 from .promql import (
+    GPU_INFO,
     HEADROOM,
     MEMORY_SHARE,
     NODE_INFO,
+    SHARED_MEMORY_NOTE,
     THROTTLING,
     UTILIZATION,
     labelled,
     metric,
-    on_nodes,
+    nodes_with,
+    of_nodes,
     or_none,
     per_gpu,
-    per_node,
     per_uuid,
-    rate_now,
-    utilization,
-    with_index,
     zero_if,
 )
 from .shared_panels import (
@@ -26,14 +25,16 @@ from .shared_panels import (
     INDEX,
     LOW_HEADROOM_CELSIUS,
     NODE,
-    NODE_PROBLEMS,
     THROTTLED,
     TINTED,
     UUID,
     VERDICT,
+    affected,
     alarm,
     bar,
     latest_xids,
+    next_steps,
+    node_problems,
     problems,
     source,
     xid_counts,
@@ -41,55 +42,43 @@ from .shared_panels import (
 
 _LINES = 10
 _POINTS = 120  # each point of each graph costs Prometheus a pass over every GPU
-_AT_END = " @ end()"
 _UP, _HEALTH = metric("up"), metric("health_status")
 _TEMPERATURE, _POWER = metric("temperature_celsius"), metric("power_watts")
-_RATIO, _ACTIVE = metric("utilization_ratio"), metric("graphics_active_seconds_total")
-# A rate over the whole window would call a busy GPU idle while its series is young.
-_RECENT_PEAK = (
-    f"max_over_time({_RATIO}[15m]) and {_RATIO}"
-    f" or max_over_time({rate_now(_ACTIVE)}[15m:30s]) and {_ACTIVE} or {rate_now(_ACTIVE)}"
-)
+_NO_VERDICT = f"0 * {_UP} + 1 unless {_HEALTH} unless {metric('asleep')} == 1"
+_OWNERS_KNOWN = f"{metric('owners_known')} == 1"
+_IDLE_SECONDS = f"{metric('workload_idle_duration_seconds')} or {metric('allocation_idle_duration_seconds')}"
 # A target that was removed on purpose has no `up`, so a node that was scaled away is not reported.
 # A node that pushes its metrics has none either when it dies; only the alert, if it is loaded, remembers that node.
-_SILENT = '0 * max by (node) (ALERTS{alertname="GpuNodeSilent", alertstate="firing", node=~"$node"})'
-_EXPORTER_DOWN = f"(({per_node('up == 0', window='1d')} or {_SILENT}) unless on (node) {NODE_INFO})"
-_DRIVER_DOWN = per_node("nvidia_gpu_driver_up == 0")
-# A driver that has stalled may come back. The node's own verdict says how bad that is.
-_STALLED = per_node('nvidia_gpu_node_problem{reason="driver_stalled"}', "reason", "action")
-_NODE_HEALTH = per_node("nvidia_gpu_node_health_status")
-# Each term outweighs all after it: the verdict (none ranks just above ok), then throttling, then heat.
-_SEVERITY = (
-    f"(1000 * {_HEALTH} or 0 * {_UP} + 500) + (100 * ({THROTTLING} > 1) or 0 * {_UP})"
-    f" - (clamp({HEADROOM}, 0, 99) or 0 * {_UP} + 99)"
-)
+_SILENT = 'max by (node) (ALERTS{alertname="GpuNodeSilent", alertstate="firing", node=~"$node"})'
+_NOT_ANSWERING = nodes_with("up == 0", f"last_over_time({NODE_INFO}[1d])")
+_EXPORTER_DOWN = f"({_NOT_ANSWERING} or {_SILENT}) unless on (node) {NODE_INFO}"
+_DRIVER_DOWN = nodes_with("nvidia_gpu_driver_up == 0")
+_NODE_HEALTH = "nvidia_gpu_node_health_status"
+# The verdict outweighs the temperature. Having none ranks just above ok.
+_SEVERITY = f"(1000 * {_HEALTH} or 0 * {_UP} + 500) + ({_TEMPERATURE} or 0 * {_UP})"
 
 
-def _count(series: str, test: str) -> str:
-    return f"count({per_gpu(f'({series}) {test}')}) or {zero_if(series)}"
+def _count(series: str, operator: str, value: int) -> str:
+    """Absent, and not 0, where no GPU has the series."""
+    return f"sum({per_gpu(series)} {operator} bool {value})"
 
 
 def _total(series: str) -> str:
     return f"sum({per_uuid(series)})"
 
 
-def _node_problem(nodes: str, reason: str) -> str:
-    return labelled(labelled(f"({nodes}) + 2", "reason", reason), "action", "check_logs")
-
-
-def _extremes(pick: str, series: str, series_at_end: str) -> dict[str, str]:
+def _extremes(pick: str, series: str) -> dict[str, str]:
     """The history of the few GPUs that stand out at the end of the range. A bare topk would pick anew at each step."""
-    at_end = f"max by (uuid) ({on_nodes(series_at_end, at=_AT_END)})"
-    numbered = f"topk by (uuid) (1, {metric('info')}{_AT_END} and on (uuid) {pick}({_LINES}, {at_end}))"
-    lines = per_gpu(f"({series}) * on (uuid) group_left (index) {numbered}", "index")
-    return {"{{node}} GPU {{index}}": lines}
+    named = f"{series} * on (uuid) group_left (node, index) topk by (uuid) (1, {GPU_INFO} @ end())"
+    at_end = f"max by (uuid) ({series} @ end() and on (uuid) {GPU_INFO} @ end())"
+    return {"{{node}} GPU {{index}}": f"max by (node, index, uuid) ({named}) and on (uuid) {pick}({_LINES}, {at_end})"}
 
 
 _SUMMARY = [
-    source(width=2),
+    source(),
     stat("GPUs", "GPUs that the exporters know of, readable or not.", "short", f"count({per_gpu(_UP)})", width=2),
-    stat("Failed", "GPUs that should run no work.", "short", _count(_HEALTH, "== 2"), alarm("red")),
-    stat("Degraded", "GPUs that work, but need attention.", "short", _count(_HEALTH, "== 1"), alarm("orange")),
+    stat("Failed", "GPUs that should run no work.", "short", _count(_HEALTH, "==", 2), alarm("red"), width=2),
+    stat("Degraded", "GPUs that work, but need attention.", "short", _count(_HEALTH, "==", 1), alarm("orange")),
     stat(
         "Nodes down",
         "Nodes whose driver does not answer, or whose exporter stopped answering within the last day. "
@@ -102,14 +91,14 @@ _SUMMARY = [
         "Node faults",
         "Nodes that are degraded or have failed for a reason that belongs to no listed GPU, such as an NVSwitch.",
         "short",
-        f"count({_NODE_HEALTH} > 0) or 0 * count({_NODE_HEALTH})",
+        f"count({nodes_with(f'{_NODE_HEALTH} > 0')}) or 0 * count({of_nodes(_NODE_HEALTH)})",
         alarm("red"),
     ),
     stat(
         "Hot",
         f"GPUs within {LOW_HEADROOM_CELSIUS} °C of their own operating limit, or past it.",
         "short",
-        _count(HEADROOM, f"<= {LOW_HEADROOM_CELSIUS}"),
+        _count(HEADROOM, "<=", LOW_HEADROOM_CELSIUS),
         alarm("orange"),
         width=2,
     ),
@@ -117,28 +106,48 @@ _SUMMARY = [
         "Throttled",
         "GPUs slowed by heat or by the hardware. Running at the power cap is normal, and is not counted.",
         "short",
-        _count(THROTTLING, "> 1"),
+        _count(THROTTLING, ">", 1),
         alarm("orange"),
     ),
     stat(
-        "Idle",
-        "GPUs that have stayed under 5% utilization for 15 minutes, or since their exporter started. "
-        "Before Hopper, a GPU with MIG on gives no utilization and is not counted.",
+        "Free",
+        "GPUs and MIG instances that nobody holds, and that are fit for work.",
         "short",
-        _count(_RECENT_PEAK, "< 0.05"),
+        f"sum({per_gpu(metric('free'), 'gpu_instance')})",
+        width=2,
+    ),
+    stat(
+        "Idle",
+        "GPUs that are held, and on which no tenant has done any work for 15 minutes.",
+        "short",
+        _count(f"min by (instance, uuid) ({_IDLE_SECONDS})", ">=", 900) + f" or {zero_if(_OWNERS_KNOWN)}",
         alarm("blue"),
+        width=2,
     ),
 ]
 
+_DOWN = table(
+    "Down now",
+    "Nodes whose exporter or driver does not answer. Read the exporter's log.",
+    [Column("Node", "node"), Column("Down", "part")],
+    rows=f"{labelled(_EXPORTER_DOWN, 'part', 'exporter')} or {labelled(_DRIVER_DOWN, 'part', 'driver')}",
+    empty="No node is known to be down",
+    size=(6, 6),
+)
+
 _GPUS = table(
     "GPUs, worst first",
-    "By verdict, then throttling, then heat. Click a row's node or number for that GPU. Headroom is the degrees left "
-    "below the GPU's own operating limit. With MIG on, utilization is the engine's activity, and n/a before Hopper.",
+    "By verdict, then temperature. Click a row's node or number for that GPU. Headroom is the degrees left "
+    "below the GPU's own operating limit. With MIG on, utilization is the engine's activity, and n/a before Hopper. "
+    f"Memory is the share in use. {SHARED_MEMORY_NOTE}",
     [
         NODE,
         INDEX,
         Column("Model", "name", style={"custom.minWidth": 210}),
         Column("Verdict", per_gpu(_HEALTH), "short", VERDICT | FILLED),
+        Column(
+            "Free", per_gpu(metric("free")), "short", value_texts({0: ("no", "text"), 1: ("yes", "green")}) | TINTED
+        ),
         Column("Utilization", per_gpu(UTILIZATION), "percentunit", bar("green")),
         Column("Memory", per_gpu(MEMORY_SHARE), "percentunit", bar("purple")),
         Column("Power of limit", per_gpu(f"{_POWER} / {metric('power_limit_watts')}"), "percentunit", bar("yellow")),
@@ -147,7 +156,7 @@ _GPUS = table(
         Column("Throttled", per_gpu(THROTTLING), "short", THROTTLED | TINTED),
         UUID,
     ],
-    rows=f"topk by (node, uuid) (1, {per_gpu(with_index(_SEVERITY), 'index', 'name')})",
+    rows=f"topk by (node, uuid) (1, {per_gpu(_SEVERITY, 'index', 'name')})",
     empty="No GPU is reported",
     size=(24, 11),
 )
@@ -171,9 +180,14 @@ _HISTORY = [
     ),
     graph(
         "Memory",
-        "Summed over the GPUs, without the driver's reserve.",
+        "Summed over the GPUs, without the driver's reserve. Memory shared with a host has lines of its own.",
         "bytes",
-        {"used": _total(metric("memory_used_bytes")), "total": _total(metric("memory_total_bytes"))},
+        {
+            "used": _total(metric("memory_used_bytes")),
+            "total": _total(metric("memory_total_bytes")),
+            "used of hosts' memory": _total(metric("host_memory_gpu_used_bytes")),
+            "hosts' total": _total(metric("host_memory_total_bytes")),
+        },
         styles={"used": colour("purple"), "total": DASHED | colour(GREY)},
         width=8,
     ),
@@ -187,26 +201,26 @@ _HISTORY = [
     ),
     graph(
         f"The {_LINES} least used GPUs",
-        "Utilization of the GPUs that are least used at the end of the time range.",
+        "Utilization of the GPUs that are least used at the end of the time range. GPUs with MIG on are left out.",
         "percentunit",
-        _extremes("bottomk", UTILIZATION, utilization(_AT_END)),
+        _extremes("bottomk", metric("utilization_ratio")),
         **SHARE,
     ),
     graph(
         f"The {_LINES} hottest GPUs",
         "Temperature of the GPUs that are hottest at the end of the time range.",
         "celsius",
-        _extremes("topk", _TEMPERATURE, _TEMPERATURE + _AT_END),
+        _extremes("topk", _TEMPERATURE),
         min=None,
     ),
     graph(
         "GPUs that are not ok",
-        "A GPU has no verdict while its driver is down or released.",
+        "A GPU has no verdict while its driver is down or released. One that is asleep is not counted.",
         "short",
         {
-            "failed": _count(_HEALTH, "== 2"),
-            "degraded": _count(_HEALTH, "== 1"),
-            "no verdict": _count(_UP, f"unless {_HEALTH}"),
+            "failed": _count(_HEALTH, "==", 2),
+            "degraded": _count(_HEALTH, "==", 1),
+            "no verdict": f"count({per_gpu(_NO_VERDICT)}) or {zero_if(_UP)}",
         },
         styles={"failed": colour("red"), "degraded": colour("orange"), "no verdict": colour(GREY)},
         width=8,
@@ -232,14 +246,12 @@ FLEET = dashboard(
     [
         *_SUMMARY,
         _GPUS,
-        problems(
-            "What is wrong with each GPU or node now, and what to do.",
-            [NODE, INDEX, UUID],
-            _node_problem(_EXPORTER_DOWN, "exporter_down"),
-            _node_problem(f"{_DRIVER_DOWN} unless on (node) {_STALLED}", "driver_down"),
-            NODE_PROBLEMS,
-        ),
-        latest_xids([NODE, UUID]),
+        problems([NODE, INDEX, UUID]),
+        next_steps(),
+        node_problems(),
+        _DOWN,
+        latest_xids([NODE, UUID], 10),
+        affected([NODE, INDEX, UUID]),
         row("Over time"),
         *(panel | {"maxDataPoints": _POINTS} for panel in _HISTORY),
     ],

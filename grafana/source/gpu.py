@@ -1,11 +1,13 @@
 """Everything about one GPU. Its history follows the UUID through restarts and renumbering."""
 
-from .dashboard import GPUS_OF_NODES, dashboard, label_variable, node_variables
+from .dashboard import dashboard, label_variable, node_variable
 from .panels import DASHED, DATASOURCE, GREY, SHARE, Column, colour, graph, row, stat, table, timeline, value_texts
 from .promql import (
+    GPU_INFO,
     HEADROOM,
     LOWEST_REAL_THRESHOLD_CELSIUS,
     MEMORY_SHARE,
+    SHARED_MEMORY_NOTE,
     THROTTLING,
     UTILIZATION,
     labelled,
@@ -15,10 +17,12 @@ from .promql import (
 )
 from .shared_panels import (
     HEADROOM_COLOURS,
-    NODE_PROBLEMS,
     THROTTLED,
     VERDICT,
+    affected,
     latest_xids,
+    next_steps,
+    node_problems,
     owners_now,
     problems,
     source,
@@ -48,9 +52,9 @@ def _highest(series: str) -> str:
 
 
 def _lines(by_name: dict[str, str], *labels: str) -> dict[str, str]:
-    """One query for several lines, of which a GPU may give only some. The legend is the name, then `labels`."""
-    query = " or ".join(labelled(series, "line", name) for name, series in by_name.items())
-    return {" ".join(f"{{{{{label}}}}}" for label in ("line", *labels)): _merged(query, "line", *labels)}
+    """A query for each line, of which a GPU may give only some. The legend is the name, then `labels`."""
+    more = "".join(f" {{{{{label}}}}}" for label in labels)
+    return {name + more: _merged(series, *labels) for name, series in by_name.items()}
 
 
 def _slices(sliced: str, whole: str) -> dict[str, str]:
@@ -61,25 +65,19 @@ def _slices(sliced: str, whole: str) -> dict[str, str]:
 _FACTS = {
     "name": "Model",
     "architecture": "Architecture",
-    "driver_version": "Driver",
-    "cuda_version": "CUDA",
     "vbios_version": "VBIOS",
     "pci_bus_id": "PCI address",
     "serial": "Serial",
 }
 _VERSIONS = "driver_version, cuda_version"
-_SAME_TARGET = f"ignoring (uuid, minor_number, name, {_VERSIONS})"
-_DRIVER = f"(nvidia_gpu_driver_info and {_SAME_TARGET} count without ({_VERSIONS}) (nvidia_gpu_driver_info) == 1)"
-_GPU_DRIVER = (
-    f"topk by (job, instance, uuid) (1, {metric('up')} ^ 0 * {_SAME_TARGET} group_left ({_VERSIONS}) {_DRIVER})"
+_DRIVER = (
+    f"{metric('up')} * ignoring (uuid, minor_number, name, {_VERSIONS}) group_left ({_VERSIONS})"
+    f" (nvidia_gpu_driver_info and ignoring ({_VERSIONS}) count without ({_VERSIONS}) (nvidia_gpu_driver_info) == 1)"
 )
-_IDENTITY = (
-    f"{metric('info')} * on (job, instance, uuid) group_left ({_VERSIONS}) {_GPU_DRIVER}"
-    f" or on (job, instance, uuid) {metric('info')}"
-)
+_OF_THIS_GPU = f" and on (instance) {metric('up')}"
 
 _NOW = [
-    source(metric("up")),
+    source(metric("up"), width=3),
     stat("Verdict", "There is none while the driver is down or released.", "short", _merged(_HEALTH), VERDICT),
     stat(
         "Utilization now",
@@ -88,7 +86,13 @@ _NOW = [
         _merged(UTILIZATION),
         {"decimals": 0},
     ),
-    stat("Memory now", "Share of the memory that is in use.", "percentunit", _merged(MEMORY_SHARE), {"decimals": 0}),
+    stat(
+        "Memory now",
+        f"Share of the memory that is in use. {SHARED_MEMORY_NOTE}",
+        "percentunit",
+        _merged(MEMORY_SHARE),
+        {"decimals": 0},
+    ),
     stat("Power now", "Power draw of the whole board.", "watt", _merged(metric("power_watts")), {"decimals": 0}),
     stat("Temperature now", "Of the GPU die.", "celsius", _merged(metric("temperature_celsius"))),
     stat(
@@ -102,17 +106,19 @@ _NOW = [
             Column("Node", "node"),
             Column("GPU", "index", style={"custom.width": 70}),
             *(Column(title, label) for label, title in _FACTS.items()),
+            Column("Driver", "driver_version"),
+            Column("CUDA", "cuda_version"),
         ],
-        rows=per_gpu(_IDENTITY, "index", *_FACTS),
+        rows=per_gpu(metric("info"), "index", *_FACTS),
+        more_labels=_merged(on_nodes(_DRIVER), _VERSIONS),
         empty="No exporter reports this GPU now",
         size=(24, 4),
     ),
-    problems(
-        "What is wrong with this GPU or its node now, and what to do.",
-        [],
-        f"({NODE_PROBLEMS}) and on (node) {per_gpu(metric('up'))}",
-    ),
-    latest_xids([]),
+    problems([]),
+    next_steps(_OF_THIS_GPU),
+    node_problems(_OF_THIS_GPU),
+    latest_xids([], 16),
+    affected([]),
     owners_now([]),
 ]
 
@@ -129,9 +135,17 @@ _LOAD = [
     ),
     graph(
         "Memory",
-        "Used memory is what nvidia-smi shows: it leaves out the driver's reserve.",
+        "Used memory is what nvidia-smi shows: it leaves out the driver's reserve. "
+        "A GPU that shares the host's memory, as on DGX Spark, has the host's lines instead.",
         "bytes",
-        _lines({name: metric(f"memory_{name}_bytes") for name in ("used", "reserved", "total")}),
+        _lines(
+            {name: metric(f"memory_{name}_bytes") for name in ("used", "reserved", "total")}
+            | {
+                "used of the host's memory": metric("host_memory_gpu_used_bytes"),
+                "host's available": metric("host_memory_available_bytes"),
+                "host's total": metric("host_memory_total_bytes"),
+            }
+        ),
         styles={"used": colour("purple"), "reserved": colour("blue"), "total": DASHED | colour(GREY)},
     ),
     graph(
@@ -344,9 +358,15 @@ _ERRORS = [
     ),
     graph(
         "Readings left out",
-        "Readings that failed, were impossible or were too slow. Each leaves a gap in a graph, never a zero.",
+        "Readings that failed, were impossible or were too slow. Each leaves a gap in a graph, never a zero. "
+        "Errors in health rules are those of the whole node. Each leaves a GPU without an ok.",
         "cps",
-        {"left out": _merged(on_nodes(_rate("read_errors_total")))},
+        _lines(
+            {
+                "left out": on_nodes(_rate("read_errors_total")),
+                "rule errors": f"rate(nvidia_gpu_rule_errors_total[$__rate_interval]){_OF_THIS_GPU}",
+            }
+        ),
         width=8,
     ),
 ]
@@ -383,11 +403,9 @@ GPU = dashboard(
     "gpu",
     "Everything about one GPU.",
     [
-        *node_variables(multi=False),
-        label_variable("index", "GPU", GPUS_OF_NODES, "index", multi=False),
-        label_variable(
-            "gpu", "UUID", GPUS_OF_NODES.replace("}", ', index=~"$index"}'), "uuid", multi=False, every=False
-        ),
+        node_variable(multi=False),
+        label_variable("index", "GPU", GPU_INFO, "index", multi=False),
+        label_variable("gpu", "UUID", GPU_INFO.replace("}", ', index=~"$index"}'), "uuid", multi=False, every=False),
     ],
     [
         *_NOW,

@@ -131,12 +131,17 @@ def table(
     columns: list[Column],
     *,
     rows: str = "",
+    more_labels: str = "",
     sort: str = "",
+    ascending: bool = False,
     empty: str = "Not reported",
     size: tuple[int, int] = (24, 8),
 ) -> Json:
-    """Queries are merged on their labels. Rows go from high to low by the column `sort`, else by the query `rows`."""
-    queries = [rows] * bool(rows) + [column.source for column in columns if column.unit]
+    """Queries are merged on their labels. Rows go from high to low by the column `sort`, else by the query `rows`.
+
+    `more_labels` is a query that only adds labels to the rows.
+    """
+    queries = [query for query in (rows, more_labels) if query] + [column.source for column in columns if column.unit]
 
     def field(source: str) -> str:
         if source not in queries:
@@ -156,7 +161,7 @@ def table(
     places = {name: place for place, name in enumerate(titles)}
     panel["transformations"] = [
         {"id": "merge", "options": {}},
-        {"id": "sortBy", "options": {"sort": [{"field": field(order), "desc": True}]}},
+        {"id": "sortBy", "options": {"sort": [{"field": field(order), "desc": not ascending}]}},
         {"id": "filterFieldsByName", "options": {"include": {"names": list(titles)}}},
         {"id": "organize", "options": {"indexByName": places, "renameByName": titles}},
     ]

@@ -2,50 +2,53 @@
 
 from .dashboard import NODES_AND_GPUS, choice_variable, dashboard
 from .panels import Column, colour, graph, row, stat, table
-from .promql import deduplicated, metric, on_nodes, or_none, per_gpu, with_index, zero_if
-from .shared_panels import INDEX, NODE, OWNER, UUID, alarm, bar, owners_now, source
-from .totals import COST_NOTE, HELD, HOURS, HUNDREDTHS, IDLE, IDLE_NOTE, PRICES, Totals, added, in_all, no_data
+from .promql import metric, of_nodes, on_nodes, per_gpu
+from .shared_panels import INDEX, NODE, OWNER, UUID, alarm, owners_now, source
+from .totals import (
+    COST_NOTE,
+    HELD,
+    HOURS,
+    HUNDREDTHS,
+    IDLE,
+    IDLE_NOTE,
+    NO_TOTAL,
+    PRICES,
+    RECLAIMABLE_NOTE,
+    TOTAL,
+    Totals,
+    deduplicated,
+    in_all,
+    no_data,
+    rolled_up,
+)
 
 _ROWS, _LINES = 20, 10
-_HELD = metric("workload_held_seconds_total")
+_SOURCES_UP = 'nvidia_gpu_source_up{source=~"kubelet|slurm"} == 1'
+_CHOSEN = 'uuid=~"$gpu"'
 
 
 def _by_owner(series: str) -> str:
     # Two namespaces can each have a pod of one name.
-    pods = f'label_join(sum by (namespace, $owner) ({series}), "pod", "/", "namespace", "pod")'
-    return (
-        f'sum by (owner) (label_replace(label_join({pods}, "owner", "", "$owner"), "owner", "(none)", "owner", "/?"))'
-    )
+    return f'sum by (owner) (label_join(label_join({series}, "pod", "/", "namespace", "pod"), "owner", "", "$owner"))'
 
 
 def _by_workload(series: str) -> str:
     return f"sum by ({', '.join(column.source for column in OWNER)}) ({series})"
 
 
-def _rate_by_owner(counters: tuple[str, ...]) -> dict[str, str]:
-    rates = added(f"rate({metric(name)}[$__rate_interval])" for name in counters)
-    gains = added(f"increase({metric(name)}[$__range] @ end())" for name in counters)
-    largest = f"topk({_LINES}, {_by_owner(deduplicated(on_nodes(gains, '$__range', ' @ end()')))})"
-    return {"{{owner}}": f"{_by_owner(deduplicated(on_nodes(rates)))} and on (owner) {largest}"}
+def _gpus_by_owner(kinds: str) -> dict[str, str]:
+    largest = f"topk({_LINES}, {_by_owner(deduplicated(rolled_up(kinds, _CHOSEN)))} / 300)"
+    return {"{{owner}}": f'label_replace({largest}, "owner", "(none)", "owner", "/?")'}
 
 
-_ALLOCATIONS = f"{metric('allocation_info')} and on (job, instance, uuid) {metric('up')} == 1"
-# A process that cannot be traced to a named pod may be this pod's.
-_UNTRACED = " or ".join(
-    metric("workload_held_seconds_total", 'namespace=""', matchers) for matchers in ('pod!=""', 'user="", command=""')
-)
-_UNUSED = (
-    f"{_ALLOCATIONS} unless on (job, instance, uuid, namespace, pod, slurm_job) {_HELD}"
-    f" unless on (job, instance, uuid, gpu_instance) ({_UNTRACED})"
-    f" unless on (job, instance, uuid) {metric('owners_known')} == 0"
-)
-_UNUSED_ROWS = per_gpu(with_index(_UNUSED), "index", "gpu_instance", "namespace", "pod", "container", "slurm_job")
-_SCHEDULERS = 'nvidia_gpu_allocation_info or nvidia_gpu_source_up{source=~"kubelet|slurm"} == 1'
-_NO_OWNER = "No owner was seen in the time range"
+_UNUSED = metric("allocation_idle_duration_seconds")
+_TENANT = [column for column in OWNER if column.source in ("namespace", "pod", "container", "slurm_job")]
+_SCHEDULERS = f"0 * count({on_nodes('nvidia_gpu_allocation_info')} or {of_nodes(_SOURCES_UP, 'source')})"
 _NEEDS_SCHEDULER = "Needs the kubelet's pod-resources socket, or --slurm.mapping-dir."
+_NO_POD = {"noValue": "(none)", "mappings": [{"type": "value", "options": {"/": {"text": "(none)"}}}]}
 
-_ALL, _OWNERS, _WORKLOADS = Totals(in_all), Totals(_by_owner), Totals(_by_workload)
-_WASTERS = f"topk({_ROWS}, {_WORKLOADS.idle_hours})"
+_ALL, _OWNERS, _WORKLOADS = (Totals(group, _CHOSEN) for group in (in_all, _by_owner, _by_workload))
+_WASTERS = f"topk({_ROWS}, {_WORKLOADS.reclaimable_hours} > 0)"
 
 WORKLOADS = dashboard(
     "workloads",
@@ -56,95 +59,99 @@ WORKLOADS = dashboard(
         *PRICES,
     ],
     [
-        source(width=2),
+        source(),
         no_data(),
         stat(
             "GPU-hours",
             "Time for which GPUs were held in the time range, opened or not. MIG counts by slices.",
             HOURS,
             _ALL.hours,
-            HUNDREDTHS,
+            TOTAL,
         ),
         stat(
-            "Idle hours",
-            f"The part of that in which the owner ran nothing. {IDLE_NOTE}",
-            HOURS,
-            _ALL.idle_hours,
-            HUNDREDTHS,
+            "Idle hours", f"The part of that in which the owner did no work. {IDLE_NOTE}", HOURS, _ALL.idle_hours, TOTAL
         ),
-        stat("Idle share", f"Of the held time. {IDLE_NOTE}", "percentunit", _ALL.idle_share, {"decimals": 0}, width=2),
-        stat("Energy", "The owners' energy. That of an empty GPU goes to nobody.", "kwatth", _ALL.kwh),
-        stat("Cost", COST_NOTE, "locale", _ALL.cost, HUNDREDTHS),
         stat(
-            "Idle cost",
-            "Idle hours at the price of a GPU-hour.",
-            "locale",
-            _ALL.idle_cost,
-            HUNDREDTHS | colour("orange"),
+            "Idle share",
+            f"Of the held time. {IDLE_NOTE}",
+            "percentunit",
+            _ALL.idle_share,
+            TOTAL | {"decimals": 0},
+            width=2,
         ),
+        stat("Reclaimable hours", RECLAIMABLE_NOTE, HOURS, _ALL.reclaimable_hours, TOTAL | colour("orange")),
+        stat("Energy", "The owners' energy. That of an empty GPU goes to nobody.", "kwatth", _ALL.kwh, TOTAL),
+        stat("Cost", COST_NOTE, "locale", _ALL.cost, TOTAL),
         stat(
             "Unused pods",
             f"Pods and jobs that hold a GPU or MIG instance now, and run no process on it. {_NEEDS_SCHEDULER}",
             "short",
-            f"count(count by (namespace, pod, slurm_job) ({on_nodes(_UNUSED)})) or {zero_if(_SCHEDULERS)}",
+            f"count(count by (namespace, pod, slurm_job) ({on_nodes(_UNUSED)})) or {_SCHEDULERS}",
             alarm("orange"),
+            width=2,
         ),
         owners_now([NODE, INDEX, UUID]),
         row("By owner"),
         table(
             "Totals by $owner",
-            f"Over the time range. (none) is work without this label. Cost: {COST_NOTE} {IDLE_NOTE}",
+            f"Over the time range. (none) is work without this label. Cost: {COST_NOTE} {IDLE_NOTE} {RECLAIMABLE_NOTE}",
             [
-                Column("Owner", "owner"),
+                Column("Owner", "owner", style=_NO_POD),
                 Column("GPU-hours", _OWNERS.hours, HOURS, HUNDREDTHS),
                 Column("Idle hours", _OWNERS.idle_hours, HOURS, HUNDREDTHS),
-                Column("Idle share", _OWNERS.idle_share, "percentunit", bar("orange")),
+                Column("Reclaimable hours", _OWNERS.reclaimable_hours, HOURS, HUNDREDTHS),
                 Column("Energy", _OWNERS.kwh, "kwatth"),
                 Column("Cost", _OWNERS.cost, "locale", HUNDREDTHS),
             ],
             sort="GPU-hours",
-            empty=_NO_OWNER,
+            empty=NO_TOTAL,
         ),
         graph(
             "GPUs held",
-            f"By the {_LINES} owners that held the most in the time range. A shared GPU is split among its owners.",
+            f"By the {_LINES} owners that held the most in each 5 minutes. A shared GPU is split among its owners.",
             "short",
-            _rate_by_owner(HELD),
-            empty=_NO_OWNER,
+            _gpus_by_owner(HELD),
+            empty=NO_TOTAL,
             stacked=True,
         ),
         graph(
             "GPUs held idle",
-            f"By the {_LINES} owners with the most idle time in the time range. {IDLE_NOTE}",
+            f"By the {_LINES} owners with the most idle time in each 5 minutes. {IDLE_NOTE}",
             "short",
-            _rate_by_owner(IDLE),
+            _gpus_by_owner(IDLE),
+            empty=NO_TOTAL,
             stacked=True,
         ),
         row("Waste"),
         table(
             "Top wasters",
-            f"The {_ROWS} workloads with the most idle hours in the time range. {IDLE_NOTE}",
+            f"The {_ROWS} workloads with the most reclaimable hours in the time range. {RECLAIMABLE_NOTE}",
             [
                 *OWNER,
-                Column("Idle hours", _WASTERS, HOURS, HUNDREDTHS),
-                Column("Idle share", f"{_WORKLOADS.idle_share} and {_WASTERS}", "percentunit", bar("orange")),
-                Column("Idle cost", f"{_WASTERS} * $gpu_hour_price", "locale", HUNDREDTHS),
+                Column("Reclaimable hours", _WASTERS, HOURS, HUNDREDTHS),
+                Column("Their cost", f"{_WASTERS} * $gpu_hour_price", "locale", HUNDREDTHS),
             ],
-            sort="Idle hours",
+            sort="Reclaimable hours",
+            empty="None, or records.yml is not loaded",
         ),
         table(
             "Allocated but unused",
-            "Pods and jobs that hold a GPU or MIG instance, and have had no process on it for a few minutes. "
-            f"That time counts as idle. {_NEEDS_SCHEDULER}",
+            "Pods and jobs that hold a GPU or MIG instance, and have no process on it. "
+            f"That time is idle and reclaimable. {_NEEDS_SCHEDULER}",
             [
-                *(column for column in OWNER if column.source in ("namespace", "pod", "container", "slurm_job")),
+                *_TENANT,
+                Column(
+                    "No work for",
+                    per_gpu(_UNUSED, "index", "gpu_instance", *(column.source for column in _TENANT)),
+                    "dtdurations",
+                ),
                 NODE,
                 INDEX,
                 Column("MIG", "gpu_instance"),
                 UUID,
             ],
-            rows=or_none(_UNUSED_ROWS, "pod", _SCHEDULERS),
-            empty=_NEEDS_SCHEDULER,
+            sort="No work for",
+            empty="None, or no scheduler is read",
             size=(24, 6),
         ),
     ],

@@ -17,22 +17,19 @@ MINUTES, ONSET = 50, 10
 
 
 class Load(NamedTuple):
-    """What an H100 does for a minute. Traffic is in MB/s."""
+    """What an H100 does for a minute, and what the exporter makes of it. None is unknown."""
 
     utilization: float = 1
     watts: float = 640
     megahertz: float = 1980
-    memory_bus: float = 0.5
-    tensor: float = 0.6
-    nvlink: float = 90_000
-    pcie: float = 900
-    memory_gib: float = 70
+    working: bool | None = True
+    spinning: bool | None = False
     is_hot: bool = False
 
 
 TRAINING = Load()
-SPINNING = Load(watts=125, memory_bus=0, tensor=0, nvlink=0, pcie=8)
-RESTING = SPINNING._replace(utilization=0, watts=115, megahertz=345)
+SPINNING = Load(watts=125, working=False, spinning=True)
+RESTING = SPINNING._replace(utilization=0, watts=115, megahertz=345, spinning=False)
 SLOW = Load(megahertz=1400)
 
 
@@ -45,13 +42,14 @@ def always(load):
     return lambda _: load
 
 
-def gpu_series(node, gpu, owner, load_at, *, has_gpm=True, target=None):
+def gpu_series(node, gpu, owner, load_at, *, target=None):
     loads = [load_at(minute) for minute in range(MINUTES + 1)]
 
     def series(name, values, **labels):
         labels = {"instance": node, "uuid": f"{node}-{gpu}", "name": "H100", **(target or {}), **labels}
+        texts = ("_" if value is None else f"{value:f}" for value in values)
         pairs = ",".join(f'{label}="{value}"' for label, value in labels.items())
-        return {"series": f"nvidia_gpu_{name}{{{pairs}}}", "values": " ".join(f"{value:f}" for value in values)}
+        return {"series": f"nvidia_gpu_{name}{{{pairs}}}", "values": " ".join(texts)}
 
     def counter(rate):
         return [60 * sum(map(rate, loads[1 : minute + 1])) for minute in range(len(loads))]
@@ -64,12 +62,9 @@ def gpu_series(node, gpu, owner, load_at, *, has_gpm=True, target=None):
     yield series("clock_hertz", [load.megahertz * 1e6 for load in loads], clock="sm")
     yield series("clock_event_active", [load.watts >= 700 for load in loads], reason="sw_power_cap")
     yield series("clock_event_active", [load.is_hot for load in loads], reason="sw_thermal_slowdown")
-    yield series("memory_utilization_ratio", [load.memory_bus for load in loads])
-    yield series("memory_used_bytes", [load.memory_gib * 2**30 for load in loads])
-    yield series("nvlink_bytes_total", counter(lambda load: load.nvlink * 1e6), direction="tx")
-    if has_gpm:
-        yield series("pipe_active_seconds_total", counter(lambda load: load.tensor), pipe="tensor")
-        yield series("pcie_bytes_total", counter(lambda load: load.pcie * 1e6), direction="tx")
+    yield series("workload_tenant_info", [1] * len(loads), tenant=1, **owner)
+    yield series("workload_working", [load.working for load in loads], **owner)
+    yield series("workload_spinning", [load.spinning for load in loads], **owner)
 
 
 def job(name, *nodes, owner=None, **options):
@@ -94,9 +89,6 @@ FINE, HUNG = always(TRAINING), then(SPINNING)
 
 
 def quiet_jobs():
-    def loading(minute):
-        return SPINNING._replace(memory_gib=minute, pcie=0) if minute < 30 else TRAINING
-
     def checkpoints(load):
         return lambda minute: load if minute % 15 >= 5 else TRAINING
 
@@ -104,12 +96,8 @@ def quiet_jobs():
         return lambda minute: Load(megahertz=1500) if (minute + phase) % 3 == 0 else RESTING
 
     yield from job("healthy", [FINE] * 4, [FINE, FINE, FINE, always(Load(megahertz=1755, watts=700))])
-    yield from job("loading", [loading] * 2, [always(RESTING)], has_gpm=False)
     yield from job("checkpoints", [checkpoints(RESTING), checkpoints(SPINNING)], [checkpoints(SPINNING)] * 2)
-    yield from job("long-checkpoint", [then(RESTING._replace(pcie=400), 30), then(SPINNING, 30)])
-    yield from job("light", [always(SPINNING._replace(utilization=0.14, watts=186))] * 2, has_gpm=False)
-    yield from job("small-kernels", [always(SPINNING._replace(utilization=0.99, watts=190, tensor=0.11))] * 2)
-    yield from job("small-kernels-no-gpm", [always(SPINNING._replace(memory_bus=0.06))] * 2, has_gpm=False)
+    yield from job("one-unknown", [HUNG, HUNG], [always(Load(working=None, spinning=None))])
     yield from job("one-works", [HUNG, HUNG], [HUNG, FINE])
     yield from job("one-gpu", [HUNG])
     yield from job("idle", [always(RESTING)] * 2)
@@ -127,7 +115,7 @@ def quiet_jobs():
 
 def sick_jobs():
     yield from job("7", [HUNG] * 2, [HUNG] * 2)
-    yield from job("culprit-rests", [HUNG, then(RESTING)], has_gpm=False)
+    yield from job("culprit-rests", [HUNG, then(RESTING)])
     yield from job("pytorch", [HUNG], [HUNG], owner=pods("llm-master-0", "llm-worker-0"))
     target, info = exporter_pod("renamed")
     indexed = pods("tune-0-b7k2x", "tune-1-q9z4c", prefix="exported_")
@@ -175,7 +163,7 @@ def test_each_sick_job_fires_once_within_15_minutes(tmp_path):
             list(job("k8s", [HUNG], [HUNG, then(RESTING)], owner=pods("llm-0", "llm-1"))),
             {"gpu_job": "ml/llm", "namespace": "ml"},
             "The GPU job ml/llm seems to hang.",
-            "2 of its GPUs look busy, but none has drawn more than idle power or moved data for over ten minutes. "
+            "2 of its GPUs look busy, but none has done any work for over ten minutes. "
             "Look at its log, take a stack dump of each rank, then restart it.",
             "var-namespace=ml&var-pod=llm.*",
         ),

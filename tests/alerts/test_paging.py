@@ -1,5 +1,7 @@
 """The whole way: a fault, the exporter, a real Prometheus, and the shipped rules as they are."""
 
+import re
+
 from tests.support.programs import ROOT
 from tests.support.waiting import wait_for
 
@@ -26,11 +28,10 @@ def test_a_gpu_that_falls_off_the_bus_pages_once_and_says_what_to_do(start_expor
     assert (page["labels"]["severity"], notice["labels"]["severity"]) == ("critical", "info")
     assert page["labels"]["minor_number"] == "2"
     assert page["annotations"]["summary"] == f"GPU 3 on {sick.address} is lost."
-    assert page["annotations"]["description"].endswith(
-        "node sick. It hit job 48213. Problem: xid_79, action: reboot_node."
-    )
+    ending = r"node sick\. Affected: job 48213\. Problem: xid_79, since [-\d]+ \d\d:\d\d UTC\. Step 1: reboot_node\.$"
+    assert re.search(ending, page["annotations"]["description"])
     uuid = page["labels"]["uuid"]
     ((info, _),) = prometheus.query(f'nvidia_gpu_info{{instance="{sick.address}",uuid="{uuid}"}}')
     assert f"{uuid}, PCI {info['pci_bus_id']}" in page["annotations"]["description"]
-    assert notice["annotations"]["description"].endswith("Problem: xid_13, action: check_app.")
+    assert notice["annotations"]["description"].endswith("Step 1: check_app.")
     assert not any(rule.get("lastError") for group in prometheus.api("rules")["groups"] for rule in group["rules"])

@@ -44,9 +44,17 @@ def roll_up(server, start, end):
         block.rename(server.folder / "data" / block.name)
 
 
+def with_named_gpus(node):
+    """The samples of a `cluster.Node`, whose `nvidia_gpu_info` also names the node, as the exporter's does."""
+    yield from (sample for sample in node.samples() if sample[0] != "nvidia_gpu_info")
+    for gpu in {job.gpu for job in node.jobs}:
+        yield from node.gauge("info", node.gpu_labels(gpu) | {"node": node.name, "index": str(gpu)})
+
+
 def demo_samples(*dashboards):
     """One reading of the demo node, with only the metrics that these dashboards ask for."""
     queries = " ".join(t["expr"] for name in dashboards for panel in panels(name).values() for t in panel["targets"])
+    queries += RECORDS.read_text() * (":increase5m" in queries)
     wanted = set(re.findall(r"nvidia_gpu_\w+", queries))
     return [sample for sample in Metrics(run("snapshot", "--demo").stdout).samples if sample.name in wanted]
 

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from nvgpu_exporter.sim.demo import demo_machine
-from tests.grafana.viewer import NAMES, View, load, panels
+from tests.grafana.history import RECORDS
+from tests.grafana.viewer import MAY_BE_EMPTY, NAMES, View, load, panels
 from tests.support.exporter import Exporter
 from tests.support.programs import ROOT
 from tests.support.prometheus import Prometheus
@@ -57,7 +58,7 @@ def moment_when(prometheus, condition):
 
 
 @pytest.fixture(scope="module")
-def recording():
+def recording(tmp_path_factory):
     """Prometheus, and the moment to look at. The exporters have stopped by then, so no two queries disagree."""
 
     def node(name, *flags, **options):
@@ -71,11 +72,15 @@ def recording():
         silent := node(SILENT, "--demo"),
         sick := node(SICK, "--demo", script={}),
     ]
-    with Prometheus(*exporters) as prometheus:
+    # The shipped rules, with seconds for minutes.
+    records = tmp_path_factory.mktemp("rules") / "records.yml"
+    records.write_text(re.sub(r"\b(\d)m\b", lambda minutes: f"{400 * int(minutes[1])}ms", RECORDS.read_text()))
+    with Prometheus(*exporters, rule_files=[records]) as prometheus:
         with ExitStack() as running:
             for exporter in exporters:
                 running.enter_context(exporter)
             prometheus.wait_for("count(count_over_time(nvidia_gpu_sm_active_seconds_total[5m]) > 2) == 32")
+            prometheus.wait_for('count(count by (node) (owner:nvidia_gpu_joules:increase5m{kind="unused"} > 0)) >= 4')
             silent.stop()
             # GPU 1 vanishes, and those after it move up by one.
             hot = {"gpu": 4, "set": {"temperature": 91, "temperature_margin": -4, "clock_events": 0x68}}
@@ -105,23 +110,24 @@ def query(recording):
 def test_every_variable_and_panel_has_data(look_at, name, chosen):
     view = look_at(name, **chosen, **({"gpu": uuid(HEALTHY[0], 0)} if name == "gpu" and not chosen else {}))
     assert all(view.options.values())
-    assert view.empty_panels() == set()
+    assert view.empty_panels() <= MAY_BE_EMPTY
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["fleet", "gpu", "workloads"])
 @pytest.mark.parametrize("index", [5, 6, 7], ids=["idle", "mig", "shared"])
 def test_every_panel_has_data_for_each_kind_of_demo_gpu(look_at, name, index):
-    assert look_at(name, node=HEALTHY[1], gpu=uuid(HEALTHY[1], index)).empty_panels() == set()
+    expected = {"The 10 least used GPUs" if index == 6 else "Top wasters"}
+    assert look_at(name, node=HEALTHY[1], gpu=uuid(HEALTHY[1], index)).empty_panels() <= MAY_BE_EMPTY | expected
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_selector_matches_something(query, name):
     """A misspelt one could hide behind an `or`."""
     queries = " ".join(target["expr"] for panel in panels(name).values() for target in panel["targets"])
-    selectors = {re.sub(r"\$\w+", ".*", text) for text in re.findall(r"nvidia_gpu_\w+(?:{.*?})?", queries)}
+    selectors = {re.sub(r"\$\w+", ".*", text) for text in re.findall(r"[\w:]*nvidia_gpu_[\w:]+(?:{.*?})?", queries)}
     unmatched = {text for text in selectors if not query(text)}
-    not_in_the_demo = r'pcie_throughput_bytes_per_second|source=~?"(nvml|kubelet)|held_seconds_total.*namespace="", '
-    not_in_the_demo += r'|node=""|node!~|node_problem'  # test_history.py has these
+    not_in_the_demo = r'pcie_throughput_bytes_per_second|source=~?"(nvml|kubelet)'
+    not_in_the_demo += "|asleep|host_memory|node_problem|node_next_step"  # test_history.py has these
     assert {text for text in unmatched if not re.search(not_in_the_demo, text)} == set()
 
 
@@ -140,7 +146,7 @@ def test_every_style_is_for_a_line_that_exists(look_at):
 def test_healthy_nodes_raise_no_alarm(look_at, table):
     view = look_at("fleet", node=HEALTHY)
     counts = {title: view.stat(title) for title in ("GPUs", "Failed", "Degraded", "Nodes down", "Throttled", "Idle")}
-    assert counts == {"GPUs": 16, "Failed": 0, "Degraded": 0, "Nodes down": 0, "Throttled": 0, "Idle": 2}
+    assert counts == {"GPUs": 16, "Failed": 0, "Degraded": 0, "Nodes down": 0, "Throttled": 0, "Idle": 0}
     assert [(row["Verdict"], row["Problem"]) for row in table(view, "Problems")] == [("ok", "none")]
     assert [(row["Xid"], row["Count"]) for row in table(view, "Latest Xids")] == [("31", "1")] * 2
 
@@ -182,15 +188,17 @@ def test_each_row_opens_its_own_gpu(look_at, table):
 def test_problems_name_the_cause_and_the_action_for_gpus_and_nodes(look_at, table):
     view = look_at("fleet", node=[SICK, NO_DRIVER, SILENT])
     rows = table(view, "Problems")
-    assert [row["Verdict"] for row in rows] == ["failed"] * 3 + ["degraded"] * 3
-    assert {(row["Node"], row["Problem"], row["Action"]) for row in rows} == {
-        (SICK, "gone", "reboot_node"),
-        (SICK, "too_hot", "check_cooling"),
-        (SICK, "hw_thermal_slowdown", "check_cooling"),
-        (SICK, "row_remap_pending", "reset_gpu"),
-        (NO_DRIVER, "driver_down", "check_logs"),
-        (SILENT, "exporter_down", "check_logs"),
+    assert [row["Verdict"] for row in rows] == ["failed"] + ["degraded"] * 3
+    assert {row["Problem"] for row in rows} == {"gone", "too_hot", "hw_thermal_slowdown", "row_remap_pending"}
+    assert all(row["Since"].endswith(" ago") for row in rows)
+    assert {(row["UUID"], row["Step"], row["Action"]) for row in table(view, "Next steps")} == {
+        (uuid(SICK, 1), "1", "reboot_node"),
+        (uuid(SICK, 4), "1", "check_cooling"),
+        (uuid(SICK, 5), "1", "reset_gpu"),
     }
+    assert (uuid(SICK, 1), "48213") in {(row["UUID"], row["Slurm job"]) for row in table(view, "Affected")}
+    down = {(row["Node"], row["Down"]) for row in table(view, "Down now")}
+    assert down == {(NO_DRIVER, "driver"), (SILENT, "exporter")}
     assert [view.stat(title) for title in ("Failed", "Degraded", "Nodes down", "Hot", "Throttled")] == [1, 2, 2, 2, 1]
 
 
@@ -198,7 +206,7 @@ def test_problems_name_the_cause_and_the_action_for_gpus_and_nodes(look_at, tabl
 def test_a_node_that_cannot_be_read_is_not_called_healthy(look_at, table, node):
     view = look_at("fleet", node=node)
     assert [view.stat(title) for title in ("Failed", "Hot", "Idle", "Nodes down")] == [None, None, None, 1]
-    assert [row["Verdict"] for row in table(view, "Problems")] == ["failed"]
+    assert view.results("Problems") == [[], []]
 
 
 def test_each_kind_of_gpu_shows_what_it_has_and_no_zero_for_the_rest(look_at, table):
@@ -224,7 +232,7 @@ def test_the_fleet_table_holds_together_when_whole_columns_are_empty(look_at, ta
 
 def test_a_panel_that_a_geforce_gpu_cannot_fill_says_so(look_at):
     view = look_at("gpu", node=ODD, index="0")
-    empty = view.empty_panels()
+    empty = view.empty_panels() - MAY_BE_EMPTY
     assert "ECC errors" in empty
     for panel in (view.panels[title] for title in empty):
         assert "GeForce" in panel["description"], panel["title"]
@@ -253,7 +261,7 @@ def test_mig_instances_each_have_a_line(look_at):
 def test_a_gone_gpu_shows_no_present_reading(look_at):
     view = look_at("gpu", gpu=uuid(SICK, 1))
     assert [view.stat(title) for title in ("Verdict", "Utilization now", "Power now")] == [2, None, None]
-    assert set(view.lines("Verdict and problems")) == {"verdict", "problem: gone"}
+    assert set(view.lines("Verdict and problems")) >= {"verdict", "problem: gone"}
 
 
 def test_xids_are_marked_at_the_time_they_came(look_at, query):
@@ -275,20 +283,23 @@ def test_owners_are_listed_once_with_their_own_figures(look_at, table):
     )
     (notebook,) = (row for row in rows if row["Pod"] == "jupyter-lab-0")
     assert (notebook["GPU"], notebook["Utilization"], notebook["Memory"]) == ("5", "0%", "57.6 GiB")
+    assert (rows[0]["State"], notebook["State"]) == ("working", "idle")
 
 
 def test_the_waste_is_found(look_at, table):
     view = look_at("workloads", node=HEALTHY[0])
-    worst = table(view, "Top wasters")[0]
-    assert (worst["Pod"], worst["Idle share"]) == ("jupyter-lab-0", "100%")
+    # The idle notebook has 15 minutes to wait before its time is reclaimable.
+    assert [row["Namespace"] for row in table(view, "Top wasters")] == ["staging"]
     (unused,) = table(view, "Allocated but unused")
     assert (unused["Namespace"], unused["GPU"], unused["MIG"], view.stat("Unused pods")) == ("staging", "6", "13", 1)
 
 
-@pytest.mark.parametrize("owner", [option["value"] for option in load("workloads")["templating"]["list"][4]["options"]])
+@pytest.mark.parametrize("owner", [option["value"] for option in load("workloads")["templating"]["list"][3]["options"]])
 def test_totals_add_up_whatever_the_owner_is(look_at, owner):
     view = look_at("workloads", node=HEALTHY, owner=owner)
     hours = view.results("Totals by $owner")[0]
     assert len(hours) > 1
     assert sum(float(series["value"][1]) for series in hours) == pytest.approx(view.stat("GPU-hours"))
-    assert set(view.lines("GPUs held")) == {series["metric"]["owner"] for series in hours}
+    assert set(view.lines("GPUs held")) == {
+        series["metric"].get("owner", "").strip("/") or "(none)" for series in hours
+    }

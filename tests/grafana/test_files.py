@@ -71,6 +71,13 @@ def test_the_committed_files_are_what_the_source_gives():
         assert path.read_text() == text, "run: python3 -m grafana.source"
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_every_query_is_short_enough_to_edit_and_names_its_metrics(name):
+    for title, panel in panels(name).items():
+        assert max(len(target["expr"]) for target in panel["targets"]) <= 500, title
+    assert "__name__" not in json.dumps(load(name)), "Google's and Azure's services refuse that"
+
+
 def test_each_owner_label_has_a_column():
     assert sorted(column.source for column in OWNER) == sorted(Owner._fields)
 
@@ -110,7 +117,7 @@ def test_panels_fill_the_grid_without_gaps_or_overlaps(name):
 def test_it_imports_as_it_is_and_links_to_the_others(name):
     dashboard = load(name)
     assert not {"id", "__inputs"} & set(dashboard)
-    assert {"datasource", "node", "gpu"} <= {variable["name"] for variable in dashboard["templating"]["list"]}
+    assert {"datasource", "node"} <= {variable["name"] for variable in dashboard["templating"]["list"]}
     assert {panel["datasource"]["uid"] for panel in panels(name).values()} == {"${datasource}"}
     others = {f"/d/{load(other)['uid']}" for other in NAMES if other != name}
     assert {link["url"].partition("?")[0] for link in dashboard["links"]} == others

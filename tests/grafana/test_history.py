@@ -4,10 +4,15 @@ import pytest
 from pytest import approx
 
 from tests.grafana.history import START, demo_samples, node_history, prometheus_with
-from tests.grafana.viewer import NAMES, View
+from tests.grafana.viewer import MAY_BE_EMPTY, NAMES, View
 
 HOUR = 3600
 STEP = 30
+SPARK_MEMORY = {
+    "host_memory_total_bytes": 12e10,
+    "host_memory_gpu_used_bytes": 3e10,
+    "host_memory_available_bytes": 8e10,
+}
 
 
 def job(instance, start, end, *, first_seconds=0, idle_share=0.25, watts=400, **owner):
@@ -25,14 +30,6 @@ def constant(name, instance, start=0, end=HOUR, value=1, **labels):
     return f"nvidia_gpu_{name}", {"job": "gpu", "instance": instance} | labels, points
 
 
-def pod_on(uuid, **owner):
-    """A GPU that was given to a pod, and the one process on it."""
-    yield constant("up", "k8s", uuid=uuid)
-    yield constant("info", "k8s", uuid=uuid, index="0")
-    yield constant("allocation_info", "k8s", uuid=uuid, namespace="lab", pod=f"holds-{uuid}")
-    yield constant("workload_held_seconds_total", "k8s", uuid=uuid, **owner)
-
-
 def story():
     demo = demo_samples(*NAMES)
     yield from node_history(demo, "restarted", "old-pod", range(0, HOUR // 2, STEP), temperature_celsius=50)
@@ -48,12 +45,13 @@ def story():
     for node in ("dead-a", "dead-b"):
         yield constant("node_info", node, node=node)
         yield constant("up", node, value=0, uuid="unknown-0")
-        yield constant("info", node, uuid="unknown-0", index="0")
+        yield constant("info", node, uuid="unknown-0", index="0", node=node)
     yield constant("health_status", "dead-a", value=2, uuid="unknown-0")
 
     yield constant("node_info", "bill-1", end=1800, node="billed")
     yield constant("node_info", "bill-2", start=1830, node="billed")
-    yield constant("info", "bill-2", start=1830, uuid="GPU-billed")
+    yield constant("info", "bill-1", end=1800, uuid="GPU-billed", node="billed")
+    yield constant("info", "bill-2", start=1830, uuid="GPU-billed", node="billed")
     yield from job("bill-1", 300, 1200, user="ada", namespace="a", pod="lab-0")
     yield from job("bill-2", 2100, 3000, user="ada", namespace="b", pod="lab-0")
     yield from job("bill-2", 1860, 2220, idle_share=1, watts=None, user="bob")
@@ -61,11 +59,11 @@ def story():
         yield from job("bill-2", 2400, 2400, first_seconds=20, user="short", slurm_job=str(number))
 
     yield constant("node_info", "k8s", node="k8s")
-    yield from pod_on("used", namespace="lab", pod="holds-used")
-    yield from pod_on("desktop", user="gdm", command="Xorg")
-    yield from pod_on("hidden")
-    yield from pod_on("unnamed", user="root", command="python3", pod="6f1c-uid")
-    yield from list(pod_on("unlisted"))[:-1]
+    for uuid, idle_seconds in (("resting", 899), ("forgotten", 900), ("unlisted", None)):
+        yield constant("info", "k8s", uuid=uuid, node="k8s")
+        if idle_seconds:
+            yield constant("workload_idle_duration_seconds", "k8s", value=idle_seconds, uuid=uuid, user="ada")
+            yield constant("allocation_idle_duration_seconds", "k8s", value=5000, uuid=uuid, pod=f"on-{uuid}")
     yield constant("owners_known", "k8s", value=0, uuid="unlisted")
 
     # Nodes that push with one instance label. `site` is a label that their agents add.
@@ -79,15 +77,27 @@ def story():
     yield constant("node_problem", "pushed", site="w", reason="nvswitch_fatal", action="reboot_node")
     yield constant("node_problem", "localhost", reason="nvswitch_error", action="check_logs")
 
+    yield constant("node_info", "spark", node="spark")
+    yield constant("info", "spark", uuid="GPU-spark-0", node="spark")
+    for name, value in {"up": 1, **SPARK_MEMORY}.items():
+        yield constant(name, "spark", value=value, uuid="GPU-spark-0")
+
+    yield constant("node_info", "laptop", node="laptop")
+    for name, value in (("info", 1), ("up", 0), ("asleep", 1)):
+        yield constant(name, "laptop", value=value, uuid="GPU-laptop", node="laptop" * (name == "info"))
+
     yield constant("node_info", "stalled", node="stalled")
     yield constant("driver_up", "stalled", value=0)
     yield constant("node_health_status", "stalled")
     yield constant("node_problem", "stalled", reason="driver_stalled", action="check_logs")
+    for instance, site, reason in (("stalled", "", "driver_stalled"), ("pushed", "w", "nvswitch_fatal")):
+        yield constant("node_problem_since_timestamp_seconds", instance, value=START, site=site, reason=reason)
+    yield constant("node_next_step", "stalled", action="check_logs")
 
 
 @pytest.fixture(scope="module")
 def prometheus():
-    with prometheus_with(story()) as server:
+    with prometheus_with(story(), rolled_up=(0, HOUR)) as server:
         yield server
 
 
@@ -98,7 +108,7 @@ def view(prometheus, name, end=HOUR, **chosen):
 @pytest.mark.parametrize("name", NAMES)
 def test_no_query_fails_while_old_and_new_series_overlap(prometheus, name):
     chosen = {"gpu": "GPU-restarted-7"} if name == "gpu" else {}
-    assert view(prometheus, name, end=1900, **chosen).empty_panels() == set()
+    assert view(prometheus, name, end=1900, **chosen).empty_panels() <= MAY_BE_EMPTY
 
 
 def test_a_restarted_exporter_counts_no_gpu_twice(prometheus, table):
@@ -141,7 +151,6 @@ def test_totals_and_costs_match_the_known_jobs_across_a_restart(prometheus):
         "Idle share": idle_hours / hours,
         "Energy": kwh,
         "Cost": 10 * hours + 5 * kwh,
-        "Idle cost": 10 * idle_hours,
     }
     assert {title: billed.stat(title) for title in expected} == approx(expected, rel=0.02)
 
@@ -159,9 +168,21 @@ def test_pods_of_one_name_in_two_namespaces_are_two_owners(prometheus, table):
     assert {row["Owner"] for row in rows} == {"a/lab-0", "b/lab-0", "(none)"}
 
 
-def test_a_pod_is_not_called_unused_while_a_process_might_be_its_own(prometheus, table):
-    rows = table(view(prometheus, "workloads", node="k8s"), "Allocated but unused")
-    assert [row["Pod"] for row in rows] == ["holds-desktop"]
+def test_a_gpu_is_idle_once_none_of_its_tenants_has_worked_for_15_minutes(prometheus):
+    assert [view(prometheus, "fleet", gpu=gpu).stat("Idle") for gpu in ("resting", "forgotten")] == [0, 1]
+
+
+def test_a_dgx_spark_shows_its_part_of_the_hosts_memory_under_that_name(prometheus, table):
+    (row,) = table(view(prometheus, "fleet", gpu="GPU-spark-0"), "GPUs, worst first")
+    gpu = view(prometheus, "gpu", gpu="GPU-spark-0")
+    assert (row["Memory"], gpu.stat("Memory now")) == ("25%", 0.25)
+    assert set(gpu.lines("Memory")) == {"used of the host's memory", "host's available", "host's total"}
+
+
+def test_a_gpu_that_is_asleep_is_no_trouble(prometheus):
+    laptop = view(prometheus, "fleet", node="laptop")
+    assert (laptop.stat("GPUs"), laptop.stat("Nodes down")) == (1, 0)
+    assert set(laptop.lines("GPUs that are not ok")["no verdict"]) == {0}
 
 
 def test_a_gpu_whose_processes_cannot_be_listed_has_unknown_owners(prometheus, table):
@@ -179,16 +200,28 @@ def test_nodes_that_share_an_instance_label_keep_their_own_gpus(prometheus, tabl
     assert alone.options["gpu"] == [f"GPU-{healthy}-{index}" for index in range(8)]
 
 
-def test_a_nodes_own_problems_go_to_that_node_or_else_to_its_instance(prometheus, table):
-    fleet = view(prometheus, "fleet", node=["east", "west", "twin-a", "stalled"])
-    assert [(row["Node"], row["Verdict"], row["Problem"], row["Action"]) for row in table(fleet, "Problems")] == [
-        ("west", "failed", "nvswitch_fatal", "reboot_node"),
-        ("stalled", "degraded", "driver_stalled", "check_logs"),
-        ("localhost", "ok", "nvswitch_error", "check_logs"),
+def test_a_nodes_own_problems_are_shown_for_that_node_alone(prometheus, table):
+    fleet = view(prometheus, "fleet", node=["east", "west", "stalled"])
+    assert [(row["Instance"], row["Verdict"], row["Problem"]) for row in table(fleet, "Node problems")] == [
+        ("pushed", "failed", "nvswitch_fatal"),
+        ("stalled", "degraded", "driver_stalled"),
     ]
     assert fleet.stat("Node faults") == 2
-    problems = [table(view(prometheus, "gpu", node=node), "Problems") for node in ("east", "west")]
+    assert ("stalled", "1", "check_logs") in [
+        (row["Node"], row["Step"], row["Action"]) for row in table(fleet, "Next steps")
+    ]
+    problems = [table(view(prometheus, "gpu", node=node), "Node problems") for node in ("east", "west")]
     assert [[row["Problem"] for row in rows] for rows in problems] == [["none"], ["nvswitch_fatal"]]
+
+
+@pytest.mark.parametrize("name", ["workloads", "job"])
+def test_without_the_rules_only_totals_are_missing_and_they_say_why(name):
+    with prometheus_with(node_history(demo_samples(name), "n", "n", (0, 30, 60))) as prometheus:
+        shown = View(prometheus, name, START + 60, step_seconds=30)
+        empty = shown.empty_panels() - MAY_BE_EMPTY
+    assert "GPU-hours" in empty
+    for title in empty:
+        assert "records.yml" in shown.panels[title]["fieldConfig"]["defaults"]["noValue"], title
 
 
 def test_the_fleet_stays_readable_at_1000_gpus(table):

@@ -6,7 +6,9 @@ import pytest
 from pytest import approx
 
 from tests.commands.report.cluster import HOUR, Job, Node, Scrape, true_bill
-from tests.grafana.history import START, prometheus_with
+from tests.commands.report.command import report
+from tests.grafana.history import START, prometheus_with, with_named_gpus
+from tests.grafana.viewer import View
 
 LAST, END = 10 * HOUR, 11 * HOUR
 RESTARTS = (HOUR + 1234, 3 * HOUR + 10, 7 * HOUR - 50, 7 * HOUR + 900)
@@ -69,20 +71,26 @@ FIGURES = {
 
 
 def slurm_node():
-    """One job of an account, on a GPU that fails, and the counters that the other nodes leave out."""
-    made = Node("slurm", [Job(0, HOUR, 2 * HOUR, {"user": "ada", "slurm_job": "7"})], [scrape()])
-    gpu, times = made.gpu_labels(0), scrape().times(0, END)
-    yield from made.samples()
+    """One job of an account, which does no work on a GPU that has failed."""
+    job = Job(0, HOUR, 2 * HOUR, {"user": "ada", "slurm_job": "7"}, busy=0, failed=True)
+    made = Node("slurm", [job], [scrape()], gpus=1)
+    gpu = made.gpu_labels(0)
+    yield from with_named_gpus(made)
     yield from made.gauge("slurm_job_info", gpu | {"slurm_job": "7", "slurm_account": "bio"}, 1, HOUR, 2 * HOUR + 300)
-    for name, rate in (("capacity_seconds", 1), ("unallocated_seconds", 0.9), ("unallocated_failed_seconds", 0.5)):
-        yield f"nvidia_gpu_{name}_total", gpu, [(now, rate * min(now, LAST)) for now in times]
 
 
 @pytest.fixture(scope="module")
 def prometheus():
-    samples = [*(sample for each in (*NODES, OLD) for sample in each.samples()), *slurm_node()]
+    samples = [*(sample for each in (*NODES, OLD) for sample in with_named_gpus(each)), *slurm_node()]
     with prometheus_with(samples, rolled_up=(0, END + HOUR)) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def raw_bill(prometheus):
+    """The roll-ups by tenant have no node, so this reads the counters."""
+    flags = ("--by=node", "--format=json", "--price=10", "--price.kwh=0.15", "--allow-partial")
+    return report(prometheus, *flags, start=0, end=END).rows()
 
 
 def total(prometheus, series, by):
@@ -106,6 +114,21 @@ def test_each_kind_of_node_adds_up_to_its_true_bill(prometheus, level, each):
     assert figures(prometheus, level, each.name) == approx(dict(truth), rel=0.003 if each.restarts else 1e-6)
 
 
+@pytest.mark.parametrize("each", NODES, ids=lambda each: each.name)
+def test_the_dashboard_agrees_with_the_report_of_the_raw_counters(prometheus, raw_bill, each):
+    view = View(prometheus, "workloads", START + END, range_seconds=END, node=each.name, gpu_hour_price="10")
+    columns = {"GPU-hours": "gpu_hours", "Idle hours": "wasted_gpu_hours", "Energy": "kwh", "Cost": "cost"}
+    billed = {title: raw_bill[each.name][column] for title, column in columns.items()}
+    assert {title: view.stat(title) for title in columns} == approx(billed, rel=0.003)
+
+
+def test_the_dashboard_says_how_much_has_no_data(prometheus):
+    def missing(node, hours):
+        return View(prometheus, "workloads", START + END, range_seconds=hours * HOUR, node=node).stat("No data for")
+
+    assert [missing("short", 10), missing("old", 11), missing("short", 24)] == approx([0, HOUR, 13 * HOUR], abs=600)
+
+
 def test_a_counter_that_is_old_when_it_is_first_seen_counts_from_then(prometheus):
     (truth,) = true_bill([OLD], "no label", HOUR, END).values()
     assert figures(prometheus, "tenant", "old") == approx(dict(truth))
@@ -117,8 +140,15 @@ def test_tenants_have_their_account_and_their_own_namespace(prometheus):
     assert set(total(prometheus, held, "namespace")) == {"", "ml"}
 
 
+def test_reclaimable_and_failed_time_are_rolled_up(prometheus):
+    kinds = total(prometheus, 'tenant:nvidia_gpu_seconds:increase5m{user="ada"}', "kind")
+    assert kinds == approx({"held": HOUR, "busy": 0, "idle": HOUR, "reclaimable": HOUR, "failed": HOUR})
+    view = View(prometheus, "workloads", START + END, range_seconds=END, node="slurm")
+    assert view.stat("Reclaimable hours") == approx(1)
+
+
 def test_the_fleet_has_its_totals(prometheus):
-    expected = {"capacity": LAST, "unallocated": 0.9 * LAST, "unallocated_failed": 0.5 * LAST}
+    expected = {"capacity": END, "unallocated": END - HOUR}
     assert total(prometheus, "fleet:nvidia_gpu_seconds:increase5m", "kind") == approx(expected)
 
 

@@ -6,6 +6,8 @@ import re
 from tests.support.programs import ROOT
 
 NAMES = ("fleet", "gpu", "workloads", "job")
+# These list what is wrong, so they are empty while all is well.
+MAY_BE_EMPTY = {"Next steps", "Affected", "Down now", "Faults", "Node faults", "Allocated but unused"}
 PANEL_PIXELS = 900
 
 
@@ -33,7 +35,8 @@ class View:
         self._end = end
         self._span = {"start": end - range_seconds, "end": end}
         self._step_seconds = step_seconds
-        self._texts = {"__range": f"{range_seconds}s", "__rate_interval": f"{max(60, 4 * step_seconds)}s"}
+        self._texts = {"__range": f"{range_seconds}s", "__range_s": str(range_seconds)}
+        self._texts |= {"__rate_interval": f"{max(60, 4 * step_seconds)}s"}
         self.options = {}
         for variable in load(name)["templating"]["list"]:
             if variable["type"] != "datasource":
@@ -70,8 +73,8 @@ class View:
         return [answer["result"] for answer in self.answers(title)]
 
     def empty_panels(self):
-        """Runs every query, and fails on an error."""
-        return {title for title in self.panels if not all(self.results(title))}
+        """Those with no data at all. It runs every query, and fails on an error."""
+        return {title for title in self.panels if not any(self.results(title))}
 
     def stat(self, title):
         (result,) = self.results(title)
