@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from .host.memory import with_host_memory
 from .host.pci import PciBus
 from .isolation.supervisor import Supervisor
 from .model import NodeHistory, Snapshot
@@ -58,8 +60,9 @@ class Sampler:
         watches_xids: bool,
         side_sources: Sequence[SideSource],
         pci_bus: PciBus | None = None,
+        procfs: Path | None = None,
     ) -> None:
-        self._pci_bus = pci_bus
+        self._pci_bus, self._procfs = pci_bus, procfs
         self._supervisor, self._tracker, self._owners = supervisor, tracker, owners
         self._read_timeout_seconds = read_timeout_seconds
         self._watches_xids, self._side_sources = watches_xids, side_sources
@@ -129,6 +132,7 @@ class Sampler:
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
         snapshot = replace(
             snapshot,
+            gpus=tuple(with_host_memory(gpu, self._procfs) for gpu in snapshot.gpus),
             timestamp_seconds=timestamp_seconds,
             duration_seconds=time.monotonic() - began,
             sources=sources,

@@ -34,6 +34,7 @@ NODE = {
     "driver_info": Name(("driver_version", "cuda_version"), "The driver's version, and the newest CUDA that it runs."),
     "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, history, processes, kubelet or slurm."),
     "read_duration_seconds": Name((), "How long this read took."),
+    "driver_call_seconds_total": Name((), "Time that the exporter has spent in driver calls, added up over its threads. It includes waiting for a lock, but not for Xids."),
     "readings_skipped": Name(("priority",), "Readings, over all GPUs, that a slow driver left no time for in this read: vital, core or extra."),
     "worker_errors_total": Name((), "Errors of the exporter's own in the process that reads the driver, and deaths of it that no GPU caused."),
     "worker_restarts_total": Name((), "Times that the process which reads the driver was started again."),
@@ -41,6 +42,7 @@ NODE = {
 GPU = {
     "up": Name((), "Whether the GPU could be read."),
     "info": Name(("node", "index", *INFO), "What and where the GPU is. A fact that it does not give is empty."),
+    "fabric_info": Name(("cluster_uuid", "clique_id"), "The GPU's place on an NVLink fabric that spans machines. GPUs with both labels equal can reach each other."),
     "read_errors_total": Name((), "Readings left out because they failed, were impossible or were too slow."),
     "failed_readings": Name((), "Readings that the GPU supports, and that gave an error or an impossible value in this read."),
     "duty_cycle": Name((), "Utilization, from 0 to 100."),

@@ -55,6 +55,7 @@ def _node(out: _NativeFamilies, snapshot: Snapshot) -> None:
     for source, works in snapshot.sources.items():
         out.put("source_up", {"source": source}, works)
     out.put("read_duration_seconds", {}, snapshot.duration_seconds)
+    out.put("driver_call_seconds_total", {}, snapshot.driver_call_seconds)
     out.put("worker_restarts_total", {}, snapshot.worker_restarts)
     out.put("worker_errors_total", {}, snapshot.worker_errors)
     if any(gpu.up for gpu in snapshot.gpus):
@@ -72,6 +73,8 @@ def _series_of(key: str) -> tuple[str, str, str, Labels] | None:
 def _readings(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     out.put("up", labels, gpu.up)
     out.put("read_errors_total", labels, gpu.read_errors)
+    if gpu.readings.get("fabric_ready") and (cluster := gpu.info.get("fabric_cluster_uuid")):
+        out.put("fabric_info", labels | {"cluster_uuid": cluster, "clique_id": gpu.info["fabric_clique_id"]})
     for name, key, factor in _INHERITED:
         if key in gpu.readings:
             out.put(name, labels, round(gpu.readings[key] * factor))

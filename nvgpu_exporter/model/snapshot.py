@@ -114,6 +114,8 @@ class Snapshot:
     """How often a health rule has raised an exception."""
     failure_reasons: tuple[str, ...] = ()
     """Every key that `faults_total` can get."""
+    driver_call_seconds: float = 0.0
+    """Time in driver calls since the exporter started, added up over its threads."""
 
 
 class SnapshotSource(Protocol):

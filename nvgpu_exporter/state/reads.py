@@ -201,6 +201,7 @@ def _snapshot(
         sources=dict(seen.owners.sources),
         worker_restarts=read.worker_restarts,
         worker_errors=read.worker_errors,
+        driver_call_seconds=read.driver_call_seconds,
         stalled_seconds=read.stalled_seconds,
         verdict=node_verdict,
         events=events_for_snapshot(state),

@@ -80,6 +80,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             watches_xids="xids" in groups,
             side_sources=side_sources,
             pci_bus=pci_bus,
+            procfs=None if settings.replay else settings.path_procfs,
         )
         interval_seconds = settings.read_interval if isinstance(settings, RecordingSettings) else None
         stack.callback(BackgroundReads(sampler, tracker, interval_seconds).close)

@@ -16,6 +16,8 @@ KINDS = {
     "guest": BUSY | MEMORY | {"virtualization": nvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU},
     "passive": BUSY | MEMORY | {"temperature": 60, "power_usage": 200_000},
     "unified": BUSY | {"pcie_generation": 1, "pcie_generation_max": 5, "pcie_width": 1, "pcie_width_max": 16},
+    "NVIDIA GB10": BUSY | MEMORY,  # its driver gives the host's memory as the GPU's
+    "thor": BUSY | {"compute_capability": [11, 0]},
     "a100": {"mig_mode": [1, 1], "mig_devices": [SLICE], "processes": [JOB | INSTANCE]},
 }
 
@@ -29,7 +31,8 @@ def journal(tmp_path_factory):
 def metrics(journal):
     gpus = [gpu | {"uuid": uuid, "name": uuid} for uuid, gpu in KINDS.items()]
     script = {"machine": {"gpus": gpus}, "journal": str(journal)}
-    with Exporter("--demo", "--read-timeout=20s", script=script) as exporter:
+    (journal.parent / "meminfo").write_text("MemTotal:  125829120 kB\nMemFree:  1024 kB\nMemAvailable:  94371840 kB\n")
+    with Exporter("--demo", "--read-timeout=20s", f"--path.procfs={journal.parent}", script=script) as exporter:
         return [exporter.scrape() for _ in range(3)][-1]
 
 
@@ -56,11 +59,18 @@ def test_a_gpu_without_a_counter_sensor_or_fan_shows_no_zero_for_it(metrics, jou
     assert calls(journal)["nvmlDeviceGetTotalEnergyConsumption"] == len(KINDS)
 
 
-def test_unified_memory_is_known_only_per_owner_and_its_x1_link_is_no_problem(metrics):
+def test_memory_may_be_known_only_per_owner_and_an_x1_link_is_no_problem(metrics):
     assert not names(metrics, "unified") & {"memory_total_bytes", "memory_used_bytes", "memory_free_bytes"}
     assert metrics.value("workload_memory_used_bytes", uuid="unified") == GIB
     assert metrics.value("pcie_link_width", uuid="unified") == 1
     assert metrics.value("health_status", uuid="unified") == 0
+
+
+def test_the_hosts_memory_is_served_only_under_its_own_name_and_only_where_the_gpu_uses_it(metrics):
+    for name, value in (("memory_unified", 1), ("host_memory_total_bytes", 120 * GIB),
+                        ("host_memory_available_bytes", 90 * GIB), ("host_memory_gpu_used_bytes", GIB)):  # fmt: skip
+        assert metrics.by("uuid", name) == {"NVIDIA GB10": value, "thor": value}
+    assert not names(metrics, "NVIDIA GB10") & {"memory_total_bytes", "memory_used_bytes", "memory_free_bytes"}
 
 
 def test_mig_without_gpm_has_memory_and_held_time_and_is_never_called_idle(metrics):

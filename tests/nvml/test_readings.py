@@ -158,6 +158,22 @@ def test_a_sleeping_nvlink_is_up_and_an_inactive_one_is_not(exporter):
     assert metrics.by("type", "nvlink_errors_total", uuid=UUIDS[0]) == errors
 
 
+def test_a_gpu_on_a_racks_fabric_names_its_cluster_and_clique(exporter):
+    cluster = "7c1f0a52-00e4-4b6d-9a00-3d5e8f21c0b7"
+    names = {"fabric_cluster_uuid": cluster, "fabric_clique_id": 32766}
+    exporter.play({"gpu": 0, "set": names}, {"gpu": 1, "set": names | {"fabric": [2, 0]}})
+    metrics = exporter.scrape()
+    assert metrics.by("uuid", "fabric_info", cluster_uuid=cluster, clique_id=32766) == {UUIDS[0]: 1}
+    assert first_gpu(metrics, "fabric_ready") == 1
+    assert metrics.find("fabric_info", uuid=UUIDS[1]) == []
+
+
+def test_the_time_in_driver_calls_adds_up(exporter):
+    exporter.play({"call": "*GetPowerUsage", "delay_seconds": 0.05})
+    before, after = (exporter.scrape() for _ in range(2))
+    assert after.value("driver_call_seconds_total") - before.value("driver_call_seconds_total") >= 8 * 0.05
+
+
 def test_a_burst_between_scrapes_shows_in_the_peak(exporter):
     idle = STILL | {"utilization": 3}
     exporter.play({"gpu": 5, "set": idle | {"samples": {"utilization": [[time.time() + 0.01, 97]]}}})
