@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from .health.availability import why_not_reset
 from .host.memory import with_host_memory
 from .host.pci import PciBus
 from .isolation.supervisor import Supervisor
@@ -21,6 +22,7 @@ from .runtime.threads import WorkerThread, join, start_thread
 from .state.log import log_changes
 from .state.reads import Observation
 from .state.records import TrackerState
+from .state.release import ANSWER_SECONDS, RESET_SECONDS
 from .state.tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -99,6 +101,13 @@ class Sampler:
             self._tracker.release()
         with self._lock:
             self._latest = None
+
+    def release_for_reset(self, uuid: str) -> str:
+        """Returns once the driver is closed, or at once with the reason why this GPU may not be reset."""
+        if not (refusal := why_not_reset(self.snapshot(), uuid)):
+            self.release_driver(RESET_SECONDS + ANSWER_SECONDS)
+            self._supervisor.wait_for_workers_to_end()
+        return refusal
 
     def driver_down_seconds(self) -> float:
         return self._supervisor.driver_down_seconds()

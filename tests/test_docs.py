@@ -42,7 +42,7 @@ def flags_of(command):
 
 
 def test_each_example_uses_only_flags_that_its_command_has():
-    commands = "snapshot|check|top|report|events|clear"
+    commands = "snapshot|check|top|report|events|clear|reset"
     example = re.compile(
         rf"(?:^\s*(?:\$ |sudo )?|`)(?:nvgpu-exporter|\./run) (?:({commands})\b|(?=--))([^`#\n]*)", re.M
     )

@@ -1,18 +1,20 @@
 """Restarts, kills and reboots, and the Xids that the exporter must remember through them."""
 
-import json
+import itertools
 import os
 import signal
 import time
 from collections import Counter
 from contextlib import suppress
 
+from nvgpu_exporter.health.reports import xid_counts
+from nvgpu_exporter.state.folder import StateFolder
 from tests.support.exporter import run
 from tests.support.processes import children, is_running
 from tests.support.simulator import GPUS, UUIDS
 from tests.support.waiting import wait_for
 
-CLEARED_BY = {48: {"release", "reboot"}, 79: {"reboot"}, 142: set()}
+CLEARED_BY = {48: {"reload", "reboot"}, 79: {"reboot"}, 142: set()}
 """The fatal Xids that the storm logs, and what clears each, apart from the command `clear`."""
 
 
@@ -57,7 +59,17 @@ class Host:
         before = last_release()
         self.exporter.process.send_signal(signal.SIGUSR1)
         wait_for(lambda: last_release() != before, "the release to be recorded")
-        self._end_xids("release")
+        if self._random.random() < 0.5:  # a release alone clears nothing
+            self._reload_driver()
+
+    def _reload_driver(self):
+        self._write("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  590.48.01")
+        self._end_xids("reload")
+
+        def has_cured():
+            return all(problem["reason"] != "xid_48" for gpu in self._history()["gpus"] for problem in gpu["problems"])
+
+        wait_for(has_cured, "the reload to be seen")
 
     def clear(self, gpu):
         """Not of a GPU that is absent: that would tell the exporter to forget it, and its Xid counts with it."""
@@ -92,6 +104,7 @@ class Host:
         self._boots += 1
         self._boot_id.write_text(f"boot-{self._boots}\n")
         self._log.write_text("")
+        self._sequence = itertools.count()
         self.logged.clear()
         self._end_xids("reboot")
         self.cleared_gpus += range(len(GPUS))
@@ -112,11 +125,13 @@ class Host:
         self.exporter.start()
         wait_for(lambda: self.exporter.log.count("listening on") > self.starts, "the exporter to listen again")
 
+    def _write(self, message):
+        with self._log.open("a") as log:
+            log.write(f"4,{next(self._sequence)},{time.monotonic() * 1e6:.0f},-;{message}\n")
+
     def _log_xid(self, gpu):
         code, address = self._random.choice([48, 48, 48, 79, 79, 142]), GPUS[gpu]["pci_bus_id"][4:-2]
-        record = f"4,{self.logged.total()},{time.monotonic() * 1e6:.0f},-"
-        with self._log.open("a") as log:
-            log.write(f"{record};NVRM: Xid (PCI:{address}): {code}, pid=1\n")
+        self._write(f"NVRM: Xid (PCI:{address}): {code}, pid=1")
         self.logged[gpu, code] += 1
         self.standing.add((gpu, code))
 
@@ -124,8 +139,8 @@ class Host:
         return self.exporter.get("/api/v1/events").json()
 
     def _is_saved(self, gpu):
-        saved = json.loads((self._state / "history.json").read_text())["health"]["xids"].get(UUIDS[gpu], {})
-        counts = {int(code): tally["before_burst"] + max(tally["burst"].values()) for code, tally in saved.items()}
+        record = StateFolder(self._state).load(f"boot-{self._boots}").gpus[UUIDS[gpu]]
+        counts = {xid.code: xid.count for xid in xid_counts(record.reports)}
         return all(counts.get(code, 0) >= times for (other, code), times in self.logged.items() if other == gpu)
 
 

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 COMMANDS = {
     "snapshot": "print one reading and exit",
     "check": "print each GPU's health, and exit with 0 if all are ok",
-    "events": "print the history of problems and Xids, and whom they hit",
+    "events": "print the history of problems and Xids, and who was affected",
+    "reset": "reset a GPU with nvidia-smi, and record the repair",
     "clear": "withdraw the problems that are remembered of a GPU",
     "top": "show what is allocated and what is used, on a node or a cluster",
     "report": "add up GPU-hours, waste and cost, or explain one job",

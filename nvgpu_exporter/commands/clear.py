@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from ..model.history import NODE
@@ -12,14 +10,11 @@ from ..runtime.errors import UserError
 from ..runtime.logs import printable
 from ..settings.base import Flag
 from ..settings.help import Usage
-from ..settings.history import StateSettings
-from ..state.cures import CureRequest
+from ..settings.monitor import SamplerSettings
 from ..state.failures import REPEAT_OFFENDER
-from ..state.folder import StateFolder
-from ..wiring.state import load_history
 from . import load_settings, print_error
+from .cure_requests import find_gpu, open_history, submit
 
-_WAIT_SECONDS = 15.0
 _USAGE = Usage(
     "nvgpu-exporter clear",
     "Withdraws the problems that are remembered of a GPU, and records that in the history. A running exporter takes "
@@ -28,11 +23,12 @@ _USAGE = Usage(
         "3 --note 'reseated, ticket 4711'": "GPU 3 was repaired, rewired, or taken out for good",
         NODE: "Withdraw the problems that belong to no GPU, such as an NVSwitch's",
     },
+    groups={"What": "--gpu --note --forget-failures", "Where": "--state.dir"},
     operand="--gpu",
 )
 
 
-class ClearSettings(StateSettings):
+class ClearSettings(SamplerSettings):
     """The settings of `clear`."""
 
     gpu: Annotated[
@@ -49,23 +45,11 @@ def main(arguments: Sequence[str]) -> int:
     settings = load_settings(ClearSettings, arguments, _USAGE)
     if not settings.gpu:
         raise UserError("say which GPU, such as 'nvgpu-exporter clear 3'; 'nvgpu-exporter check' lists them")
-    folder, history = load_history(settings.state_dir)
-    if history is None:
-        raise UserError(f"there is no history in {folder.path}; start the exporter, or give its --state.dir")
-    try:
-        gpu = None if settings.gpu == NODE else history.find_gpu(settings.gpu)
-    except ValueError as error:
-        raise UserError(str(error)) from None
-    uuid, note = gpu.uuid if gpu else "", settings.note[:200]
-    request = CureRequest("clear", uuid, time.time(), time.monotonic(), note, settings.forget_failures)
-    try:
-        file = folder.add_request(request)
-        is_taken_up = _wait_for_the_exporter(folder, file)
-    except OSError as error:
-        hint = "; run this as root" if isinstance(error, PermissionError) else ""
-        raise UserError(f"cannot write to {folder.path}: {error.strerror}{hint}") from None
-    if not is_taken_up:
-        print_error(f"the exporter has not saved the request after {_WAIT_SECONDS:g} s; it stays, so see its log")
+    folder, history = open_history(settings)
+    gpu = None if settings.gpu == NODE else find_gpu(history, settings.gpu)
+    uuid = gpu.uuid if gpu else ""
+    if trouble := submit(folder, "clear", uuid, settings.note, forgets_failures=settings.forget_failures):
+        print_error(trouble)
         return 1
     had = [problem.reason for problem in (gpu.problems if gpu else history.problems)]
     is_offender = REPEAT_OFFENDER in had and not settings.forget_failures
@@ -77,13 +61,3 @@ def main(arguments: Sequence[str]) -> int:
     if is_offender:
         print("It is still a repeat offender. To wipe the count of its failures, add --forget-failures.")
     return 0
-
-
-def _wait_for_the_exporter(folder: StateFolder, request_file: Path) -> bool:
-    """With none running there is nothing to wait for: whoever reads the history next also reads the request."""
-    deadline_seconds = time.monotonic() + _WAIT_SECONDS
-    while request_file.exists() and folder.is_in_use():
-        if time.monotonic() > deadline_seconds:
-            return False
-        time.sleep(0.05)
-    return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..model import Availability, Gpu, Health, Verdict
+from ..model import Availability, Gpu, Health, Snapshot, Verdict, describe_victims
 
 _OVERHEAD_BYTES = 512 * 2**20
 """Used memory that no process accounts for, on a GPU whose processes are all known."""
@@ -43,6 +43,14 @@ def availability(gpu: Gpu, verdict: Verdict | None, obstacle: str) -> tuple[Avai
         state, detail = REASONS[reason]
         found.append(Availability(instance, state, reason, detail))
     return tuple(found)
+
+
+def why_not_reset(snapshot: Snapshot, uuid: str) -> str:
+    """Empty unless a job is known to be on the GPU. Where its processes cannot be listed, nvidia-smi decides."""
+    for gpu in snapshot.gpus:
+        if gpu.uuid == uuid and gpu.is_held():
+            return f"it is in use by {describe_victims(gpu.occupants) or 'a job'}; stop that first, or drain the node"
+    return ""
 
 
 def _why_not_free(gpu: Gpu, instance: int | None, health: Health | None, obstacle: str) -> str:

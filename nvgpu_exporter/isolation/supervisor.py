@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from ..model.messages import Setup
 from ..model.raw import RawRead, XidEvent
-from ..runtime.threads import start_thread
+from ..runtime.threads import join, start_thread
 from . import lifecycle, outcome, wire
 from .process import KILL_SECONDS, WorkerProcess
 from .states import Ask, Event, Exited, Log, ReadRequested, Released, Reply, Start, StartFailed, State, Stop, Tick
@@ -47,6 +47,14 @@ class Supervisor:
             if not self._closed:
                 self._dispatch(Released(time.monotonic() + seconds, time.time() + seconds))
 
+    def wait_for_workers_to_end(self) -> None:
+        """After a release. One that is stuck in the kernel stays."""
+        with self._lock:
+            threads = [process.thread for process in self._processes.values()]
+        deadline = time.monotonic() + wire.SHUTDOWN_SECONDS + 3 * KILL_SECONDS
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
     def driver_down_seconds(self) -> float:
         return outcome.down_seconds(self._state, time.monotonic())
 
@@ -55,10 +63,8 @@ class Supervisor:
         with self._lock:
             self._closed = True
             self._dispatch(Released(math.inf))
-            threads = [self._ticker, *(process.thread for process in self._processes.values())]
-        deadline = time.monotonic() + wire.SHUTDOWN_SECONDS + 3 * KILL_SECONDS
-        for thread in threads:
-            thread.join(max(0.0, deadline - time.monotonic()))
+        join(self._ticker)
+        self.wait_for_workers_to_end()
 
     def _tick(self) -> None:
         with self._lock:

@@ -61,6 +61,8 @@ class NodeHistory:
     events: tuple[Event, ...]
     problems: tuple[Problem, ...] = ()
     """The node's own."""
+    host: Mapping[str, str] = field(default_factory=dict)
+    """The machine's `serial`, `uuid` and cloud `instance_id`, as far as the exporter may read them."""
 
     def find_gpu(self, name: str) -> GpuHistory:
         """By index, PCI address, serial number, or UUID or the start of it. Raises ValueError."""

@@ -38,6 +38,17 @@ def split_commas(value: object) -> object:
     return tuple(word for part in parts for item in str(part).split(",") if (word := item.strip()))
 
 
+def _addresses(given: str | list[str]) -> tuple[str, ...]:
+    """Commas separate addresses, except in a URL with a login, where one can be part of the password."""
+    texts = [given] if isinstance(given, str) else given
+    addresses = [part.strip() for text in texts for part in ([text] if "@" in text else text.split(","))]
+    if not all(addresses):
+        raise ValueError("an address is empty")
+    return tuple(addresses)
+
+
+Addresses = Annotated[tuple[str, ...], BeforeValidator(_addresses)]
+
 Duration = Annotated[float, BeforeValidator(_duration)]
 """Seconds."""
 

@@ -61,7 +61,10 @@ FAULTS = {
     "ecc": DemoFault("two uncorrectable ECC errors", _set(ecc_errors=_ECC_ERRORS)),
     "remap-pending": DemoFault("a row remap waits for a reset", _set(remapped_rows=[0, 1, 1, 0])),
     "remap-failed": DemoFault("a row remap has failed", _set(remapped_rows=[0, 8, 0, 1])),
-    "sram": DemoFault("SRAM errors pass the threshold for replacement", _set(sram_threshold_exceeded=1)),
+    "sram": DemoFault(
+        "SRAM errors pass the threshold for replacement",
+        _set(sram_threshold_exceeded=1, ecc_errors={"uncorrected.volatile": 0, "uncorrected.aggregate": 5}),
+    ),
     "sensors": DemoFault(
         "most sensors give errors, while the memory still reads",
         _set(failing=dict.fromkeys(("temperature", "power_usage", "clocks", "utilization", "ecc_errors"), _UNKNOWN)),

@@ -50,7 +50,7 @@ def note_boot(state: TrackerState, boot_id: str, booted_unix_seconds: float, now
     if not node.boot_id:
         return state
     state = end_node_problems(state, lambda _: True, why, now)
-    state = state._replace(node=NodeRecord(node.name, boot_id, node.driver_version, node.kernel_log))
+    state = state._replace(node=NodeRecord(node.name, node.host, boot_id, node.driver_version, node.kernel_log))
     for record in state.gpus.values():
         if record.identity.is_stand_in:
             state = take_out(state, record, REMOVED, why, now)

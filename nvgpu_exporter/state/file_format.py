@@ -34,7 +34,7 @@ def _keys(same_name: str, **fields: str) -> dict[str, str]:
 _LAYOUTS: Mapping[type, Mapping[str, str]] = {
     History: _keys("node gpus events"),
     NodeRecord: _keys(
-        "name boot_id driver_version kernel_log driver_seen_at problems unplaced cures notes",
+        "name host boot_id driver_version kernel_log driver_seen_at problems unplaced cures notes",
         driver_down="is_driver_down",
     ),
     GpuRecord: _keys(

@@ -5,6 +5,7 @@
 | `history.json` | the `History`. It is replaced by rename, so a reader sees the old one or the new one |
 | `history.json.new` | the next one, while it is being written. If it is whole, it counts |
 | `address` | where that exporter listens, for users who may not read the history |
+| `release.*` | a running `reset`, and the exporter's answer to it; see `release` |
 | `lock` | nothing. The exporter that writes the history holds a lock on it |
 | `clear-*.json`, `reset-*.json` | a `CureRequest` that no exporter has carried out yet |
 """
@@ -105,7 +106,7 @@ class StateFolder:
         with suppress(OSError, ValueError, RecursionError):  # a killed exporter's draft may be the only copy
             _read_json(self._draft)
             self._draft.replace(self._history)
-        _replace(self._history, self._draft, self._writer.text(history, read_clocks()), 0o640)
+        replace_file(self._history, self._writer.text(history, read_clocks()), 0o640)
 
     def set_aside(self) -> Path:
         """Give a damaged history a name that is never overwritten."""
@@ -144,18 +145,11 @@ class StateFolder:
 
     def is_in_use(self) -> bool:
         """Whether an exporter has the lock."""
-        try:
-            with self._lock_file.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return is_locked(self._lock_file)
 
     def save_address(self, address: str) -> None:
         if address:
-            _replace(self.path / "address", self.path / "address.new", address, 0o644)
+            replace_file(self.path / "address", address, 0o644)
 
     def exporter_to_ask(self) -> str | None:
         try:
@@ -171,7 +165,7 @@ class StateFolder:
     def add_request(self, request: CureRequest) -> Path:
         """All may read the file, since the exporter's user is seldom the one who asks."""
         path = self.path / f"{request.kind}-{time.time_ns()}.json"
-        _replace(path, path.with_suffix(".new"), request_text(request, read_boot_id()), 0o644)
+        replace_file(path, request_text(request, read_boot_id()), 0o644)
         return path
 
     def requests(self) -> dict[Path, CureRequest]:
@@ -184,6 +178,17 @@ class StateFolder:
         return dict(sorted(found.items(), key=lambda item: item[1].made_at))
 
 
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
 def _read_json(path: Path) -> object:
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_BYTES:
@@ -191,11 +196,12 @@ def _read_json(path: Path) -> object:
         return json.loads(file.read())
 
 
-def _replace(path: Path, draft: Path, text: str, mode: int) -> None:
+def replace_file(path: Path, text: str, mode: int) -> None:
     """After a crash or a power cut, the file is whole: either the old text or the new."""
+    draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
     try:
-        with open(draft, "x", encoding="ascii", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             os.fchmod(file.fileno(), mode)  # whatever the umask is
             file.write(text)
             file.flush()

@@ -48,6 +48,7 @@ def _merge_node(ours: NodeRecord, theirs: NodeRecord) -> NodeRecord:
     addresses = ours.unplaced.keys() | theirs.unplaced.keys()
     return driver._replace(
         name=ours.name or theirs.name,
+        host=ours.host or theirs.host,
         boot_id=ours.boot_id or theirs.boot_id,
         driver_version=driver.driver_version or ours.driver_version,
         kernel_log=ours.kernel_log or theirs.kernel_log,

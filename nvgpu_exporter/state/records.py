@@ -32,6 +32,7 @@ class StateConfig(NamedTuple):
     peak_window_seconds: float = 60.0
     keeps_pids: bool = False
     failure_reasons: tuple[str, ...] = ()
+    host: Mapping[str, str] = EMPTY
 
 
 class Failure(NamedTuple):
@@ -112,6 +113,7 @@ class NodeRecord(NamedTuple):
     """What is remembered of the node, apart from its GPUs."""
 
     name: str = ""
+    host: Mapping[str, str] = EMPTY
     boot_id: str = ""
     driver_version: str = ""
     kernel_log: KernelLogCursor | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import TimeoutError as Late
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..runtime.threads import start_or_run, start_thread
 from .cures import CureRequest
 from .folder import DamagedHistoryError, NewerHistoryError, StateFolder, folder_to_read, folder_to_write
 from .records import History, TrackerState
+from .release import is_release_wanted
 from .tracker import Tracker
 
 log = logging.getLogger(__name__)
@@ -75,6 +77,8 @@ class HistoryStore:
     def __init__(self, path: Path | None, tracker: Tracker, address: str = "") -> None:
         self.path, self._tracker, self._address = path, tracker, address
         self.has_loaded = False
+        self.on_release_wanted: Callable[[StateFolder], None] | None = None
+        """It is called while `reset` waits for the driver, and must not block."""
         self._error = ""
         self._on_disk: History | None = None
         self._loaded_version: object = None
@@ -156,6 +160,8 @@ class HistoryStore:
             self._on_disk, self._saved_at = history, time.monotonic()
         for file in requests:  # only now, so that a request is never lost
             file.unlink(missing_ok=True)
+        if self.on_release_wanted and is_release_wanted(folder):
+            self.on_release_wanted(folder)
 
     def _is_due(self, history: History) -> bool:
         saved, now = self._on_disk, time.monotonic()

@@ -36,7 +36,9 @@ class Tracker:
         self._listeners: list[Callable[[TrackerState], None]] = []
         now = clocks()
         self._booted_unix_seconds = now.unix_seconds - time.clock_gettime(time.CLOCK_BOOTTIME)
-        self.state = note_boot(TrackerState(NodeRecord(config.node)), boot_id, self._booted_unix_seconds, now)
+        self.state = note_boot(
+            TrackerState(NodeRecord(config.node, config.host)), boot_id, self._booted_unix_seconds, now
+        )
 
     def add_listener(self, listener: Callable[[TrackerState], None]) -> None:
         """It is called after each change of the state, and must not block."""
@@ -80,7 +82,9 @@ class Tracker:
         """As the outputs show it."""
         state = self.state
         gpus = sorted(map(_gpu_history, state.gpus.values()), key=lambda gpu: (gpu.removed, gpu.index))
-        return NodeHistory(state.node.name, tuple(gpus), state.events, _serious(state.node.problems))
+        return NodeHistory(
+            state.node.name, tuple(gpus), state.events, _serious(state.node.problems), dict(state.node.host)
+        )
 
     def _apply(self, step: Callable[[TrackerState, Now], TrackerState]) -> None:
         with self._turn:  # Python's locks are not fair, so a storm of steps could keep a read waiting

@@ -20,7 +20,7 @@ from ..settings.history import RecordingSettings
 from ..settings.monitor import SamplerSettings
 from ..state.tracker import Tracker
 from .simulation import simulate
-from .state import attach_history, build_tracker
+from .state import attach_history, build_tracker, serve_resets
 from .workloads import build_host_owners, with_slurm
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     simulation = None if settings.source == "nvml" else simulate(settings, tracker)
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
     with ExitStack() as stack:
-        side_sources = [attach_history(settings, tracker, stack)]
+        history, store = attach_history(settings, tracker, stack)
+        side_sources = [history]
         if settings.demo and "xids" in groups and not tracker.state.gpus:
             _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
@@ -82,6 +83,8 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             pci_bus=pci_bus,
             procfs=None if settings.replay else settings.path_procfs,
         )
+        if store:
+            serve_resets(store, sampler)
         interval_seconds = settings.read_interval if isinstance(settings, RecordingSettings) else None
         stack.callback(BackgroundReads(sampler, tracker, interval_seconds).close)
         yield sampler

@@ -9,6 +9,7 @@ import pytest
 from nvgpu_exporter.commands import main
 from tests.state.machine import sick
 from tests.support.exporter import run
+from tests.support.programs import free_port
 from tests.support.simulator import DEMO, GPUS, UUIDS
 from tests.support.waiting import wait_for
 
@@ -61,7 +62,11 @@ def test_the_life_of_a_fault_from_the_xid_to_the_ticket(machine, start_exporter,
     facts = (GPUS[3][key] for key in ("serial", "part_number", "vbios_version", "pci_bus_id"))
     for words in (*facts, "Driver:", "0 uncorrected", "Remapped rows:", "1 xid_79", "NVRM: Xid (PCI:", f"job {job}"):
         assert words in ticket
-    assert (status, "xid_48" in ticket, "4711" in ticket) == (0, False, False)
+    user = GPUS[3]["processes"][0]["owner"]["user"]
+    assert (status, "xid_48" in ticket, "4711" in ticket, user in ticket) == (0, False, False, False)
+    assert user in command("events", "--gpu", 3, "--names", "--exporter", exporter.url)[1]
+    status, both, error = command("events", "--exporter", f"{exporter.url},127.0.0.1:{free_port()},{exporter.address}")
+    assert (status, both.count("Xid 79: GPU fell off the bus."), error.count("\n")) == (2, 4, 1)
     assert "pid=(hidden)" in command("events", GPUS[3]["serial"], "--state.dir", machine.state)[1]
 
     status, said, _ = command("clear", "--state.dir", machine.state, 3, "--note", "reseated")
@@ -217,3 +222,19 @@ def test_check_says_what_it_cannot_see(machine):
     machine.log.unlink()
     checked = run("check", *machine.flags)
     assert (checked.returncode, "the kernel log is not read" in checked.stdout.splitlines()[1]) == (0, True), checked
+
+
+def test_the_ticket_has_the_evidence_as_it_was_and_the_hosts_serial(machine, command):
+    dmi = machine.folder / "sys/class/dmi/id"
+    dmi.mkdir(parents=True)
+    for name, text in {"product_serial": "S123X", "board_asset_tag": "i-0abc", "product_uuid": "Not Settable"}.items():
+        (dmi / name).write_text(f"{text}\n")
+    with machine.monitor(demo_fault="sram:2@0s", path_sysfs=machine.folder / "sys") as monitor:
+        wait_for(lambda: sick(monitor))
+    with machine.monitor() as monitor:  # the counts have changed since
+        sick(monitor)
+    ticket = " ".join(command("events", "--gpu", 2, "--state.dir", machine.state)[1].split())
+    then, _, since = ticket.partition("Last reading:")
+    for words in ("Host serial number: S123X", "Cloud instance: i-0abc", "SRAM threshold: exceeded", "5 uncorrected"):
+        assert words in then
+    assert ("5 uncorrected" in since, "Not Settable" in ticket) == (False, False)

@@ -2,27 +2,17 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from ...settings.base import Flag, Settings
-from ...settings.values import OptionalDuration, duration
-
-
-def _addresses(given: str | list[str]) -> tuple[str, ...]:
-    """Commas separate addresses, except in a URL with a login, where one can be part of the password."""
-    texts = [given] if isinstance(given, str) else given
-    addresses = [part.strip() for text in texts for part in ([text] if "@" in text else text.split(","))]
-    if not all(addresses):
-        raise ValueError("an address is empty")
-    return tuple(addresses)
+from ...settings.values import Addresses, OptionalDuration, duration
 
 
 class VerdictSettings(Settings):
     """What `check` asks, and how it answers."""
 
     exporter: Annotated[
-        tuple[str, ...],
-        BeforeValidator(_addresses),
+        Addresses,
         Flag(
             "--exporter",
             "Ask this running exporter, and not the driver. With several, the worst result counts.",

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime, tzinfo
 
-from ...model import Event, EventKind, GpuHistory, NodeHistory, describe_victims
+from ...model import Event, EventKind, GpuHistory, Health, NodeHistory, describe_victims
 from ...runtime.logs import printable
 
 _FACTS = {
@@ -13,6 +13,14 @@ _FACTS = {
     "Part number": "part_number",
     "VBIOS": "vbios_version",
     "PCI address": "pci_bus_id",
+}
+_HOST_FACTS = {"Host serial number": "serial", "Cloud instance": "instance_id", "Host UUID": "uuid"}
+_FAILURES_SHOWN = 10
+_EVIDENCE = {
+    "sram_threshold_exceeded": ("SRAM threshold", "exceeded"),
+    "memory_unrepairable": ("Unrepairable memory", "yes"),
+    "recovery_action": ("Recovery action", "{:g}"),
+    "temperature_celsius": ("Temperature", "{:g} °C"),
 }
 _COUNTS = {
     "ECC errors, lifetime": {
@@ -40,7 +48,7 @@ def history_text(history: NodeHistory, zone: tzinfo, *, with_facts: bool) -> str
     """With `with_facts`, each GPU's facts come before the events."""
     lines = []
     for gpu in history.gpus if with_facts else ():
-        lines += [f"{name + ':':25}{value}" for name, value in _facts(gpu, history.node, zone)] + [""]
+        lines += [f"{name + ':':27}{value}" for name, value in _facts(gpu, history, zone)] + [""]
     if history.events:
         lines.append(f"{'TIME':27}{'GPU':5}{'EVENT':10}DETAIL")
     # An Xid that is found at a start can be older than events that were recorded before it.
@@ -60,20 +68,41 @@ def _time(unix_seconds: float, zone: tzinfo) -> str:
         return f"{unix_seconds:.0f}"
 
 
-def _facts(gpu: GpuHistory, node: str, zone: tzinfo) -> Iterator[tuple[str, str]]:
-    yield "GPU", f"{gpu.index} of {node}" + (", no longer in the node" if gpu.removed else "")
+def _facts(gpu: GpuHistory, history: NodeHistory, zone: tzinfo) -> Iterator[tuple[str, str]]:
+    yield "GPU", f"{gpu.index} of {history.node}" + (", no longer in the node" if gpu.removed else "")
     yield "Name", gpu.name or "unknown"
     yield "UUID", gpu.uuid
     for name, key in _FACTS.items():
         yield name, gpu.info.get(key, "unknown")
     yield "Driver", gpu.driver_version or "unknown"
-    for name, words in _COUNTS.items():
-        if counts := [f"{gpu.error_counts[key]:.0f} {word}" for key, word in words.items() if key in gpu.error_counts]:
-            yield name, ", ".join(counts)
-    yield "As of", _time(gpu.last_seen_seconds, zone)
+    yield from ((name, history.host[key]) for name, key in _HOST_FACTS.items() if key in history.host)
     yield "Times failed", ", ".join(f"{count} {reason}" for reason, count in gpu.faults_total.items()) or "0"
+    for failure in gpu.failures[-_FAILURES_SHOWN:]:
+        yield "Failure", f"{failure.reason} at {_time(failure.timestamp_seconds, zone)}. {failure.excuse}".rstrip()
+        evidence = [*_counts(failure.readings), *_other_evidence(failure.readings)]
+        yield from (
+            (f"  {name}", value) for name, value in evidence or [("Readings", "the GPU gave none while failed")]
+        )
+    # Counts from before a failure would pass for its evidence.
+    if not (
+        gpu.failures and not gpu.failures[-1].readings and any(each.health is Health.FAILED for each in gpu.problems)
+    ):
+        yield "Last reading", _time(gpu.last_seen_seconds, zone)
+        yield from ((f"  {name}", value) for name, value in _counts(gpu.error_counts))
     for problem in gpu.problems:
         yield "Problem", f"{problem.reason} ({problem.action}): {problem.detail}"
+
+
+def _counts(readings: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    for name, words in _COUNTS.items():
+        if counts := [f"{readings[key]:.0f} {word}" for key, word in words.items() if key in readings]:
+            yield name, ", ".join(counts)
+
+
+def _other_evidence(readings: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    for key, (name, unit) in _EVIDENCE.items():
+        if readings.get(key):
+            yield name, unit.format(readings[key])
 
 
 def _detail(event: Event, history: NodeHistory) -> str:
