@@ -116,7 +116,7 @@ def read_bill(source: Source, request: BillRequest, now_seconds: int, progress: 
         *([unended] if past != request.period else []),
         *coverage.notes(request.zone, source.gap_causes),
         *found.notes,
-        *_notes_on_owners(found, uses, rest, without_team),
+        *_notes_on_owners(found, uses, rest, without_team, shown),
         *_notes_on_readings([usage for _, usage in uses]),
         *request.prices.notes({*held, *rest}),
     ]
@@ -163,6 +163,7 @@ def _notes_on_owners(
     uses: Sequence[tuple[Mapping[str, str], GpuUsage]],
     unallocated: Mapping[str, GpuUsage],
     without_team: Sequence[str],
+    shown: Sequence[str],
 ) -> Iterator[str]:
     notable_hours = _NOTABLE_SHARE * sum(usage.gpu_hours for _, usage in uses)
     if (hours := sum(found.unknown_owner_hours.values())) > notable_hours:
@@ -175,7 +176,7 @@ def _notes_on_owners(
     hours = sum(unallocated[model].gpu_hours - free for model, free in counted if free is not None)
     if hours > max(notable_hours, 0.05):
         yield f"{hours:,.1f} of the unallocated GPU-hours were held, by owners of whom there is no data."
-    for label in ("user", "command"):
+    for label in ("user", "command") if without_team or {"user", "command"} & {*shown} else ():
         # An allocation that was never opened has no program, and in Kubernetes no user.
         nameless = GpuUsage.total(usage for values, usage in uses if values.get(label) == "")
         if nameless.gpu_hours - (nameless.reclaimable_gpu_hours or 0.0) > notable_hours:

@@ -72,7 +72,8 @@ class Coverage:
 
     def summary(self) -> str:
         """Rounded down, so that only a whole range is 100%."""
-        return f"The data covers {int(self.ratio * 1000 + 1e-9) / 10:g}% of the range."
+        percent = int(self.ratio * 1000 + 1e-9) / 10
+        return f"The data covers {'under 0.1' if self.ratio and not percent else f'{percent:g}'}% of the range."
 
     def notes(self, zone: tzinfo, causes: tuple[str, str]) -> Iterator[str]:
         """`causes` are those of the source."""

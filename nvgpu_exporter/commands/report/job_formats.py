@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import tzinfo
@@ -115,16 +115,18 @@ def _summary(story: JobStory, zone: tzinfo, screen: Screen) -> Iterator[tuple[st
 def _clocks_text(story: JobStory) -> str:
     """The slowest GPU's clock, and for each reason the longest time that it throttled one GPU."""
     opened, parts = [gpu for gpu in story.gpus if gpu.opened], []
-    clocks = [(gpu.mean_sm_clock_hertz, gpu.max_sm_clock_hertz) for gpu in opened]
-    if known := [(mean, most) for mean, most in clocks if mean and most]:
-        mean, most = min(known, key=lambda pair: pair[0] / pair[1])
-        parts.append(f"{mean / 1e6:,.0f} of {most / 1e6:,.0f} MHz{' on the slowest GPU' * (len(opened) > 1)}")
-    ratios: dict[str, float] = {}
-    for reason, ratio in (item for gpu in opened for item in gpu.throttled_ratios.items()):
-        ratios[THROTTLE_REASONS[reason]] = max(ratios.get(THROTTLE_REASONS[reason], 0), ratio)
-    longest = sorted(ratios.items(), key=lambda item: -item[1])
-    if times := [f"{length_text(ratio * story.seconds)} by {cause}" for cause, ratio in longest]:
-        parts.append(f"throttled {', '.join(times)}")
+    clocks = [(gpu.mean_sm_clock_hertz, gpu.max_sm_clock_hertz, gpu) for gpu in opened]
+    if known := [(mean, most, gpu) for mean, most, gpu in clocks if mean and most]:
+        mean, most, slowest = min(known, key=lambda each: each[0] / each[1])
+        is_alone = any(other / its_most > 1.05 * mean / most for other, its_most, _ in known)
+        parts.append(f"{mean / 1e6:,.0f} of {most / 1e6:,.0f} MHz" + f" on {slowest.title}" * is_alone)
+    ratios: dict[str, dict[str, float]] = defaultdict(dict)
+    for gpu in opened:
+        for reason, ratio in sorted(gpu.throttled_ratios.items(), key=lambda item: item[1]):
+            ratios[THROTTLE_REASONS[reason]][gpu.title] = ratio
+    for cause, by_gpu in sorted(ratios.items(), key=lambda item: -max(item[1].values())):
+        which = "" if len(by_gpu) == len(opened) else f"{min(by_gpu) if len(by_gpu) == 1 else f'{len(by_gpu)} GPUs'} "
+        parts.append(f"{which}throttled {length_text(max(by_gpu.values()) * story.seconds)} by {cause}")
     return "; ".join(parts)
 
 

@@ -106,7 +106,6 @@ def _sentences(found: Reliability) -> Iterable[str]:
         yield f"Not yet repaired: {waiting} of {len(found.failures)}."
     if jobs := _jobs_hit(found.failures):
         yield f"Jobs hit: {len(jobs)}: {listed(jobs)}."
-    yield found.coverage.summary()
 
 
 def reliability_csv(found: Reliability) -> str:

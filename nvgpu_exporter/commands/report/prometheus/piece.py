@@ -45,6 +45,8 @@ from .targets import (
     target_of,
 )
 
+PIECE_SECONDS = 3 * DAY_SECONDS
+"""Each query costs Prometheus a look at every series of a block, so pieces of one day take half as long again."""
 PLACE_LABELS = ("node", "index")
 LONGEST_GAP_SECONDS = 7 * DAY_SECONDS
 OLD_MAX_GAP_SECONDS = 180
@@ -79,7 +81,7 @@ class PieceUsage:
     growth: GrowthByGroup = field(default_factory=growth_by_group)
     first_values: list[FirstValue] = field(default_factory=list)
     unknown_owner_hours: Mapping[str, float] = field(default_factory=dict)
-    paused_nodes: Collection[str] = ()
+    paused_nodes: set[str] = field(default_factory=set)
     """Those of an older version whose scrapes paused for longer than OLD_MAX_GAP_SECONDS."""
 
 
@@ -116,7 +118,7 @@ class Reading:
 
         paused = f"({nodes(PAUSE_SECONDS)} unless {nodes(OLD_MAX_GAP_SECONDS)})[{piece.seconds}s:1m]"
         answer = self.prometheus.query(f"count_over_time({paused})", piece.end)
-        usage.paused_nodes = {node_of(labels) for labels, _ in answer}
+        usage.paused_nodes |= {node_of(labels) for labels, _ in answer}
 
 
 def read_piece(reading: Reading, piece: Period) -> PieceUsage:

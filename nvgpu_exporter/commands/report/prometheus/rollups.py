@@ -6,7 +6,7 @@ from ....clients.prometheus import Vector
 from ..periods import DAY_SECONDS, HOUR_SECONDS, Period
 from . import counters
 from .joins import SLURM_LABELS
-from .piece import PieceUsage, Reading
+from .piece import PIECE_SECONDS, PieceUsage, Reading
 from .queries import at_steps, starts_like
 from .targets import NODE_INFO, Targets, periods_of, read_targets
 
@@ -86,7 +86,8 @@ def read_rolled_up(reading: Reading, piece: Period) -> PieceUsage | None:
             if counter := kinds.get(labels.get("kind", "")):
                 usage.growth[tuple(labels.get(name, "") for name in names)][counter] += value
     if reading.has_older_exporters(piece):
-        reading.add_fleet_from_readings(usage, piece)
+        for part in piece.split(PIECE_SECONDS):
+            reading.add_fleet_from_readings(usage, part)
         return usage
 
     held_joules: dict[str, float] = {}

@@ -17,7 +17,7 @@ from ..coverage import NodeData
 from ..periods import DAY_SECONDS, Period, total_seconds
 from ..source import Group, PeriodUsage, Progress, UsageQuestion
 from .counters import FLEET_COUNTERS, OWNER_COUNTERS, PAUSE_SECONDS, BilledCounter, fleet_usage, gpu_usage
-from .piece import LONGEST_GAP_SECONDS, FirstValue, PieceUsage, Reading, growth_by_group, read_piece
+from .piece import LONGEST_GAP_SECONDS, PIECE_SECONDS, FirstValue, PieceUsage, Reading, growth_by_group, read_piece
 from .queries import Selection
 from .rollups import FLEET_COVERED, read_rolled_up, rolled_up_periods
 from .targets import GPU_UP, NODE_INFO, OWNERS_KNOWN, Targets, read_node_data
@@ -25,8 +25,6 @@ from .targets import GPU_UP, NODE_INFO, OWNERS_KNOWN, Targets, read_node_data
 T = TypeVar("T")
 
 _PIECES_AT_ONCE = 4
-_PIECE_SECONDS = 3 * DAY_SECONDS
-"""Each query costs Prometheus a look at every series of a block, so pieces of one day take half as long again."""
 _ROLLED_UP_PIECE_SECONDS = 10 * DAY_SECONDS
 _METRICS = (NODE_INFO, GPU_UP, OWNERS_KNOWN, FLEET_COVERED, *(each.metric for each in OWNER_COUNTERS + FLEET_COUNTERS))
 
@@ -82,7 +80,7 @@ def _pieces(
     reading: Reading, days: Iterable[tuple[str, Period]]
 ) -> Iterator[tuple[str, Callable[[], list[PieceUsage]]]]:
     def from_counters(period: Period) -> list[PieceUsage]:
-        return [read_piece(reading, part) for part in period.split(_PIECE_SECONDS)]
+        return [read_piece(reading, part) for part in period.split(PIECE_SECONDS)]
 
     def from_roll_ups(period: Period) -> list[PieceUsage]:
         return [usage] if (usage := read_rolled_up(reading, period)) else from_counters(period)
@@ -90,7 +88,7 @@ def _pieces(
     rolled_up = rolled_up_periods(reading)
     for day, whole in days:
         for part in whole.without(rolled_up):
-            yield from ((day, partial(from_counters, piece)) for piece in part.split(_PIECE_SECONDS))
+            yield from ((day, partial(from_counters, piece)) for piece in part.split(PIECE_SECONDS))
         for part in whole.without(whole.without(rolled_up)):
             yield from ((day, partial(from_roll_ups, piece)) for piece in part.split(_ROLLED_UP_PIECE_SECONDS))
 
