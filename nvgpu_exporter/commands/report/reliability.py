@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -147,19 +149,25 @@ def _episodes(
     failed: Sequence[Period], working: Sequence[Period], faults: Sequence[Fault]
 ) -> Iterator[tuple[int, int | None, str, list[Owner]]]:
     """Each failure's start, end, reason and victims. Only a working verdict ends one, and unknown time does not."""
+    repairs = sorted(part.start for part in working)
     starts: dict[int | None, int] = {}  # by its end
     for part in sorted(failed):
-        starts.setdefault(min((each.start for each in working if each.start > part.start), default=None), part.start)
+        after = bisect_right(repairs, part.start)
+        starts.setdefault(repairs[after] if after < len(repairs) else None, part.start)
     spans = [(start, end) for end, start in starts.items()]
-
-    def is_during(fault: Fault, start: int, end: int | None) -> bool:
-        return start - _SAME_FAILURE_SECONDS <= fault.seconds <= (fault.seconds if end is None else end)
-
-    for fault in faults:  # one that was over before the next verdict
-        if not any(is_during(fault, *span) for span in spans):
-            spans.append((fault.seconds, fault.seconds))
-    for start, end in sorted(spans, key=lambda span: span[0]):
-        own = [fault for fault in faults if is_during(fault, start, end)]
-        faults = [fault for fault in faults if fault not in own]
+    signs: dict[tuple[int, int | None], list[Fault]] = {span: [] for span in spans}
+    short: tuple[int, int] | None = None
+    for fault in faults:
+        at = bisect_right(spans, fault.seconds, key=lambda span: math.inf if span[1] is None else span[1])
+        if at < len(spans) and spans[at][0] - _SAME_FAILURE_SECONDS <= fault.seconds:
+            signs[spans[at]].append(fault)
+        elif at and spans[at - 1][1] == fault.seconds:
+            signs[spans[at - 1]].append(fault)
+        else:  # it was over before the next verdict
+            short = (
+                short if short and fault.seconds - short[0] <= _SAME_FAILURE_SECONDS else (fault.seconds, fault.seconds)
+            )
+            signs.setdefault(short, []).append(fault)
+    for (start, end), own in signs.items():
         victims = sorted({victim for fault in own for victim in fault.victims})
         yield start, end, own[0].reason if own else "unknown", victims
