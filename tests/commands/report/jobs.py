@@ -71,7 +71,8 @@ def job_samples():
     capped = Node("capped", [Job(0, 0, HOUR, slurm(23), busy=1)], [Scrape(-HOUR, END)])
     yield from node_samples("capped", capped.jobs, slow_gpu=0)
     yield from gauge("capped", "clock_max_hertz", 0, 1.98e9, clock="sm")
-    yield from gauge("capped", "clock_event_active", HOUR // 2, reason="sw_power_cap")
+    for metric, labels, points in gauge("capped", "clock_event_active", 0, reason="sw_power_cap"):
+        yield metric, labels, [(now, int(now > HOUR / 2)) for now, _ in points]
     yield from gauge("capped", "slurm_job_info", 0, slurm_job="23", slurm_array_task="20_3")
     for metric, labels, points in capped.gauge("sm_active_seconds_total", capped.gpu_labels(0)):
         yield metric, labels, [(now, 0.6 * (now + HOUR)) for now, _ in points]

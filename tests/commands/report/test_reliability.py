@@ -31,7 +31,8 @@ OUTAGES = {
 def samples():
     for name, outages in OUTAGES.items():
         yield from health_samples(name, outages, -HOUR, MONTH + HOUR)
-    yield from health_samples("off", [], -HOUR, 20 * DAY, degraded=(DAY, 2 * DAY), model=A100)
+    long_ago = [Outage(0, -9 * DAY, -8 * DAY)]
+    yield from health_samples("off", long_ago, -HOUR, 20 * DAY, degraded=(DAY, 2 * DAY), model=A100)
     yield from health_samples("switch", [], -HOUR, MONTH + HOUR)
     switch = Node("switch", [], [Scrape(15 * DAY + 300, 15 * DAY + 2 * HOUR, interval=300)])
     yield from switch.gauge("node_health_status", {}, 2)

@@ -9,7 +9,7 @@ from functools import partial
 
 from ....catalogue import PREFIX
 from ....clients.prometheus import Labels, Matrix, Points, Prometheus, exported_label
-from ....health import ACTIONS
+from ....health.actions import ACTIONS
 from ....model import Health, Owner
 from ..periods import DAY_SECONDS, HOUR_SECONDS, Period, joined
 from ..source import Card, Fault, HealthHistory, Progress
@@ -38,6 +38,7 @@ _LONGEST_STEP_SECONDS = 300
 
 @dataclass
 class _Piece:
+    period: Period
     targets: Targets
     cards: dict[str, Card]
     verdicts: list[tuple[str, Health, list[Period]]] = field(default_factory=list)
@@ -79,8 +80,9 @@ def read_health(prometheus: Prometheus, selection: Selection, period: Period, pr
         for labels, points in piece.counts:
             uuid, reason = labels.get("uuid", ""), labels.get("reason", "")
             if uuid in first_seen:
-                # Older versions made the series at 1, with the failure. One that the GPU came with says nothing.
-                before = counts.get((uuid, reason), 0 if points[0][0] > first_seen[uuid] + 2 * step else points[0][1])
+                # A series that appears has risen from 0, unless it was there before, or the GPU came with it.
+                is_new = points[0][0] > max(piece.period.start, first_seen[uuid] + 2 * step)
+                before = counts.get((uuid, reason), 0 if is_new else points[0][1])
                 faults += [Fault(time - step, cards[uuid].node, uuid, reason) for time in _rises(before, points)]
                 counts[uuid, reason] = points[-1][1]
         problems += [
@@ -108,14 +110,18 @@ def _rises(before: float, points: Points) -> Iterator[int]:
 
 
 def _read_piece(prometheus: Prometheus, selection: Selection, period: Period, step: int) -> _Piece:
-    piece = _Piece(read_targets(prometheus, selection, NODE_INFO, period), read_cards(prometheus, selection, period))
+    piece = _Piece(
+        period, read_targets(prometheus, selection, NODE_INFO, period), read_cards(prometheus, selection, period)
+    )
 
     def gpus(query: str) -> set[str]:
         return {labels.get("uuid", "") for labels, _ in prometheus.query(query, period.end)}
 
     ok = f"(max by (uuid) ({selection.of(_STATUS)}) == 0)[{period.seconds * 1000 - 1}ms:{step}s]"
-    now, before = (f"max by (uuid, reason) ({selection.of(_FAULTS)}{at})" for at in ("", f" offset {period.seconds}s"))
-    quiet = gpus(f"count_over_time({ok}) >= {period.seconds // step}") - gpus(f"{now} > 0 unless {now} == {before}")
+    now, before = (
+        f"max by (uuid, reason) ({selection.of(_FAULTS)}{at} > 0)" for at in ("", f" offset {period.seconds}s")
+    )
+    quiet = gpus(f"count_over_time({ok}) >= {period.seconds // step}") - gpus(f"{now} unless {now} == {before}")
     piece.verdicts += [(uuid, Health.OK, [period]) for uuid in quiet]
     others = sorted(piece.cards.keys() - quiet)
     for first in range(0, len(others), _GPUS_PER_DOWNLOAD):
@@ -149,7 +155,7 @@ def _add_gpus(prometheus: Prometheus, selection: Selection, period: Period, step
         for health in Health:
             if periods := periods_of([point for point in points if point[1] == health], step):
                 piece.verdicts.append((labels.get("uuid", ""), health, periods))
-    counts = f"max by (uuid, reason) ({selection.of(_FAULTS)}) > 0"
+    counts = f"max by (uuid, reason) ({selection.of(_FAULTS)} > 0)"
     piece.counts += ask(counts, Period(period.start - step, period.end))
 
     while_failed = f"and on (uuid) {status} == {Health.FAILED.value}"

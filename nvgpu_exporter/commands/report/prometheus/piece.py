@@ -86,7 +86,7 @@ class PieceUsage:
 
 
 @dataclass(frozen=True)
-class Reading:
+class UsageRead:
     """What all the pieces of one question have in common."""
 
     prometheus: Prometheus
@@ -121,39 +121,39 @@ class Reading:
         usage.paused_nodes |= {node_of(labels) for labels, _ in answer}
 
 
-def read_piece(reading: Reading, piece: Period) -> PieceUsage:
+def read_piece(read: UsageRead, piece: Period) -> PieceUsage:
     """From the counters themselves. The fleet is left out if only some GPUs are selected."""
-    prometheus, selection = reading.prometheus, reading.selection
-    always_there = next(name for name in (NODE_INFO, GPU_UP, HELD.metric, *reading.stored) if name in reading.stored)
+    prometheus, selection = read.prometheus, read.selection
+    always_there = next(name for name in (NODE_INFO, GPU_UP, HELD.metric, *read.stored) if name in read.stored)
     usage = PieceUsage(read_targets(prometheus, selection, always_there, piece))
-    if OWNERS_KNOWN in reading.stored:
+    if OWNERS_KNOWN in read.stored:
         usage.unknown_owner_hours = read_unknown_owners(prometheus, selection, piece)
-    counters = [counter for counter in OWNER_COUNTERS if counter.metric in reading.stored]
+    counters = [counter for counter in OWNER_COUNTERS if counter.metric in read.stored]
     if UNUSED in counters and ALLOCATED in counters:
         counters.remove(ALLOCATED)
-    if selection.gpus is None and reading.has_older_exporters(piece):
-        reading.add_fleet_from_readings(usage, piece)
+    if selection.gpus is None and read.has_older_exporters(piece):
+        read.add_fleet_from_readings(usage, piece)
     elif selection.gpus is None:
-        counters += [counter for counter in FLEET_COUNTERS if counter.metric in reading.stored]
+        counters += [counter for counter in FLEET_COUNTERS if counter.metric in read.stored]
 
-    own_labels = list(dict.fromkeys(name for label in reading.labels for name in join_keys(label) or (label,)))
-    _CounterSums(reading, piece, own_labels, counters, usage).add(selection, piece)
-    if own_labels != list(reading.labels):
-        _join(reading, piece, own_labels, usage)
+    own_labels = list(dict.fromkeys(name for label in read.labels for name in join_keys(label) or (label,)))
+    _CounterSums(read, piece, own_labels, counters, usage).add(selection, piece)
+    if own_labels != list(read.labels):
+        _join(read, piece, own_labels, usage)
     return usage
 
 
-def _join(reading: Reading, piece: Period, own_labels: Sequence[str], usage: PieceUsage) -> None:
+def _join(read: UsageRead, piece: Period, own_labels: Sequence[str], usage: PieceUsage) -> None:
     """Regroups the owners' counters from their own labels to those of the question."""
     groups = {group for group, counters in usage.growth.items() if counters.keys() - FLEET_COUNTERS}
     owners = {group: dict(zip(own_labels, group, strict=True)) for group in groups}
     look_up = {
-        label: read_join(reading.prometheus, reading.selection, label, owners.values(), piece)
-        for label in reading.labels
+        label: read_join(read.prometheus, read.selection, label, owners.values(), piece)
+        for label in read.labels
         if join_keys(label)
     }
     new_groups = {
-        group: tuple(look_up[label](owner) if label in look_up else owner[label] for label in reading.labels)
+        group: tuple(look_up[label](owner) if label in look_up else owner[label] for label in read.labels)
         for group, owner in owners.items()
     }
     before, usage.growth = usage.growth, growth_by_group()
@@ -168,17 +168,17 @@ class _CounterSums:
 
     def __init__(
         self,
-        reading: Reading,
+        read: UsageRead,
         piece: Period,
         labels: Sequence[str],
         counters: Sequence[BilledCounter],
         usage: PieceUsage,
     ) -> None:
-        self._prometheus, self._report_start = reading.prometheus, reading.period.start
+        self._prometheus, self._report_start = read.prometheus, read.period.start
         self._labels, self._counters, self._usage = labels, counters, usage
         self._extra_labels = [name for name in labels if name not in (*ACCOUNT_LABELS, *PLACE_LABELS)]
         self._summed_by = [name for name in labels if name not in PLACE_LABELS]
-        self._cards = read_cards(reading.prometheus, reading.selection, piece) if {*PLACE_LABELS} & {*labels} else {}
+        self._cards = read_cards(read.prometheus, read.selection, piece) if {*PLACE_LABELS} & {*labels} else {}
         if self._cards:
             self._summed_by.append("uuid")
         if "namespace" in labels and "namespace" in usage.targets.owner_labels:

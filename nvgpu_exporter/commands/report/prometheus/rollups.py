@@ -6,7 +6,7 @@ from ....clients.prometheus import Vector
 from ..periods import DAY_SECONDS, HOUR_SECONDS, Period
 from . import counters
 from .joins import SLURM_LABELS
-from .piece import PIECE_SECONDS, PieceUsage, Reading
+from .piece import PIECE_SECONDS, PieceUsage, UsageRead
 from .queries import at_steps, starts_like
 from .targets import NODE_INFO, Targets, periods_of, read_targets
 
@@ -41,34 +41,34 @@ _MARGIN_SECONDS = 900
 _LONGEST_QUERY_SECONDS = 30 * DAY_SECONDS
 
 
-def rolled_up_periods(reading: Reading) -> list[Period]:
+def rolled_up_periods(read: UsageRead) -> list[Period]:
     """The parts of the period for which the roll-ups have the answer. Near a gap, only the counters have it."""
-    selection, period = reading.selection, reading.period
+    selection, period = read.selection, read.period
     fits = (
-        FLEET_COVERED in reading.stored
-        and set(reading.labels) <= _LABELS.keys()
+        FLEET_COVERED in read.stored
+        and set(read.labels) <= _LABELS.keys()
         and selection.gpus is None
         and all(matcher.startswith("cluster=") for matcher in selection.matchers)
-        and (counters.UNUSED.metric in reading.stored or counters.ALLOCATED.metric not in reading.stored)
+        and (counters.UNUSED.metric in read.stored or counters.ALLOCATED.metric not in read.stored)
     )
     if not fits or period.seconds < _SHORTEST_SECONDS:
         return []
     query = f"max by (cluster) (max_over_time({selection.of(FLEET_COVERED)}[{_STEP_SECONDS}s])) > 0"
     by_cluster: dict[str, list[Period]] = {}
     for part in period.split(_LONGEST_QUERY_SECONDS):
-        for labels, points in at_steps(reading.prometheus, query, part, _STEP_SECONDS):
+        for labels, points in at_steps(read.prometheus, query, part, _STEP_SECONDS):
             by_cluster.setdefault(labels.get("cluster", ""), []).extend(periods_of(points, _STEP_SECONDS))
     gaps = [gap for periods in by_cluster.values() or [[]] for gap in period.without(periods)]
     last_sample = f"count_over_time({selection.of(FLEET_COVERED)}[{_STEP_SECONDS}s])"
-    if not reading.prometheus.query(last_sample, period.end + _DELAY_SECONDS):  # as for a range that ends now
+    if not read.prometheus.query(last_sample, period.end + _DELAY_SECONDS):  # as for a range that ends now
         gaps.append(Period(period.end, period.end))
     wider = (Period(gap.start - _MARGIN_SECONDS, gap.end + _MARGIN_SECONDS) for gap in gaps)
     return [part for part in period.without(wider) if part.seconds >= _SHORTEST_SECONDS]
 
 
-def read_rolled_up(reading: Reading, piece: Period) -> PieceUsage | None:
+def read_rolled_up(read: UsageRead, piece: Period) -> PieceUsage | None:
     """None if the roll-ups would bill the exporters' own namespace, as Prometheus's label for work outside any pod."""
-    prometheus, selection = reading.prometheus, reading.selection
+    prometheus, selection = read.prometheus, read.selection
 
     def totals(series: str, *labels: str) -> Vector:
         # Two servers may each have run the rules. Prometheus 2 includes both ends of a range.
@@ -76,8 +76,8 @@ def read_rolled_up(reading: Reading, piece: Period) -> PieceUsage | None:
         query = f"sum by ({', '.join(labels)}) (max without (replica, prometheus_replica) ({summed}))"
         return prometheus.query(query, piece.end + _DELAY_SECONDS)
 
-    usage = PieceUsage(_targets(reading, piece, totals(_NODE_COVERED, "cluster", "node")))
-    names = [_LABELS[label] for label in reading.labels]
+    usage = PieceUsage(_targets(read, piece, totals(_NODE_COVERED, "cluster", "node")))
+    names = [_LABELS[label] for label in read.labels]
     own_namespaces = usage.targets.owner_labels.get("namespace", ())
     for series, kinds in _KINDS.items():
         for labels, value in totals(series, "kind", *names):
@@ -85,9 +85,9 @@ def read_rolled_up(reading: Reading, piece: Period) -> PieceUsage | None:
                 return None
             if counter := kinds.get(labels.get("kind", "")):
                 usage.growth[tuple(labels.get(name, "") for name in names)][counter] += value
-    if reading.has_older_exporters(piece):
+    if read.has_older_exporters(piece):
         for part in piece.split(PIECE_SECONDS):
-            reading.add_fleet_from_readings(usage, part)
+            read.add_fleet_from_readings(usage, part)
         return usage
 
     held_joules: dict[str, float] = {}
@@ -103,9 +103,9 @@ def read_rolled_up(reading: Reading, piece: Period) -> PieceUsage | None:
     return usage
 
 
-def _targets(reading: Reading, piece: Period, covered: Vector) -> Targets:
+def _targets(read: UsageRead, piece: Period, covered: Vector) -> Targets:
     """Only the nodes that lack some of the piece are looked at more closely."""
-    prometheus, selection = reading.prometheus, reading.selection
+    prometheus, selection = read.prometheus, read.selection
     short = {labels.get("node", "") for labels, seconds in covered if seconds < piece.seconds - 2 * _STEP_SECONDS}
     targets = Targets()
     if short:

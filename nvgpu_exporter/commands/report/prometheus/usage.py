@@ -17,7 +17,7 @@ from ..coverage import NodeData
 from ..periods import DAY_SECONDS, Period, total_seconds
 from ..source import Group, PeriodUsage, Progress, UsageQuestion
 from .counters import FLEET_COUNTERS, OWNER_COUNTERS, PAUSE_SECONDS, BilledCounter, fleet_usage, gpu_usage
-from .piece import LONGEST_GAP_SECONDS, PIECE_SECONDS, FirstValue, PieceUsage, Reading, growth_by_group, read_piece
+from .piece import LONGEST_GAP_SECONDS, PIECE_SECONDS, FirstValue, PieceUsage, UsageRead, growth_by_group, read_piece
 from .queries import Selection
 from .rollups import FLEET_COVERED, read_rolled_up, rolled_up_periods
 from .targets import GPU_UP, NODE_INFO, OWNERS_KNOWN, Targets, read_node_data
@@ -37,8 +37,8 @@ def read_usage(
     stored = selection.stored(prometheus, _METRICS, period)
     if "workload" in labels and stored and not Selection().stored(prometheus, ["kube_pod_owner"], period):
         raise UserError("--by workload needs kube_pod_owner from kube-state-metrics, and this server has none")
-    reading = Reading(prometheus, selection, period, [label for label in labels if label != "day"], stored)
-    pieces = list(_pieces(reading, period.days(question.zone) if "day" in labels else [("", period)])) if stored else []
+    read = UsageRead(prometheus, selection, period, [label for label in labels if label != "day"], stored)
+    pieces = list(_pieces(read, period.days(question.zone) if "day" in labels else [("", period)])) if stored else []
 
     by_group, by_model, targets = growth_by_group(), growth_by_group(), Targets()
     unknown_owner_hours: dict[str, float] = defaultdict(float)
@@ -52,7 +52,7 @@ def read_usage(
             at = labels.index("day") if day else 0
             by_group[(*group[:at], day, *group[at:]) if day else group][counter] += value
 
-    for (day, _), parts in zip(pieces, a_few_at_once([read for _, read in pieces], progress), strict=True):
+    for (day, _), parts in zip(pieces, a_few_at_once([call for _, call in pieces], progress), strict=True):
         for piece in parts:
             for group, counters in piece.growth.items():
                 for counter, value in counters.items():
@@ -77,15 +77,15 @@ def read_usage(
 
 
 def _pieces(
-    reading: Reading, days: Iterable[tuple[str, Period]]
+    read: UsageRead, days: Iterable[tuple[str, Period]]
 ) -> Iterator[tuple[str, Callable[[], list[PieceUsage]]]]:
     def from_counters(period: Period) -> list[PieceUsage]:
-        return [read_piece(reading, part) for part in period.split(PIECE_SECONDS)]
+        return [read_piece(read, part) for part in period.split(PIECE_SECONDS)]
 
     def from_roll_ups(period: Period) -> list[PieceUsage]:
-        return [usage] if (usage := read_rolled_up(reading, period)) else from_counters(period)
+        return [usage] if (usage := read_rolled_up(read, period)) else from_counters(period)
 
-    rolled_up = rolled_up_periods(reading)
+    rolled_up = rolled_up_periods(read)
     for day, whole in days:
         for part in whole.without(rolled_up):
             yield from ((day, partial(from_counters, piece)) for piece in part.split(PIECE_SECONDS))
