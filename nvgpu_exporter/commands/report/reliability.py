@@ -20,7 +20,7 @@ _SAME_FAILURE_SECONDS = 330
 """A fault and the verdict that it causes can be a scrape apart."""
 
 
-class GpuFailure(NamedTuple):
+class FailureSpan(NamedTuple):
     """One time that a GPU stopped working, or with no `card`, a whole node."""
 
     start_seconds: int
@@ -37,7 +37,7 @@ class CardRecord(NamedTuple):
     """A card that failed."""
 
     card: Card
-    failures: Sequence[GpuFailure]
+    failures: Sequence[FailureSpan]
     failed_hours: float
 
 
@@ -49,7 +49,7 @@ class Reliability:
     zone: tzinfo
     models: Mapping[str, Counter[str]]
     """Each model's GPU-seconds in each of STATES."""
-    failures: Sequence[GpuFailure]
+    failures: Sequence[FailureSpan]
     """Those that began in the period, oldest first."""
     worst_cards: Sequence[CardRecord]
     coverage: Coverage
@@ -78,7 +78,7 @@ def read_reliability(source: Source, period: Period, zone: tzinfo, progress: Pro
         _add_slot(models, history, cards, expected)
 
     failures = sorted(_failures(history, slots, period), key=lambda each: (each.start_seconds, each.node))
-    by_uuid: dict[str, list[GpuFailure]] = defaultdict(list)
+    by_uuid: dict[str, list[FailureSpan]] = defaultdict(list)
     for failure in failures:
         if failure.card:
             by_uuid[failure.card.uuid].append(failure)
@@ -116,7 +116,7 @@ def _add_slot(models: dict[str, Counter[str]], history: HealthHistory, cards: Se
 
 def _failures(
     history: HealthHistory, slots: Mapping[tuple[str, str], Sequence[Card]], period: Period
-) -> Iterator[GpuFailure]:
+) -> Iterator[FailureSpan]:
     faults: dict[tuple[str, str], list[Fault]] = defaultdict(list)
     for fault in sorted(history.faults, key=lambda fault: fault.seconds):
         faults[fault.node, fault.uuid].append(fault)
@@ -126,7 +126,7 @@ def _failures(
         return [part for each in verdicts for health in (Health.OK, Health.DEGRADED) for part in each.get(health, ())]
 
     found = [
-        GpuFailure(start, end, card.node, card, card.model, reason, victims)
+        FailureSpan(start, end, card.node, card, card.model, reason, victims)
         for card, verdicts in history.verdicts.items()
         for start, end, reason, victims in _episodes(
             verdicts.get(Health.FAILED, ()), working(slots[card.node, card.slot]), faults[card.node, card.uuid]
@@ -138,7 +138,7 @@ def _failures(
         works = [part for each in has_data for part in each.without(failed) if part.seconds > _SAME_FAILURE_SECONDS]
         model = next((card.model for card in history.verdicts if card.node == node), "")
         for start, end, reason, victims in _episodes(failed, works, faults[node, ""]):
-            found.append(GpuFailure(start, end, node, None, model, reason, victims))
+            found.append(FailureSpan(start, end, node, None, model, reason, victims))
     for failure in found:
         if period.start <= failure.start_seconds < period.end:
             is_open = failure.end_seconds is None or failure.end_seconds > period.end
@@ -158,7 +158,7 @@ def _episodes(
     signs: dict[tuple[int, int | None], list[Fault]] = {span: [] for span in spans}
     short: tuple[int, int] | None = None
     for fault in faults:
-        at = bisect_right(spans, fault.seconds, key=lambda span: math.inf if span[1] is None else span[1])
+        at = bisect_right(spans, float(fault.seconds), key=lambda span: math.inf if span[1] is None else span[1])
         if at < len(spans) and spans[at][0] - _SAME_FAILURE_SECONDS <= fault.seconds:
             signs[spans[at]].append(fault)
         elif at and spans[at - 1][1] == fault.seconds:

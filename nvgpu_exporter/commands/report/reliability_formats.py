@@ -13,20 +13,20 @@ from ...runtime.wording import length_text, listed
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
 from .bill_formats import coverage_json, csv_text, figure
 from .periods import iso_text, period_text
-from .reliability import STATES, GpuFailure, Reliability
+from .reliability import STATES, FailureSpan, Reliability
 
 _MOST_CARDS = 10
 
 
-def _repair_seconds(failures: Iterable[GpuFailure]) -> list[int]:
+def _repair_seconds(failures: Iterable[FailureSpan]) -> list[int]:
     return [each.end_seconds - each.start_seconds for each in failures if each.end_seconds is not None]
 
 
-def _jobs_hit(failures: Iterable[GpuFailure]) -> list[str]:
+def _jobs_hit(failures: Iterable[FailureSpan]) -> list[str]:
     return list(filter(None, dict.fromkeys(describe_victims([owner]) for each in failures for owner in each.victims)))
 
 
-def _failure_figures(found: Reliability, failures: Sequence[GpuFailure], model: str | None) -> dict[str, Any]:
+def _failure_figures(found: Reliability, failures: Sequence[FailureSpan], model: str | None) -> dict[str, Any]:
     seconds = _repair_seconds(failures)
     return {
         "failures": len(failures),
@@ -116,7 +116,7 @@ def reliability_csv(found: Reliability) -> str:
 
 
 def reliability_json(found: Reliability) -> dict[str, Any]:
-    def failure_json(failure: GpuFailure) -> dict[str, Any]:
+    def failure_json(failure: FailureSpan) -> dict[str, Any]:
         return {
             "from": iso_text(failure.start_seconds, found.zone),
             "to": None if failure.end_seconds is None else iso_text(failure.end_seconds, found.zone),
