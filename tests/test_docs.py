@@ -58,5 +58,11 @@ def test_each_example_uses_only_flags_that_its_command_has():
 
 def test_each_metric_that_a_page_names_is_in_the_reference():
     known = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reference" / "metrics.md").read_text()))
-    named = {name for page in PAGES for name in re.findall(r"\bnvidia_gpu_(\w+)", page.read_text())}
+    named = {name for page in PAGES for name in re.findall(r"(?<![\w:])nvidia_gpu_(\w+)", page.read_text())}
     assert named - known == {"exporter", "prometheus_exporter"}  # two other projects
+
+
+def test_each_roll_up_that_a_page_names_is_recorded():
+    recorded = set(re.findall(r"record: (\S+)", (ROOT / "deploy" / "prometheus" / "records.yml").read_text()))
+    named = {name for page in PAGES for name in re.findall(r"\w+:nvidia_gpu_\w+:\w+", page.read_text())}
+    assert named and named <= recorded
