@@ -15,8 +15,9 @@ from typing import NamedTuple
 from .health.availability import why_not_reset
 from .host.memory import with_host_memory
 from .host.pci import PciBus
+from .host.sleep import GpuSleep
 from .isolation.supervisor import Supervisor
-from .model import NodeHistory, Snapshot
+from .model import DriverState, NodeHistory, Snapshot
 from .model.owner_facts import OwnerSource
 from .runtime.threads import WorkerThread, join, start_thread
 from .state.log import log_changes
@@ -57,6 +58,7 @@ class Sampler:
         tracker: Tracker,
         owners: OwnerSource,
         thread: WorkerThread,
+        sleep: GpuSleep,
         *,
         read_timeout_seconds: float,
         watches_xids: bool,
@@ -64,7 +66,7 @@ class Sampler:
         pci_bus: PciBus | None = None,
         procfs: Path | None = None,
     ) -> None:
-        self._pci_bus, self._procfs = pci_bus, procfs
+        self._pci_bus, self._procfs, self.sleep = pci_bus, procfs, sleep
         self._supervisor, self._tracker, self._owners = supervisor, tracker, owners
         self._read_timeout_seconds = read_timeout_seconds
         self._watches_xids, self._side_sources = watches_xids, side_sources
@@ -96,7 +98,7 @@ class Sampler:
         """Let go of the driver for this long; 0 takes it back."""
         if seconds:
             log.info("letting go of the driver for %g s; SIGUSR2 takes it back sooner", seconds)
-        self._supervisor.release(seconds)
+        self.sleep.release(seconds)
         if seconds:
             self._tracker.release()
         with self._lock:
@@ -104,7 +106,9 @@ class Sampler:
 
     def release_for_reset(self, uuid: str) -> str:
         """Returns once the driver is closed, or at once with the reason why this GPU may not be reset."""
-        if not (refusal := why_not_reset(self.snapshot(), uuid)):
+        with self.sleep.kept_awake():
+            refusal = why_not_reset(self.snapshot(), uuid)
+        if not refusal:
             self.release_driver(RESET_SECONDS + ANSWER_SECONDS)
             self._supervisor.wait_for_workers_to_end()
         return refusal
@@ -128,10 +132,14 @@ class Sampler:
     def _read(self, began: float) -> Snapshot:
         timestamp_seconds = time.time() - (time.monotonic() - began)
         budget_seconds = driver_budget_seconds(self._read_timeout_seconds)
+        asleep = self.sleep.before_read()
         read = self._supervisor.read(began + budget_seconds)
+        if asleep and read.driver.state is DriverState.RELEASED:
+            read = read._replace(driver=asleep)
         owners_deadline_seconds = began + (budget_seconds + self._read_timeout_seconds) / 2
         facts = self._owners.lookup(read.gpus, began, owners_deadline_seconds, read.driver.version)
-        pci_devices = self._pci_bus.devices(read.gpus, owners_deadline_seconds) if self._pci_bus else ()
+        bus = None if asleep else self._pci_bus  # probing a GPU could wake it
+        pci_devices = bus.devices(read.gpus, owners_deadline_seconds) if bus else ()
         unread = next(filter(None, (source.why_unread() for source in self._side_sources)), "")
         unknown_past = unread and f"Earlier faults are not known: {unread}."
         snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past))
@@ -147,6 +155,7 @@ class Sampler:
             sources=sources,
             blind_spots=tuple(f"{source.loss}: {cause.rstrip('.')}." for source, cause in causes.items() if cause),
         )
+        self.sleep.after_read(snapshot.gpus)
         log_changes(self._previous, snapshot, read)
         self._previous = snapshot
         return snapshot

@@ -23,7 +23,7 @@ def open_history(settings: SamplerSettings) -> tuple[StateFolder, NodeHistory]:
         return folder, history
     from ..monitor import Monitor
 
-    with Monitor.from_settings(settings) as monitor:
+    with Monitor.from_settings(settings.model_copy(update={"gpu_sleep": False})) as monitor:
         monitor.snapshot()
         history = monitor.history()
     if not history.gpus or (settings.state_dir is None and settings.source != "nvml"):

@@ -81,7 +81,7 @@ def _make_way(settings: ResetSettings, folder: StateFolder, gpu: GpuHistory, sta
         with writing_to(folder):
             stack.enter_context(driver_released(folder, gpu.uuid))
         return
-    with Monitor.from_settings(settings) as monitor:
+    with Monitor.from_settings(settings.model_copy(update={"gpu_sleep": False})) as monitor:
         refusal = why_not_reset(monitor.snapshot(), gpu.uuid)
     if refusal:
         raise RefusedError(refusal)

@@ -47,9 +47,14 @@ def check_node(snapshot: Snapshot, expected_gpus: int = 0) -> NodeHealth:
     trouble = ", ".join(text for severity, text in headlines if severity is not Health.OK)
 
     # "Degraded" would hide that a driver which is down runs no work at all.
-    is_away = snapshot.driver.state is not DriverState.UP and snapshot.stalled_seconds is None
+    driver = snapshot.driver
+    is_away = driver.state is not DriverState.UP and snapshot.stalled_seconds is None and not driver.is_asleep
     if health is Health.FAILED or (health is Health.DEGRADED and not is_away):
         return NodeHealth(health, trouble, snapshot, own)
+    if driver.is_asleep and snapshot.verdict:
+        return NodeHealth(
+            Health.OK, "asleep, with no known fault; --no-gpu-sleep wakes and reads the GPU", snapshot, own
+        )
     if why := _why_unknown(snapshot):
         return NodeHealth(None, why, snapshot, own)
     hidden = sum(gpu.verdict is None for gpu in snapshot.gpus)
@@ -71,6 +76,8 @@ def _node_words(problem: Problem) -> str:
 
 def _why_unknown(snapshot: Snapshot) -> str | None:
     driver = snapshot.driver
+    if driver.is_asleep:
+        return "the GPU is asleep, and its earlier faults are not known"
     if driver.state is DriverState.RELEASED:
         return "the driver is released; SIGUSR2 takes it back"
     if driver.state is DriverState.DOWN:

@@ -82,7 +82,8 @@ def _list_is_complete(node: NodeFacts, gpus: Sequence[Gpu]) -> bool:
     if node.driver.state is DriverState.UP:
         is_known = (gpu.status is not Status.UNREAD and (not gpu.up or "pci_bus_id" in gpu.info) for gpu in gpus)
         return node.stalled_seconds is None and all(is_known)
-    return node.driver.state is DriverState.DOWN and node.driver.reason not in ("starting", "timeout")
+    is_down = node.driver.state is DriverState.DOWN and node.driver.reason not in ("starting", "timeout")
+    return is_down or node.driver.is_asleep
 
 
 def _not_responding(node: NodeFacts, gpus: Sequence[Gpu], now: Now) -> Iterator[OpenProblem]:

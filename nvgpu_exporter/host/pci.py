@@ -24,18 +24,20 @@ def read_pci_devices(sysfs: Path, listed_slots: Collection[str] = ()) -> tuple[P
         return ()
     devices = []
     for folder in folders:
-        is_gpu = _read(folder / "vendor") == _NVIDIA and _read(folder / "class").startswith(_GPU_CLASSES)
+        is_gpu = read_attribute(folder / "vendor") == _NVIDIA and read_attribute(folder / "class").startswith(
+            _GPU_CLASSES
+        )
         # A virtual function of a vGPU host is no GPU of its own, and always reads as all ones.
         if is_gpu and not os.path.lexists(folder / "physfn"):
-            slot, driver = slot_of(folder.name), _driver(folder)
+            slot, driver = slot_of(folder.name), bound_driver(folder)
             # Without our driver, or asleep, a GPU may be powered off on purpose. Probing would also wake it.
-            is_awake = driver == "nvidia" and _read(folder / "power/runtime_status") != b"suspended"
-            is_silent = is_awake and slot not in listed_slots and _read(folder / "config", 4) == b"\xff" * 4
-            devices.append(PciDevice(slot, driver, not is_silent, _read(folder / "removable") == b"removable"))
+            is_awake = driver == "nvidia" and read_attribute(folder / "power/runtime_status") != b"suspended"
+            is_silent = is_awake and slot not in listed_slots and read_attribute(folder / "config", 4) == b"\xff" * 4
+            devices.append(PciDevice(slot, driver, not is_silent, read_attribute(folder / "removable") == b"removable"))
     return tuple(devices)
 
 
-def _read(path: Path, size: int = 32) -> bytes:
+def read_attribute(path: Path, size: int = 32) -> bytes:
     try:
         with path.open("rb", buffering=0) as file:
             return file.read(size).strip()
@@ -43,7 +45,7 @@ def _read(path: Path, size: int = 32) -> bytes:
         return b""
 
 
-def _driver(folder: Path) -> str:
+def bound_driver(folder: Path) -> str:
     try:
         return (folder / "driver").readlink().name
     except OSError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Collection
 
@@ -58,6 +59,8 @@ def down_seconds(state: State, now: float) -> float:
 
 def is_idle(state: State) -> bool:
     """Nothing happens with time alone, so the supervisor need not tick."""
+    if state.released and not state.workers:
+        return state.released.until == math.inf
     return [worker.role for worker in state.workers.values()] == [Role.SERVING] and not state.troubles
 
 

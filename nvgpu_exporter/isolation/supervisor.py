@@ -23,11 +23,18 @@ _TICK_SECONDS = 0.25
 class Supervisor:
     """Owns the worker processes. Any thread may call it, but only one at a time may call `read`."""
 
-    def __init__(self, setup: Callable[[], Setup], budget_seconds: float, on_xid: Callable[[XidEvent], None]) -> None:
+    def __init__(
+        self,
+        setup: Callable[[], Setup],
+        budget_seconds: float,
+        on_xid: Callable[[XidEvent], None],
+        *,
+        is_released: bool = False,
+    ) -> None:
         self._setup, self._on_xid = setup, on_xid
         self._lock = threading.RLock()
         self._replied, self._needs_ticks = threading.Condition(self._lock), threading.Condition(self._lock)
-        self._state = State(budget_seconds)
+        self._state = State(budget_seconds, released=Released(math.inf) if is_released else None)
         self._processes: dict[int, WorkerProcess] = {}
         self._reply: RawRead | None = None
         self._closed = False

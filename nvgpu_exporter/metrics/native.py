@@ -42,7 +42,8 @@ def _node(out: _NativeFamilies, snapshot: Snapshot) -> None:
     driver = snapshot.driver
     out.put("exporter_build_info", {"version": __version__, "source": snapshot.source})
     out.put("node_info", {"node": snapshot.node})
-    out.put("driver_released", {}, driver.state is DriverState.RELEASED)
+    out.put("driver_released", {}, driver.state is DriverState.RELEASED and not driver.is_asleep)
+    out.put("asleep", {}, driver.is_asleep)
     if driver.state is DriverState.UP:
         out.put("driver_up", {})
         out.put("driver_info", {"driver_version": driver.version, "cuda_version": driver.cuda_version})

@@ -26,11 +26,14 @@ class Status(str, Enum):
 
 
 class DriverState(str, Enum):
-    """Whether the driver answers. RELEASED means that the exporter has closed it on request."""
+    """Whether the driver answers. RELEASED means that the exporter has closed it, on request or for sleep."""
 
     UP = "up"
     DOWN = "down"
     RELEASED = "released"
+
+
+ASLEEP = "asleep"
 
 
 class Driver(NamedTuple):
@@ -41,7 +44,7 @@ class Driver(NamedTuple):
     version: str = ""
     cuda_version: str = ""
     reason: str = ""
-    """While down, a short fixed word such as `library_not_found`."""
+    """While down, a short fixed word such as `library_not_found`. While released, `asleep` or empty."""
     cause: str = ""
     cure: str = ""
     error_code: int | None = None
@@ -50,6 +53,11 @@ class Driver(NamedTuple):
     """The alternatives that `cure` joins."""
     released_until_seconds: float | None = None
     """While released, the Unix time at which the exporter takes the driver back."""
+
+    @property
+    def is_asleep(self) -> bool:
+        """It is closed so that a laptop's unused GPU can sleep. That is no fault."""
+        return self.reason == ASLEEP
 
 
 def driver_down(reason: str, cause: str, *cures: str, error_code: int | None = None) -> Driver:

@@ -26,3 +26,8 @@ class SchemeSettings(CompatSettings, SamplerSettings):
 
 class MonitorSettings(PublishSettings, RecordingSettings, SchemeSettings):
     """The settings that `Monitor(...)` accepts."""
+
+    @property
+    def lets_gpus_sleep(self) -> bool:
+        """A scheduler gives no work to a GPU that it is not told of, so nothing would ever wake it."""
+        return self.gpu_sleep and not self.publishes

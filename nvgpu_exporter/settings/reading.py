@@ -32,6 +32,9 @@ class ReadingSettings(Settings):
     peak_window: Annotated[
         Duration, Flag("--peak-window", "Trailing window of the utilization and power peaks.", "DURATION")
     ] = duration("60s")
+    gpu_sleep: Annotated[
+        bool, Flag("--gpu-sleep", "Close the driver while a laptop's GPU is unused, so that the kernel can suspend it.")
+    ] = True
     collector_disable: Annotated[
         Words,
         Flag("--collector.disable", f"Groups not to read, of: {', '.join(GROUPS_ON)}.", "GROUPS", repeatable=True),
@@ -65,6 +68,10 @@ class ReadingSettings(Settings):
     @property
     def source(self) -> str:
         return "demo" if self.demo else "replay" if self.replay else "nvml"
+
+    @property
+    def lets_gpus_sleep(self) -> bool:
+        return self.gpu_sleep
 
     @property
     def groups(self) -> frozenset[str]:

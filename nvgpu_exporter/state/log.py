@@ -18,6 +18,8 @@ def log_changes(before: Snapshot | None, now: Snapshot, read: RawRead) -> None:
     if driver.state is DriverState.UP and (before is None or before.driver != driver):
         gpus = f"{driver.device_count} GPU{'s' * (driver.device_count != 1)}"
         log.info("driver %s answers, with %s", driver.version or "of unknown version", gpus)
+    if driver.is_asleep and not (before and before.driver.is_asleep):
+        log.info("asleep: the driver is closed until somebody uses the GPU; --no-gpu-sleep keeps it open")
     statuses = {gpu.uuid: gpu.status for gpu in before.gpus} if before else {}
     for gpu in now.gpus:
         if gpu.status is Status.NO_PERMISSION:

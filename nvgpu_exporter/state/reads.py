@@ -164,8 +164,8 @@ def _snapshot(
 ) -> Snapshot:
     """Here every conclusion is drawn. The snapshot gets copies of what the state also holds."""
     read, command = seen.read, config.health.command
-    is_up = read.driver.state is DriverState.UP
-    node_verdict = _verdict(state.node.problems, is_up and not seen.unknown_past, command, "", now)
+    is_known = read.driver.state is DriverState.UP or read.driver.is_asleep
+    node_verdict = _verdict(state.node.problems, is_known and not seen.unknown_past, command, "", now)
     records = [state.gpus.get(gpu.uuid) or GpuRecord(gpu) for gpu in gpus]
     doubts = [
         why_unjudged(gpu) or seen.unknown_past or "A health rule has a bug; see the log." * (gpu.uuid in with_errors)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..host.kernel_log import KernelLog
 from ..host.pci import PciBus
+from ..host.sleep import GpuSleep, are_suspended
 from ..isolation.supervisor import Supervisor
 from ..model.messages import Setup
 from ..model.owner_facts import OwnerFacts, OwnerSource
@@ -44,7 +45,7 @@ class _KnownOwners:
 
 @contextmanager
 def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
-    """The worker starts at once, and NVML is shut down on the way out."""
+    """The worker starts at once, unless the GPUs sleep, and NVML is shut down on the way out."""
     tracker = build_tracker(settings)
     simulation = None if settings.source == "nvml" else simulate(settings, tracker)
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
@@ -66,10 +67,13 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         reads_bus = not simulation or "path_sysfs" in settings.model_fields_set
         pci_bus = stack.enter_context(closing(PciBus(settings.path_sysfs))) if reads_bus else None
         thread = stack.enter_context(WorkerThread("sampler"))  # closed after the supervisor, which ends a read
+        may_sleep = reads_bus and settings.lets_gpus_sleep
+        is_asleep = may_sleep and are_suspended(settings.path_sysfs)
         supervisor = Supervisor(
             lambda: Setup(groups, budget_seconds, simulation and simulation.scenario()),
             budget_seconds,
             tracker.report,
+            is_released=is_asleep,
         )
         stack.callback(supervisor.close)
         sampler = Sampler(
@@ -77,6 +81,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             tracker,
             owners,
             thread,
+            GpuSleep(settings.path_sysfs if may_sleep else None, supervisor.release, is_closed=is_asleep),
             read_timeout_seconds=settings.read_timeout,
             watches_xids="xids" in groups,
             side_sources=side_sources,

@@ -58,7 +58,8 @@ class _LazyMonitor:
             if self.opened is None:
                 if self._closed:
                     raise UserError("the plugin is stopping")
-                self.opened = Monitor.from_settings(self._settings)
+                # Nomad gives no work to a GPU that is not listed, so nothing would ever wake it.
+                self.opened = Monitor.from_settings(self._settings.model_copy(update={"gpu_sleep": False}))
                 log_source(self._settings)
             return self.opened
 

@@ -10,6 +10,9 @@ const SOURCES = {
 
 function driverNotice({ driver, gpus, timestamp_seconds: now }) {
   if (driver.reason === "starting") return notice("note", "The driver is starting.", "That can take a minute.");
+  if (driver.reason === "asleep") {
+    return notice("note", "The GPU is asleep.", `${sentence(driver.cause)} Its readings return when a program uses it.`);
+  }
   if (driver.state === "down") {
     const steps = driver.cures.length > 1
       ? [html("p", "", "Do one of these:"), html("ul", "cures", driver.cures.map((cure) => html("li", "", withFlags(sentence(cure)))))]
@@ -67,6 +70,7 @@ function healthSummary(snapshot) {
 function headline(snapshot) {
   const [worst] = healthSummary(snapshot);
   const { state, reason } = snapshot.driver;
+  if (reason === "asleep" && worst?.health !== "failed") return "Asleep";
   if (state !== "up" && worst?.health !== "failed") return `Driver ${reason === "starting" ? reason : state}`;
   const isSick = worst?.gpus.length > 0 && worst.health !== "ok";
   return isSick ? `${worst.text}: ${worst.gpus.map(gpuTitle).join(", ")}` : worst?.text;

@@ -28,7 +28,7 @@ function accept(snapshot) {
   show("gpus", gpus.map((gpu) => gpuPanel(snapshot, gpu, history)));
   show("events", recentEvents(snapshot));
   latest = { snapshot, at: new Date() };
-  const light = gpus.some(({ up }) => up) ? ["ok", "Live"] : ["unknown", "No readings"];
+  const light = gpus.some(({ up }) => up) ? ["ok", "Live"] : ["unknown", driver.reason === "asleep" ? "Asleep" : "No readings"];
   showState(...light, headline(snapshot) ?? "No GPUs");
 }
 
