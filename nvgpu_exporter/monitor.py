@@ -7,9 +7,11 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .model import NodeHistory, Snapshot, SnapshotSource
+from .model.public_view import PublicView
 from .model.redaction import redact, redact_history
 from .runtime.errors import ClosedError
 from .runtime.threads import WorkerThread, running_future
@@ -17,12 +19,14 @@ from .settings.base import load_keywords
 from .settings.monitor import MonitorSettings, SamplerSettings
 from .settings.publish import PublishSettings
 from .wiring.sampler import open_sampler
+from .wiring.workloads import hides_names_from_strangers
 
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
     from .metrics import Scheme
     from .web.asgi import AsgiApp
+    from .web.messages import Handler
 
 
 class Monitor:
@@ -66,7 +70,7 @@ class Monitor:
 
     def _redacted(self, labels: Collection[str], with_pids: bool) -> SnapshotSource:
         """Every output reads from one of these. None is given the sampler itself."""
-        return _RedactedSource(self._sampler, labels, with_pids, self._require_open)
+        return _RedactedSource(self._sampler, partial(redact, labels=labels, with_pids=with_pids), self._require_open)
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         """Read the GPUs, or reuse a snapshot that is at most this old. Returns within the read timeout."""
@@ -78,8 +82,10 @@ class Monitor:
 
     def history(self) -> NodeHistory:
         """The events, and what is remembered of each GPU. It reads neither the GPUs nor the disk."""
-        settings = self._settings
-        return redact_history(self._sampler.history(), settings.workloads_labels, settings.collector_processes)
+        return self._history(self._settings.workloads_labels)
+
+    def _history(self, labels: Collection[str]) -> NodeHistory:
+        return redact_history(self._sampler.history(), labels, self._settings.collector_processes)
 
     @property
     def collector(self) -> Collector:
@@ -93,17 +99,30 @@ class Monitor:
     @property
     def app(self) -> AsgiApp:
         """An ASGI app with the exporter's routes and status page. After `close`, it answers 503."""
-        from .metrics import Exposition
-        from .web.asgi import App
-        from .web.routes import Routes
+        from .web.asgi import App, by_trust
 
         with self._lock:
             if self._app is None:
                 self._require_open()
-                exposition = Exposition(self._schemes(), self._other_collectors)
-                thread = self._stack.enter_context(WorkerThread("render"))
-                self._app = App(Routes(self._source, exposition.render, thread, self.history))
+                settings, thread = self._settings, self._stack.enter_context(WorkerThread("render"))
+                schemes = self._schemes()
+                routes = self._routes(self._source, settings.workloads_labels, schemes, thread)
+                if hides_names_from_strangers(settings):
+                    view = PublicView(settings.workloads_labels, settings.collector_processes)
+                    source = _RedactedSource(self._sampler, view, self._require_open)
+                    routes = by_trust(routes, self._routes(source, view.labels, schemes, thread))
+                self._app = App(routes)
             return self._app
+
+    def _routes(
+        self, source: SnapshotSource, labels: Collection[str], schemes: Sequence[Scheme], thread: WorkerThread
+    ) -> Handler:
+        """For the clients that may see these owner labels."""
+        from .metrics import Exposition
+        from .web.routes import Routes
+
+        exposition = Exposition(schemes, self._other_collectors)
+        return Routes(source, exposition.render, thread, partial(self._history, labels))
 
     def release_driver(self, seconds: float) -> None:
         """Close NVML for this long, so that the GPUs can be reset or the driver unloaded. 0 opens it again now."""
@@ -141,12 +160,13 @@ class Monitor:
 
 
 class _RedactedSource:
-    """A `SnapshotSource` whose snapshots have only the given owner labels, and pids only if they are allowed."""
+    """A `SnapshotSource` whose snapshots have only what `hide` leaves in them."""
 
     def __init__(
-        self, source: SnapshotSource, labels: Collection[str], with_pids: bool, require_open: Callable[[], None]
+        self, source: SnapshotSource, hide: Callable[[Snapshot], Snapshot], require_open: Callable[[], None]
     ) -> None:
-        self._source, self._labels, self._with_pids, self._require_open = source, labels, with_pids, require_open
+        self._source, self._hide, self._require_open = source, hide, require_open
+        self._one_at_a_time = threading.Lock()
         self._latest: tuple[Future[Snapshot], Future[Snapshot]] | None = None
 
     def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
@@ -164,6 +184,8 @@ class _RedactedSource:
 
     def _finish(self, read: Future[Snapshot], redacted: Future[Snapshot]) -> None:
         try:
-            redacted.set_result(redact(read.result(), self._labels, self._with_pids))
+            with self._one_at_a_time:
+                snapshot = self._hide(read.result())
+            redacted.set_result(snapshot)
         except Exception as error:
             redacted.set_exception(error)

@@ -110,6 +110,8 @@ class Snapshot:
     """The latest of the node's history, oldest first. `/api/v1/events` has all of it."""
     blind_spots: tuple[str, ...] = ()
     """A sentence for each source that a verdict needs, and that does not work."""
+    hidden_labels: tuple[str, ...] = ()
+    """The owner labels that are hidden from this client, since it is neither on this machine nor logged in."""
     rule_errors: int = 0
     """How often a health rule has raised an exception."""
     failure_reasons: tuple[str, ...] = ()

@@ -16,7 +16,11 @@ class WorkloadSettings(Settings):
     workloads_labels: Annotated[
         Words,
         Flag(
-            "--workloads.labels", "The owner labels that HTTP outputs may show, or `none`.", "LABELS", repeatable=True
+            "--workloads.labels",
+            "The owner labels to keep and to show to every client, or `none`. Without it, user and command are shown "
+            "only to clients that are on this machine or logged in.",
+            "LABELS",
+            repeatable=True,
         ),
     ] = Owner._fields
     workloads_max_owners: Annotated[

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from typing import Any
 
 from ..runtime.errors import ClosedError
@@ -17,6 +17,9 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 AsgiApp = Callable[[Scope, Receive, Send], Awaitable[None]]
 
+LOGGED_IN = "nvgpu.logged_in"
+"""A key of the scope."""
+_PROXY_HEADERS = frozenset(("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"))
 _ALWAYS = (("cache-control", "no-store"), ("x-content-type-options", "nosniff"))
 
 
@@ -51,7 +54,20 @@ def read_request(scope: Scope) -> Request:
     for name, value in scope["headers"]:
         values.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
     headers = {name: ",".join(parts) for name, parts in values.items()}
-    return Request(scope["method"], _path_below_mount(scope), scope["query_string"].decode("latin-1"), headers)
+    is_trusted = bool(scope.get(LOGGED_IN)) or _is_local(scope, headers)
+    query = scope["query_string"].decode("latin-1")
+    return Request(scope["method"], _path_below_mount(scope), query, headers, is_trusted)
+
+
+def _is_local(scope: Scope, headers: Mapping[str, str]) -> bool:
+    """A proxy on this machine speaks for someone else."""
+    client, server = ((scope.get(end) or ("",))[0].removeprefix("::ffff:") for end in ("client", "server"))
+    is_here = client.startswith("127.") or client == "::1" or client == server != ""
+    return is_here and _PROXY_HEADERS.isdisjoint(headers)
+
+
+def by_trust(trusted: Handler, stranger: Handler) -> Handler:
+    return lambda request: (trusted if request.is_trusted else stranger)(request)
 
 
 def _path_below_mount(scope: Scope) -> str:

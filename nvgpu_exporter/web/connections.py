@@ -41,6 +41,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, peer: str, limits: ConnectionLimits, http: asyncio.Protocol) -> None:
         self.peer = peer
         self.certificate_names: frozenset[str] = frozenset()
+        self.has_certificate = False
         self.opened_seconds = time.monotonic()
         self.tcp_transport: asyncio.Transport | None = None
         """The socket's transport, below any TLS."""
@@ -99,7 +100,8 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport = transport
         transport.set_write_buffer_limits(_WRITE_AHEAD_BYTES)
-        names = (transport.get_extra_info("peercert") or {}).get("subjectAltName", ())
+        certificate = transport.get_extra_info("peercert") or {}  # empty unless it was verified
+        names, self.has_certificate = certificate.get("subjectAltName", ()), bool(certificate)
         self.certificate_names = frozenset(_canonical_name(kind, name) for kind, name in names)
         self._http.connection_made(transport)
 

@@ -15,6 +15,8 @@ class Request(NamedTuple):
     query: str
     headers: Mapping[str, str]
     """By lower-case name."""
+    is_trusted: bool = False
+    """The client is on this machine, or has logged in."""
 
     def accepts(self, header: str, token: str) -> bool:
         """Whether a header such as `accept` names this token, and does not rule it out with `q=0`."""

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from ..billing.accounts import AccountingLimits
 from ..host.owners import HostOwners
 from ..model.owner_facts import OwnerSource
+from ..settings.monitor import SamplerSettings
 from ..settings.workloads import WorkloadSettings
 
 
@@ -31,7 +32,16 @@ def with_slurm(owners: OwnerSource, settings: WorkloadSettings, stack: ExitStack
     return stack.enter_context(closing(source))
 
 
-def describe_redaction(settings: WorkloadSettings) -> str:
+def hides_names_from_strangers(settings: SamplerSettings) -> bool:
+    return not settings.demo and "workloads_labels" not in settings.model_fields_set
+
+
+def describe_redaction(settings: SamplerSettings) -> str:
+    if hides_names_from_strangers(settings):
+        return (
+            "the names of users and programs are shown only to clients that are on this machine or logged in; "
+            f"to show them to all, pass --workloads.labels {','.join(settings.workloads_labels)}"
+        )
     labels = ", ".join(settings.workloads_labels) or "none"
     pids = "shown" if settings.collector_processes else "hidden"
     return f"owner labels shown over HTTP: {labels} (--workloads.labels); pids are {pids} (--collector.processes)"

@@ -4,6 +4,7 @@ from nvgpu_exporter.model import Allocation, Driver, DriverState, Gpu, Owner, Pr
 from nvgpu_exporter.model.redaction import redact
 from nvgpu_exporter.runtime.errors import UserError
 from nvgpu_exporter.settings.base import load
+from nvgpu_exporter.settings.monitor import SamplerSettings
 from nvgpu_exporter.settings.workloads import WorkloadSettings
 from nvgpu_exporter.wiring.workloads import describe_redaction
 
@@ -37,7 +38,7 @@ def test_none_hides_every_label():
 
 
 def test_the_log_line_says_what_is_shown():
-    assert describe_redaction(load(WorkloadSettings, ["--workloads.labels", "pod,user"])) == (
+    assert describe_redaction(load(SamplerSettings, ["--workloads.labels", "pod,user"])) == (
         "owner labels shown over HTTP: user, pod (--workloads.labels); pids are hidden (--collector.processes)"
     )
 

@@ -1,14 +1,20 @@
 """The real exporter, commands and routes, over restarts and reboots."""
 
 import json
+import os
 import signal
+import subprocess
+import sys
+import threading
 import time
 
 import pytest
 
 from nvgpu_exporter.commands import main
+from nvgpu_exporter.state.folder import StateFolder
 from tests.state.machine import sick
 from tests.support.exporter import run
+from tests.support.processes import children, is_running
 from tests.support.programs import free_port
 from tests.support.simulator import DEMO, GPUS, UUIDS
 from tests.support.waiting import wait_for
@@ -238,3 +244,55 @@ def test_the_ticket_has_the_evidence_as_it_was_and_the_hosts_serial(machine, com
     for words in ("Host serial number: S123X", "Cloud instance: i-0abc", "SRAM threshold: exceeded", "5 uncorrected"):
         assert words in then
     assert ("5 uncorrected" in since, "Not Settable" in ticket) == (False, False)
+
+
+FORKS = """
+import os, sys
+from nvgpu_exporter import Monitor
+Monitor(demo=True, state_dir=sys.argv[1], read_timeout=60).snapshot()
+if os.fork():
+    print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_forked_child_keeps_neither_the_lock_nor_the_worker_alive(tmp_path):
+    command = [sys.executable, "-c", FORKS, tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        started = children(parent.pid)
+        assert (len(started), StateFolder(tmp_path).is_in_use()) == (2, True)
+        parent.kill()
+        wait_for(lambda: sum(map(is_running, started)) == 1 and not StateFolder(tmp_path).is_in_use())
+
+
+@pytest.mark.parametrize("place", ["state.store.HistoryStore.wait_until_loaded", "wiring.sampler.BackgroundReads"])
+def test_an_interrupt_while_a_monitor_opens_leaves_no_thread_and_no_lock(machine, monkeypatch, place):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = set(threading.enumerate())
+    monkeypatch.setattr(f"nvgpu_exporter.{place}", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        machine.monitor()
+    wait_for(lambda: set(threading.enumerate()) <= before)
+    assert not StateFolder(machine.state).is_in_use()
+
+
+def test_a_user_who_may_not_read_the_history_is_answered_by_the_exporter(machine, start_exporter, command, monkeypatch):
+    exporter = start_exporter(*machine.flags, "--demo.fault=xid79:3")
+    exporter.scrape_until(lambda metrics: metrics.find("health_problem"))
+    real_open = os.open
+
+    def refusing(path, *arguments, **options):  # the tests may run as root, whom no mode refuses
+        if str(path).endswith("history.json"):
+            raise PermissionError
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refusing)
+    monkeypatch.setattr(StateFolder, "load", lambda *_: refusing("history.json"))
+    assert command("check", *machine.flags, "--log.level=error")[0] == 2
+    assert "Xid 79" in command("events", "--state.dir", machine.state)[1]
+    exporter.stop()
+    status, said, _ = command("check", *machine.flags, "--log.level=error")
+    assert (status, "may not read the history" in said) == (3, True)

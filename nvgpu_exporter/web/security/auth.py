@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ..asgi import AsgiApp, Message, Receive, Scope, Send, read_request, send_response, with_headers
+from ..asgi import LOGGED_IN, AsgiApp, Message, Receive, Scope, Send, read_request, send_response, with_headers
 from ..connections import Connection
 from ..messages import Request, Response
 from ..routes import LIVENESS_PATHS
@@ -38,6 +38,7 @@ class AuthMiddleware:
         if request.path not in LIVENESS_PATHS and (refusal := await self._refusal(scope, request, config)):
             await send_response(send_with_headers, refusal)
         else:
+            scope[LOGGED_IN] = bool(config.basic_auth_users) or scope["state"]["connection"].has_certificate
             await self._app(scope, receive, send_with_headers)
 
     async def _refusal(self, scope: Scope, request: Request, config: WebConfig) -> Response | None:
