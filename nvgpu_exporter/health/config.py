@@ -20,6 +20,8 @@ class Limits(NamedTuple):
     stall_seconds: float = 1800.0
     slowdown_seconds: float = 10.0
     """A change of P-state can set the hardware slowdown bit for a moment."""
+    fabric_partitions: bool = False
+    """The fabric manager connects a GPU only while its partition is active."""
 
 
 class HealthConfig(NamedTuple):

@@ -32,8 +32,13 @@ class HealthSettings(Settings):
     health_fabric_timeout: Annotated[
         Duration, Flag("--health.fabric-timeout", "How long a GPU may take to join the NVLink fabric.", "DURATION")
     ] = duration("2m")
+    health_fabric_partitions: Annotated[
+        bool,
+        Flag("--health.fabric-partitions", "For shared NVSwitch mode: a GPU that waits for its partition is ok."),
+    ] = False
     health_slowdown_timeout: Annotated[
-        Duration, Flag("--health.slowdown-timeout", "How long an unexplained hardware slowdown may last.", "DURATION")
+        Duration,
+        Flag("--health.slowdown-timeout", "How long a slowdown may last without heat as its cause.", "DURATION"),
     ] = duration("10s")
     health_pcie_width: Annotated[
         int | None,
@@ -87,5 +92,6 @@ class HealthSettings(Settings):
             pcie_width=self.health_pcie_width or 0,
             stall_seconds=self.health_stall_timeout,
             slowdown_seconds=self.health_slowdown_timeout,
+            fabric_partitions=self.health_fabric_partitions,
         )
         return HealthConfig(limits, self.xid_classes, self.health_repeat_threshold, self.health_command)

@@ -43,7 +43,7 @@ _LAYOUTS: Mapping[type, Mapping[str, str]] = {
         removable="is_removable",
     ),
     Gpu: _keys("uuid index minor_number name info"),
-    Baseline: _keys("pcie_width nvlinks_up fabric_was_ready nvlink_was_up"),
+    Baseline: _keys("pcie_width nvlinks_up fabric_was_ready nvlink_was_up pcie_generation"),
     OpenProblem: _keys("problem began_at seen_at"),
     Problem: _keys("reason action health detail victims since_seconds since_is_exact as_of_seconds"),
     Owner: _keys("user command container namespace pod slurm_job"),

@@ -13,6 +13,7 @@ import pytest
 from nvgpu_exporter import Monitor
 from nvgpu_exporter.health.node_health import check_node
 from nvgpu_exporter.model import Health
+from tests.support.exporter import run
 from tests.support.waiting import wait_for
 
 OK, DEGRADED, FAILED = Health
@@ -103,6 +104,10 @@ CASES = [
     Case("dead NVLinks on most of a baseboard", DEGRADED, tuple(f"{gpu} nvlink_down check_link" for gpu in range(5)), (has(None, fabric=None), *(has(gpu, nvlink_states=[0] * 18) for gpu in range(5)))),
     Case("a PCIe GPU without a bridge", OK, (), (has(None, fabric=None, name="NVIDIA H100 PCIe"), has(nvlink_states=[0] * 18))),
 
+    Case("NVLinks that still train", OK, (), (has(None, fabric=[2, 0]), has(nvlink_states=[1] * 14 + [0] * 4))),
+    Case("a busy GPU on a link that has lost speed", DEGRADED, ("0 pcie_link_slow check_link",), (has(pcie_generation=3),)),
+    Case("a busy GPU in a slower slot", OK, (), (has(pcie_generation=3, pcie_generation_max=3),)),
+
     # Rates
     Case("a storm of corrected ECC errors", DEGRADED, ("0 ecc_corrected_storm reset_gpu",), (ecc(10**6),), then=(ecc(10**8),)),
     Case("a large old count", OK, (), (ecc(10**9),), then=(ecc(10**9 + 5),)),
@@ -150,6 +155,14 @@ def write_script(case, folder, changes):
     machine = {"driver_version": case.driver} if case.driver else {}
     (folder / "new.json").write_text(json.dumps({"machine": machine, "changes": changes}))
     (folder / "new.json").rename(folder / "script.json")
+
+
+@pytest.mark.parametrize(("megahertz", "status"), [(210, 1), (1980, 0)])
+def test_one_check_watches_long_enough_to_see_a_cool_gpu_that_is_held_down(megahertz, status, tmp_path):
+    cool = {"temperature": 35, "memory_temperature": 40, "temperature_margin": 52}
+    write_script(Case("", OK), tmp_path, [has(clock_events=0x20, clocks={"sm": megahertz}, **cool)])
+    result = run("check", "--demo", "--sim.script", tmp_path / "script.json")
+    assert (result.returncode, "slowed_while_cool (check_power)" in result.stdout) == (status, bool(status))
 
 
 def problems_of(snapshot):

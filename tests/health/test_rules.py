@@ -26,6 +26,9 @@ T_LIMIT = {
 }
 BUSY = {"utilization_ratio": 1.0}
 SLOWED = {"clock_event_active.sw_thermal_slowdown": 1, "clock_hertz.sm": 5e8, "clock_max_hertz.sm": 2e9}
+CRAWLING = BUSY | {"clock_events_mask": 0, "clock_hertz.sm": 6e8, "clock_max_hertz.sm": 3e9}
+CAPPED = CRAWLING | {"clock_events_mask": 4, "power_limit_watts": 300}
+GENERATION, JOINING = "pcie_link_generation", {"fabric_ready": 0, "fabric_state": 2}
 COUNTERS = (
     "ecc_errors_total.corrected.volatile",
     "nvlink_errors_total.crc",
@@ -97,6 +100,15 @@ SICK = [
     ([{"pcie_replays_total": n} for n in (0, 100)], DEGRADED, {"pcie_replay_storm": "check_link"}),
     ([{"nvlink_errors_total.crc": n} for n in (0, 10**4)], DEGRADED, {"nvlink_error_storm": "check_link"}),
     ([BUSY | SLOWED] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
+    ([BUSY | SLOWED | {"temperature_celsius": 68}] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
+    ([BUSY | SLOWED | {"temperature_celsius": 45, "memory_temperature_celsius": 94}] * 3, DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
+    ([BUSY | SLOWED | {"temperature_celsius": celsius} for celsius in (59, 57, 59)], DEGRADED, {"sw_thermal_slowdown": "check_cooling"}),
+    ([BUSY | SLOWED | {"temperature_celsius": 40}] * 3, DEGRADED, {"slowed_while_cool": "check_power"}),
+    ([events("hw_slowdown", "hw_thermal_slowdown") | {"temperature_celsius": 40}], DEGRADED, {"slowed_while_cool": "check_power"}),
+    ([CRAWLING] * 3, OK, {"slow_clock": "check_power"}),
+    ([CAPPED | {"power_watts": 35}] * 3, OK, {"slow_clock": "check_power"}),
+    ([{GENERATION: 4}, BUSY | {GENERATION: 1}], DEGRADED, {"pcie_link_slow": "check_link"}),
+    ([{GENERATION: 4}, BUSY | {GENERATION: 3}, {"utilization_ratio": 0, GENERATION: 1}], DEGRADED, {"pcie_link_slow": "check_link"}),
     ([{"reset_required": 1}], FAILED, {"recovery_reset": "reset_gpu"}),
     ([{"drain_and_reset_recommended": 1}], DEGRADED, {"recovery_drain": "reset_gpu"}),
     ([{"sram_threshold_exceeded": 1}], FAILED, {"sram_threshold_exceeded": "replace_gpu"}),
@@ -124,6 +136,16 @@ WELL = {
         {"pcie_link_width": 16},
         BUSY | {"pcie_link_width": 8, "performance_state": 8},
     ],
+    "a link that is fast again": [BUSY | {GENERATION: generation} for generation in (4, 2, 4)],
+    "a slow link in a power-saving state": [{GENERATION: 4}, BUSY | {GENERATION: 2, "performance_state": 3}],
+    "a link that was always slow": [BUSY | {GENERATION: 3, "pcie_link_generation_max": 4}] * 2,
+    "a minute at a low clock": [CRAWLING] * 2,
+    "a low clock while idle": [CRAWLING | {"utilization_ratio": 0.1}] * 5,
+    "clocks that an operator has set": [CRAWLING | {"clock_events_mask": 2}] * 5,
+    "a low clock at the power cap": [CAPPED | {"power_watts": 295}] * 5,
+    "a cool and idle laptop with its thermal flag set": [SLOWED | {"utilization_ratio": 0, "temperature_celsius": 40}]
+    * 5,
+    "NVLinks that train after a reset": [{"nvlink_links_up": 12}, {"nvlink_links_up": 7, "uptime_seconds": 20}],
     "a link that is wide again": [BUSY | {"pcie_link_width": width} for width in (16, 8, 16)],
     "a margin of 0 on a cool GPU with warm memory": [
         {"temperature_margin_celsius": 0, "temperature_celsius": 45, "memory_temperature_celsius": 86}
@@ -280,6 +302,30 @@ def test_only_on_a_switch_fabric_are_like_gpus_expected_to_have_like_links(fabri
     gpus = [gpu(fabric | {"nvlink_links_up": up}, index) for index, up in enumerate((18, 17, 8))]
     gpus[2] = replace(gpus[2], name="H800")
     assert [examined.verdict.health for examined in Node().examine(gpus, 0)] == healths
+
+
+@pytest.mark.parametrize(("slot", "health"), [(5, DEGRADED), (3, OK)])
+def test_a_link_is_compared_with_those_of_like_gpus_in_like_slots(slot, health):
+    gpus = [gpu(BUSY | {GENERATION: now, "pcie_link_generation_max": most}, n) for n, (now, most) in enumerate([(5, 5), (3, slot)])]  # fmt: skip
+    assert [examined.verdict.health for examined in Node().examine(gpus, 0)] == [OK, health]
+
+
+def test_some_nvlinks_may_be_down_until_the_fabric_is_ready_or_its_time_is_up():
+    def problems(node, fabric, seconds):
+        gpus = [gpu(fabric | {"nvlink_links_up": up}, n, name="H100 SXM") for n, up in enumerate((18, 15))]
+        return set(summary(node.examine(gpus, seconds)[1])[1])
+
+    node = Node()
+    assert problems(node, JOINING, 0) == problems(node, JOINING, 119) == set()
+    assert problems(node, JOINING, 120) == {"nvlink_down", "fabric_not_ready"}
+    assert problems(Node(), {"fabric_ready": 1, "fabric_state": 3}, 0) == {"nvlink_down"}
+
+
+def test_on_a_node_with_partitions_a_gpu_may_wait_for_one_but_not_fail_to_join():
+    limits, active = Limits(fabric_partitions=True), {"fabric_ready": 1, "nvlink_links_up": 18}
+    assert after(active, *[JOINING | {"nvlink_links_up": 0}] * 5, limits=limits) == (OK, {})
+    assert after({"fabric_ready": 0, "fabric_state": 3}, limits=limits)[1] == {"fabric_not_ready": "check_link"}
+    assert after(active, active | {"nvlink_links_up": 16}, limits=limits)[1] == {"nvlink_down": "check_link"}
 
 
 def test_no_sentence_of_a_rule_shows_a_raw_key_or_an_old_reading_as_current():

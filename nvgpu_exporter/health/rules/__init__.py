@@ -122,13 +122,17 @@ RULES: tuple[Rule, ...] = (
     Rule("memory_too_hot", _DEGRADED, "check_cooling", heat.memory_too_hot,
          "the memory has reached its maximum operating temperature", "the GPU's own threshold", "it cools",
          ("memory_temperature_celsius",)),
-    _flag("hw_thermal_slowdown", _DEGRADED, "check_cooling", "clock_event_active.hw_thermal_slowdown",
-          "The hardware has cut the clocks because of heat.",
-          "the hardware cuts the clocks because of heat", _CLOCK_EVENTS, "the slowdown ends"),
+    Rule("hw_thermal_slowdown", _DEGRADED, "check_cooling", heat.cut_by_heat,
+         "the hardware cuts the clocks because of heat", _CLOCK_EVENTS, "the slowdown ends",
+         ("clock_event_active.hw_thermal_slowdown",)),
     Rule("sw_thermal_slowdown", _DEGRADED, "check_cooling", heat.slowed_by_heat,
          f"for {SW_SLOWDOWN_SECONDS / 60:g} minutes, heat holds a busy GPU below {heat.SLOW_CLOCK_RATIO:.0%} of its "
          "maximum SM clock", _CLOCK_EVENTS, "the slowdown ends, or the GPU idles",
          ("clock_event_active.sw_thermal_slowdown",), lambda _: SW_SLOWDOWN_SECONDS),
+    Rule("slowed_while_cool", _DEGRADED, "check_power", heat.slowed_while_cool,
+         f"one of the two slowdowns above, on a GPU below {heat.COOL_CELSIUS} °C whose memory and margin are fine too. "
+         "The driver's must last for `--health.slowdown-timeout`", _CLOCK_EVENTS, "the slowdown ends, or the GPU idles",
+         heat.THERMAL_EVENTS, heat.cool_wait_seconds),
     _flag("power_brake", _DEGRADED, "check_power", "clock_event_active.hw_power_brake_slowdown",
           "The system's power brake has cut the clocks.",
           "the system asserts the power brake", _CLOCK_EVENTS, "the slowdown ends"),
@@ -136,11 +140,19 @@ RULES: tuple[Rule, ...] = (
          "for `--health.slowdown-timeout`, the hardware cuts the clocks, with neither heat nor the brake as the cause",
          _CLOCK_EVENTS, "the slowdown ends", ("clock_event_active.hw_slowdown",),
          lambda given: given.limits.slowdown_seconds),
+    Rule("slow_clock", Health.OK, "check_power", heat.slow_without_reason,
+         f"for {SW_SLOWDOWN_SECONDS / 60:g} minutes, a busy GPU runs below {heat.VERY_SLOW_CLOCK_RATIO:.0%} of its "
+         "maximum SM clock with no clock event, or with only a power cap that it is far from. Locked clocks can look "
+         "the same", _CLOCK_EVENTS, "the clock rises, or the GPU idles", (), lambda _: SW_SLOWDOWN_SECONDS),
 
     Rule("pcie_link_narrow", _DEGRADED, "check_link", links.narrow_link,
          f"the GPU is at least {BUSY_RATIO:.0%} busy (with MIG: draws that share of its power limit) in P0 to P4, and "
          "its link is narrower than it has been or than `--health.pcie-width`", "`nvmlDeviceGetCurrPcieLinkWidth`",
          "the link widens, or `clear`", ("pcie_link_width",)),
+    Rule("pcie_link_slow", _DEGRADED, "check_link", links.slow_link,
+         "the GPU is that busy in P0 to P2, and its link is at a lower generation than it has been, or than a GPU of "
+         "the same model and the same maximum", "`nvmlDeviceGetCurrPcieLinkGeneration`",
+         "the link speeds up, or `clear`", ("pcie_link_generation",)),
     Rule("pcie_replay_storm", _DEGRADED, "check_link",
          rates.rising(rates.PCIE_REPLAYS, "PCIe replays", rates.replay_limit_per_second),
          f"PCIe replays in a minute exceed {rates.REPLAYS_PER_GIGATRANSFER:g} times the link's GT/s times its lanes "
@@ -159,7 +171,8 @@ RULES: tuple[Rule, ...] = (
          f"NVLink CRC, replay or receive errors rise by {_STORM}", "the error fields of each link", "the rate falls",
          rates.NVLINK_ERRORS),
     Rule("fabric_not_ready", _DEGRADED, "check_link", links.fabric_not_ready,
-         "fabric registration failed, was lost, or is not complete after `--health.fabric-timeout`",
+         "fabric registration failed, was lost, or is not complete after `--health.fabric-timeout`. With "
+         "`--health.fabric-partitions`, only a failure counts",
          "`nvmlDeviceGetGpuFabricInfoV`", "registration succeeds", ("fabric_ready",), links.fabric_wait_seconds),
     Rule("fabric_unhealthy", _DEGRADED, "check_link", links.fabric_unhealthy,
          "the fabric's health summary or mask shows a fault", "`nvmlDeviceGetGpuFabricInfoV`", "the fabric is healthy",
@@ -177,6 +190,7 @@ STAGES = (
     ("recovery_drain", "recovery_reset", "recovery_reboot"),
     ("ecc_contained", "ecc_uncorrectable"),
     ("too_hot", "critically_hot"),
+    ("slowed_while_cool", "sw_thermal_slowdown", "hw_thermal_slowdown"),
     ("fell_off_bus", "xid_79"),
 )
 """Each row is one trouble under several reasons. If it passes to another that is no better, it is not over."""

@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
+from ...catalogue import CLOCK_EVENT_BITS
+from ...model import Gpu
 from .rule import UNKNOWN, Finder, Finding, RuleInput, is_busy
 
 SLOW_CLOCK_RATIO = 0.7
+VERY_SLOW_CLOCK_RATIO = 0.5
+COOL_CELSIUS = 58
+_COOL_MEMORY_CELSIUS = 80
+_COOL_MARGIN_CELSIUS = 10
+_FAR_BELOW_CAP_RATIO = 0.5
+"""A GPU that draws less than this share of its power limit is not slow because of that limit."""
+THERMAL_EVENTS = ("clock_event_active.sw_thermal_slowdown", "clock_event_active.hw_thermal_slowdown")
+_SW_THERMAL, _HW_THERMAL = THERMAL_EVENTS
 _LOWEST_REAL_THRESHOLD_CELSIUS = 40  # anything below is a T.Limit margin in an absolute threshold's place
 _NEAR_LIMITS = (
     # The reading, its threshold, that threshold where the GPU gives none, and how many degrees below it are near.
@@ -32,7 +43,7 @@ def _is_clearly_cool(readings: Mapping[str, float]) -> bool:
     """Some healthy GPUs report a margin of 0, so the margin is ignored where all other readings disagree."""
     if "temperature_celsius" not in readings:
         return False
-    if any(readings.get(f"clock_event_active.{kind}_thermal_slowdown") for kind in ("sw", "hw")):
+    if any(map(readings.get, THERMAL_EVENTS)):
         return False
     return all(
         readings.get(key, 0) < (_threshold(readings, name) or usual_celsius) - near_celsius
@@ -83,13 +94,64 @@ def unexplained_slowdown(given: RuleInput) -> Finding:
     return None
 
 
+def cut_by_heat(given: RuleInput) -> Finding:
+    if given.gpu.readings.get(_HW_THERMAL) and not _is_too_cool_to_throttle(given):
+        return "The hardware has cut the clocks because of heat."
+    return None
+
+
 def slowed_by_heat(given: RuleInput) -> Finding:
-    readings = given.gpu.readings
-    if not readings.get("clock_event_active.sw_thermal_slowdown"):
+    if not given.gpu.readings.get(_SW_THERMAL) or _is_too_cool_to_throttle(given):
         return None
-    hertz, most, busy = readings.get("clock_hertz.sm"), readings.get("clock_max_hertz.sm"), is_busy(given.gpu)
+    clock = _slow_clock(given.gpu, SLOW_CLOCK_RATIO)
+    return f"Heat holds the busy GPU at {clock}." if isinstance(clock, str) else clock
+
+
+def slowed_while_cool(given: RuleInput) -> Finding:
+    """A board can raise the thermal alarm for other reasons, such as a weak power supply or a failed regulator."""
+    readings = given.gpu.readings
+    if not any(map(readings.get, THERMAL_EVENTS)) or not _is_too_cool_to_throttle(given):
+        return None
+    cool = f"at only {readings['temperature_celsius']:g} °C, so its heat is not the cause"
+    if readings.get(_HW_THERMAL):
+        return f"The hardware has cut the GPU's clocks {cool}."
+    clock = _slow_clock(given.gpu, SLOW_CLOCK_RATIO)
+    return f"The driver holds the busy GPU at {clock}, {cool}." if isinstance(clock, str) else clock
+
+
+def cool_wait_seconds(given: RuleInput) -> float:
+    return 0.0 if given.gpu.readings.get(_HW_THERMAL) else given.limits.slowdown_seconds
+
+
+def slow_without_reason(given: RuleInput) -> Finding:
+    """NVML does not show `nvidia-smi --lock-gpu-clocks` on every driver, so this can only be a notice."""
+    readings = given.gpu.readings
+    if "clock_events_mask" not in readings:
+        return UNKNOWN
+    events = int(readings["clock_events_mask"]) & ~CLOCK_EVENT_BITS["reliability"]  # it only limits the boost
+    if readings.get("power_watts", math.inf) < _FAR_BELOW_CAP_RATIO * readings.get("power_limit_watts", 0):
+        events &= ~CLOCK_EVENT_BITS["sw_power_cap"]
+    clock = None if events else _slow_clock(given.gpu, VERY_SLOW_CLOCK_RATIO)
+    if isinstance(clock, str):
+        return f"The busy GPU runs at {clock}, and no reading says why. Ignore this if someone locked its clocks."
+    return clock
+
+
+def _slow_clock(gpu: Gpu, ratio: float) -> Finding:
+    """The SM clock in words, if the GPU is busy at less than this share of its maximum."""
+    hertz, most, busy = gpu.readings.get("clock_hertz.sm"), gpu.readings.get("clock_max_hertz.sm"), is_busy(gpu)
     if hertz is None or not most or busy is None:
         return UNKNOWN
-    if busy and hertz < SLOW_CLOCK_RATIO * most:
-        return f"Heat holds the busy GPU at {hertz / 1e6:.0f} MHz, of {most / 1e6:.0f} MHz."
-    return None
+    return f"{hertz / 1e6:.0f} MHz, of {most / 1e6:.0f} MHz" if busy and hertz < ratio * most else None
+
+
+def _is_too_cool_to_throttle(given: RuleInput) -> bool:
+    """Above this, a part with no sensor can be hot, such as the memory of a GeForce card."""
+    readings, found = given.gpu.readings, given.trends.found_at
+    # Without this band, a GPU at the limit would switch between two findings, and neither would last.
+    limit_celsius = COOL_CELSIUS + 3 * (("slowed_while_cool" in found) - ("sw_thermal_slowdown" in found))
+    return (
+        readings.get("temperature_celsius", math.inf) < limit_celsius
+        and readings.get("memory_temperature_celsius", 0) < _COOL_MEMORY_CELSIUS
+        and readings.get("temperature_margin_celsius", math.inf) > _COOL_MARGIN_CELSIUS
+    )

@@ -11,6 +11,7 @@ from .rule import UNKNOWN, Finding, RuleInput, is_busy
 
 _BASEBOARD_MODEL = re.compile(r"SXM|HBM3|B[123]00|\bH(20|200|800)(-3e)?$")
 _FIRST_POWER_SAVING_STATE = 5
+_LAST_FULL_SPEED_STATE = 2
 _FABRIC_COMPLETE = 3
 _FABRIC_HEALTHY = 1
 _FABRIC_SUMMARIES = {2: "unhealthy", 3: "of limited capacity"}
@@ -33,6 +34,31 @@ def narrow_link(given: RuleInput) -> Finding:
     return f"The PCIe link is x{width:g} under load; {expected}."
 
 
+def slow_link(given: RuleInput) -> Finding:
+    """The maximum alone is no evidence: behind a riser or a bridge, a link may never have reached it."""
+    gpu = given.gpu
+    generation, most = gpu.readings.get("pcie_link_generation"), gpu.readings.get("pcie_link_generation_max")
+    if generation is None:
+        return None
+    if generation < given.baseline.pcie_generation:
+        expected = f"it has been at {given.baseline.pcie_generation:g}"
+    elif most is None or generation >= most:
+        return None
+    else:
+        alike = (
+            other.readings
+            for other in given.all_gpus
+            if (other.name, other.readings.get("pcie_link_generation_max")) == (gpu.name, most)
+        )
+        if (best := max(readings.get("pcie_link_generation", 0) for readings in alike)) <= generation:
+            return UNKNOWN  # the others may only be idle
+        expected = f"a GPU of the same model in the same kind of slot is at {best:g}"
+    is_state_missing = "performance_state" in gpu.failed_readings + gpu.skipped_readings
+    if not is_busy(gpu) or is_state_missing or gpu.readings.get("performance_state", 0) > _LAST_FULL_SPEED_STATE:
+        return UNKNOWN  # the GPU lowers the speed to save power
+    return f"The PCIe link is at generation {generation:g} under load; {expected}."
+
+
 def pcie_errors(given: RuleInput) -> Finding:
     if fatal := given.gpu.readings.get("pcie_errors_total.fatal"):
         return f"Fatal PCIe errors: {fatal:.0f}."
@@ -47,6 +73,8 @@ def nvlink_down(given: RuleInput) -> Finding:
         return None
     if "mig_mode_enabled" in gpu.failed_readings + gpu.skipped_readings:
         return UNKNOWN
+    if given.limits.fabric_partitions and not (up and gpu.readings.get("fabric_ready")):
+        return None  # the links are off in a partition that is not active, or that has one GPU
     if up < given.baseline.nvlinks_up:
         return f"{up:g} NVLinks are up; {given.baseline.nvlinks_up:g} have been."
     # Bridges join some GPUs and not others, but a switch fabric or a baseboard wires every GPU alike.
@@ -58,8 +86,14 @@ def nvlink_down(given: RuleInput) -> Finding:
 
 def nvlink_wait_seconds(given: RuleInput) -> float:
     """After a boot or a reset, the links are down until the fabric manager has trained them."""
-    is_training = given.gpu.readings.get("fabric_ready") == 0 or not any(map(_links_up, given.all_gpus))
-    return given.limits.fabric_seconds if is_training and not given.baseline.nvlink_was_up else 0.0
+    readings, baseline, timeout_seconds = given.gpu.readings, given.baseline, given.limits.fabric_seconds
+    if "fabric_ready" in readings:
+        is_training = not (baseline.fabric_was_ready or readings.get("fabric_state") == _FABRIC_COMPLETE)
+    else:  # they come up one by one, so a wait that has begun goes on
+        is_waiting = not any(map(_links_up, given.all_gpus)) or "nvlink_down" in given.trends.found_at
+        is_new = readings.get("uptime_seconds", timeout_seconds) < timeout_seconds
+        is_training = is_new or (is_waiting and not baseline.nvlink_was_up)
+    return timeout_seconds if is_training else 0.0
 
 
 def _links_up(gpu: Gpu) -> float:
@@ -72,7 +106,7 @@ def fabric_not_ready(given: RuleInput) -> Finding:
         return None
     if readings.get("fabric_state") == _FABRIC_COMPLETE:
         return "Registration with the NVLink fabric failed."
-    return "The GPU is not registered with the NVLink fabric."
+    return None if given.limits.fabric_partitions else "The GPU is not registered with the NVLink fabric."
 
 
 def fabric_wait_seconds(given: RuleInput) -> float:

@@ -22,13 +22,18 @@ class Baseline(NamedTuple):
     nvlinks_up: float = 0
     fabric_was_ready: bool = False
     nvlink_was_up: bool = False
-    """Like the field before it: since the last boot or release."""
+    """All of them. This and the field before it are since the last boot or release."""
+    pcie_generation: float = 0
 
     def raised_by(self, readings: Mapping[str, float]) -> Baseline:
-        links = readings.get("nvlink_links_up", 0)
-        return self.best(
-            Baseline(readings.get("pcie_link_width", 0), links, bool(readings.get("fabric_ready")), bool(links))
+        present = Baseline(
+            pcie_width=readings.get("pcie_link_width", 0),
+            nvlinks_up=readings.get("nvlink_links_up", 0),
+            fabric_was_ready=bool(readings.get("fabric_ready")),
+            nvlink_was_up=readings.get("nvlink_links_up", 0) >= max(1, self.nvlinks_up),
+            pcie_generation=readings.get("pcie_link_generation", 0),
         )
+        return self.best(present)
 
     def best(self, other: Baseline) -> Baseline:
         return Baseline._make(map(max, self, other))
