@@ -112,9 +112,9 @@ def slowed_while_cool(given: RuleInput) -> Finding:
     readings = given.gpu.readings
     if not any(map(readings.get, THERMAL_EVENTS)) or not _is_too_cool_to_throttle(given):
         return None
-    cool = f"at only {readings['temperature_celsius']:g} °C, so its heat is not the cause"
+    cool = f"although it is at only {readings['temperature_celsius']:g} °C"
     if readings.get(_HW_THERMAL):
-        return f"The hardware has cut the GPU's clocks {cool}."
+        return f"The hardware has cut the GPU's clocks, {cool}."
     clock = _slow_clock(given.gpu, SLOW_CLOCK_RATIO)
     return f"The driver holds the busy GPU at {clock}, {cool}." if isinstance(clock, str) else clock
 
