@@ -61,7 +61,7 @@ class Filters:
         if self.free_bytes is None:
             return has_pod
         if node.obstacle:
-            warnings.append(f"node {node.name}: it {node.obstacle}, so none of its GPUs is free")
+            warnings.append(f"node {node.name}: {node.obstacle}, so none of its GPUs is free")
             return False
         if node.gpus or not node.allocation:
             return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...health.availability import REASONS
 from ...model import Allocation, Owner, Workload, sum_if_known
 
 MIB, GIB = 2**20, 2**30
@@ -23,9 +24,9 @@ READINGS = (
     "temperature_celsius",
 )
 """The catalogue keys that are fields of `FleetGpu`."""
-MODES = ("compute_mode", "mig_mode_enabled")
+MODES = ("compute_mode",)
 """Likewise, but 0 unless a source says otherwise."""
-PROHIBITED, EXCLUSIVE_PROCESS = 2, 3
+EXCLUSIVE_PROCESS = 3
 MIG_ACTIVITY = "graphics_active_seconds_total"
 """With MIG on, the driver gives no utilization. This counter's rate stands in."""
 
@@ -106,6 +107,10 @@ class FleetGpu:
     health: str = "unknown"
     problems: list[tuple[str, str]] = field(default_factory=list)
     """(reason, action)"""
+    steps: dict[str, float] = field(default_factory=dict)
+    """The place of each action among the exporter's next steps."""
+    why_not_free: dict[int | None, str] = field(default_factory=dict)
+    """The exporter's reason for each slice, or for None, the whole GPU. It is empty for one that is free."""
     victims: list[Owner] = field(default_factory=list)
     """Who was on it when its problems began."""
     utilization_ratio: float | None = None
@@ -119,7 +124,6 @@ class FleetGpu:
     power_watts: float | None = None
     temperature_celsius: float | None = None
     compute_mode: float = 0
-    mig_mode_enabled: float = 0
     slices: dict[int, Slice] = field(default_factory=dict)
     tenants: dict[object, Tenant] = field(default_factory=dict)
     owners_known: bool = True
@@ -272,6 +276,7 @@ class Node:
     allocation: NodeAllocation | None = None
     health: str = "unknown"
     problems: list[tuple[str, str]] = field(default_factory=list)
+    steps: dict[str, float] = field(default_factory=dict)
     """Its own verdict, as in `FleetGpu`: what belongs to no listed GPU."""
 
     @property
@@ -281,10 +286,8 @@ class Node:
     @property
     def obstacle(self) -> str:
         """Why none of its GPUs should get new work, if that is so."""
-        problems = [*self.problems, *(problem for gpu in self.gpus for problem in gpu.problems)]
-        if any(action == "reboot_node" for _, action in problems):
-            return "needs a reboot"
-        return "has failed" if self.health == "failed" else ""
+        reasons = (reason for gpu in self.gpus for reason in gpu.why_not_free.values())
+        return next((REASONS[reason][1] for reason in reasons if reason in ("node_reboot", "node_failed")), "")
 
     @property
     def is_unread(self) -> bool:

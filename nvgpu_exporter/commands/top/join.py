@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from ...health.availability import REASONS
 from ...model import Owner, sum_if_known
 from .fleet import (
     EXCLUSIVE_PROCESS,
     MIB,
     NO_EXPORTER,
-    PROHIBITED,
     UNREACHABLE,
     WHOLE_GPU,
     Fleet,
@@ -106,6 +106,7 @@ def _mark_allocations(node: Node, allocation: NodeAllocation) -> None:
     allocation.pods.sort(key=lambda pod: (pod.namespace, pod.name))
     pods = {(pod.namespace, pod.name): pod for pod in allocation.pods}
     for gpu in node.gpus:
+        held_before = {tenant.gpu_instance for tenant in gpu.tenants.values()}
         if gpu.share:  # the scheduler chose the GPU; the ids that the kubelet handed out may name another
             gpu.tenants = {key: tenant for key, tenant in gpu.tenants.items() if tenant.owners}
             present = {(tenant.namespace, tenant.pod) for tenant in gpu.tenants.values()}
@@ -125,6 +126,19 @@ def _mark_allocations(node: Node, allocation: NodeAllocation) -> None:
             if gpu.share and tenant.allocated and name not in promised:
                 tenant.allocated_bytes = owner.shares[gpu.share.index]
                 promised.add(name)
+        _correct_held(gpu, held_before)
+
+
+def _correct_held(gpu: FleetGpu, held_before: set[int | None]) -> None:
+    """The API server knows of pods that the kubelet does not list, and that some which it lists have finished."""
+    held = {tenant.gpu_instance for tenant in gpu.tenants.values()}
+    reasons = gpu.why_not_free if gpu.measured else {None: ""}
+    for part, reason in reasons.items():
+        if not reason and held & {part, None}:
+            reason = "held"
+        elif reason == "held" and part in held_before - held and _has_no_unseen_user(gpu):
+            reason = ""
+        gpu.why_not_free[part] = reason
 
 
 def _correct_kind(node: Node, allocation: NodeAllocation) -> None:
@@ -172,34 +186,25 @@ def _find_room(gpu: FleetGpu, allocation: NodeAllocation | None, is_time_sliced:
         return
     if is_closed or _is_unusable(gpu):
         gpu.room_bytes = 0.0
-    elif gpu.share and allocation and allocation.sharing:
+        return
+    free = [part for part, reason in gpu.why_not_free.items() if not reason]
+    if gpu.share and allocation and allocation.sharing:
         sharing = allocation.sharing
         left_on_gpu = gpu.share.total_bytes - gpu.share.allocated_bytes
         left_on_node = sharing.total_bytes - sharing.unhealthy_bytes - allocation.allocated_bytes
         limits = [limit for limit in (left_on_gpu, left_on_node, gpu.available_bytes) if limit is not None]
         gpu.room_bytes = max(min(limits), 0)
-        gpu.free = gpu.room_bytes > 0 and _is_empty(gpu)
-    elif gpu.slices:
+        gpu.free = gpu.room_bytes > 0 and None in free
+    elif gpu.why_not_free:
         free_bytes = {number: part.memory_free_bytes for number, part in gpu.slices.items()}
-        gpu.room_bytes = _largest_room(gpu, free_bytes, is_time_sliced)
-        gpu.free_slices = {number: gpu.slices[number] for number in _empty_slices(gpu)}
-    elif not gpu.mig_mode_enabled:  # else there are no instances, or the exporter cannot see them
-        gpu.room_bytes = _largest_room(gpu, {None: gpu.available_bytes}, is_time_sliced)
-        gpu.free = _is_empty(gpu)
+        gpu.room_bytes = _largest_room(gpu, free_bytes or {None: gpu.available_bytes}, is_time_sliced)
+        gpu.free = None in free
+        gpu.free_slices = {number: part for number, part in sorted(gpu.slices.items()) if number in free}
 
 
 def _is_unusable(gpu: FleetGpu) -> bool:
-    return gpu.health == "failed" or gpu.compute_mode == PROHIBITED or bool(gpu.share and not gpu.share.healthy)
-
-
-def _is_empty(gpu: FleetGpu) -> bool:
-    return not gpu.tenants and _has_no_unseen_user(gpu)
-
-
-def _empty_slices(gpu: FleetGpu) -> list[int]:
-    held = {tenant.gpu_instance for tenant in gpu.tenants.values()}
-    is_known = held <= gpu.slices.keys() and _has_no_unseen_user(gpu)  # a tenant on no known instance may be on any
-    return sorted(gpu.slices.keys() - held) if is_known else []
+    states = {REASONS[reason][0] for reason in gpu.why_not_free.values() if reason in REASONS}
+    return "unusable" in states or bool(gpu.share and not gpu.share.healthy)
 
 
 def _largest_room(gpu: FleetGpu, free_bytes: Mapping[Any, float | None], is_time_sliced: bool) -> float | None:

@@ -31,12 +31,12 @@ _DOWN = (
     f'(up{{job=~".*nvgpu.*"}} == 0 or '
     f"(up == 0 and on (job) {_ONCE_OURS} unless on (job) (up == 1 unless on (job, instance) {_NODE_INFO})))"
 )
-_NODE_STATES = ("driver_down_info", "driver_released", "node_health_status", "node_problem")
+_NODE_STATES = ("driver_down_info", "driver_released", "node_health_status", "node_problem", "node_next_step")
 _MIG_FACTS = ("mig_info", "mig_memory_total_bytes", "mig_memory_free_bytes")
 QUERIES = {
     "down": [_DOWN],
     "nodes": _select("node_info", "exporter_build_info", *_NODE_STATES),
-    "gpus": _select("up", "info", "health_status", "health_problem", *_MIG_FACTS),
+    "gpus": _select("up", "info", "health_status", "health_problem", "next_step", "free", *_MIG_FACTS),
     "readings": _select(*READINGS),
     "modes": [f"{metric} != 0" for metric in _select(*MODES)],
     "unseen": [f"{PREFIX}owners_known == 0"],
@@ -116,6 +116,8 @@ def _describe_nodes(targets: ScrapeTargets, series: Vector) -> None:
             node.health = _HEALTH.get(value, node.health)
         elif name == "node_problem":
             _add_problem(node, labels)
+        elif name == "node_next_step":
+            node.steps[exported_label(labels, "action")] = value
 
 
 def _add_problem(subject: Node | FleetGpu, labels: Labels) -> None:
@@ -140,6 +142,10 @@ def _describe(gpu: FleetGpu, name: str, labels: Labels, value: float) -> None:
         gpu.health = _HEALTH.get(value, gpu.health)
     elif name == "health_problem":
         _add_problem(gpu, labels)
+    elif name == "next_step":
+        gpu.steps[exported_label(labels, "action")] = value
+    elif name == "free":
+        gpu.why_not_free[_number(labels.get("gpu_instance"))] = "" if value else exported_label(labels, "reason")
     elif name == "owners_known":
         gpu.owners_known = bool(value)
     elif (instance := _number(labels.get("gpu_instance"))) is not None:

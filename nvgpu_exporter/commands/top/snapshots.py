@@ -19,6 +19,7 @@ def _add_verdict(subject: Node | FleetGpu, verdict: Verdict | None) -> None:
     if verdict:
         subject.health = verdict.health.name.lower()
         subject.problems = sorted({(problem.reason, problem.action) for problem in verdict.problems})
+        subject.steps = {step.action: place for place, step in enumerate(verdict.next_steps, 1)}
 
 
 def _gpu(read: Gpu) -> FleetGpu:
@@ -31,7 +32,8 @@ def _gpu(read: Gpu) -> FleetGpu:
         gpu.utilization_ratio = read.rates.get(MIG_ACTIVITY)
     _add_verdict(gpu, read.verdict)
     if read.verdict:
-        gpu.victims = sorted({victim for problem in read.verdict.problems for victim in problem.victims})
+        gpu.victims = sorted(read.verdict.victims)
+    gpu.why_not_free = {part.gpu_instance: part.reason for part in read.availability}
     for instance in read.mig_instances:
         sizes = instance.readings.get("memory_total_bytes"), instance.readings.get("memory_free_bytes")
         uuids = sorted(device.uuid for device in read.mig_devices if device.gpu_instance == instance.gpu_instance)

@@ -1,8 +1,11 @@
 """Made-up readings of one node, as `top` gets them."""
 
+from dataclasses import replace
+
 from nvgpu_exporter.commands.top.filters import Filters
 from nvgpu_exporter.commands.top.fleet import GIB
 from nvgpu_exporter.commands.top.snapshots import node_of
+from nvgpu_exporter.health.availability import availability, node_obstacle
 from nvgpu_exporter.model import (
     Allocation,
     Driver,
@@ -35,6 +38,8 @@ def gpu(index, *workloads, used_gib=None, given=(), health=Health.OK, **more):
 
 
 def machine(*gpus, name="a", endpoint="10.9.9.9:9445", **more):
+    obstacle = node_obstacle(more.get("verdict"), [each.verdict for each in gpus])
+    gpus = tuple(replace(each, availability=availability(each, each.verdict, obstacle)) for each in gpus)
     return node_of(Snapshot(name, "nvml", 0, 0, Driver(DriverState.UP), gpus, **more), endpoint)
 
 

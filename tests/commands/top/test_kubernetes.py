@@ -54,7 +54,11 @@ def test_real_use_stands_beside_each_allocation(cluster, prometheus, exporters, 
     (server,) = nodes["whole-1"]["gpus"][4]["holders"]
     assert (server["allocated_bytes"], server["memory_used_bytes"]) == (81559 * 2**20, 66210 * 2**20)
     assert nodes["shared-2"]["fault"] == "no exporter"
-    assert {type(gpu[key]) for key in gpu if key.endswith("_bytes")} == {type(notebook["memory_used_bytes"])} == {int}
+    assert (
+        {type(gpu[key]) for key in gpu if key.endswith("_bytes") and not key.startswith("host_")}
+        == {type(notebook["memory_used_bytes"])}
+        == {int}
+    )
     assert (nodes["shared-2"]["kubernetes"]["address"], nodes["shared-2"]["gpus"][0]["uuid"]) == (None, None)
 
 

@@ -8,8 +8,8 @@ from nvgpu_exporter.commands.top.filters import Filters
 from nvgpu_exporter.commands.top.fleet import GIB, UNREACHABLE, Node
 from nvgpu_exporter.commands.top.join import join
 from nvgpu_exporter.commands.top.views.document import document
-from nvgpu_exporter.health.actions import ACTIONS
-from nvgpu_exporter.model import Allocation, Health, MigDevice, MigInstance, Owner, Problem, Status, Verdict, Workload
+from nvgpu_exporter.health.actions import ACTIONS, verdict_of
+from nvgpu_exporter.model import Allocation, Health, MigDevice, MigInstance, Owner, Problem, Status, Workload
 from tests.commands.top.objects import printed, rows
 from tests.commands.top.readings import gpu, machine, matching, memory, runs
 
@@ -23,7 +23,7 @@ SWITCH = Problem("nvswitch_fatal", "replace_gpu", Health.FAILED, "")
 
 
 def verdict(*problems):
-    return Verdict(problems[0].health, problems)
+    return verdict_of(problems)
 
 
 def having(index, *problems):
@@ -50,7 +50,7 @@ def troubled(**filters):
 def test_sick_lists_only_what_is_not_ok_worst_first_with_one_repair():
     assert rows(printed(troubled(sick=True), "problem")) == [
         ["NODE", "GPU", "HEALTH", "ACTION", "REASON", "NOTE"],
-        ["a", "2", "failed", "reboot_node", "lost,xid_119", "it hit job 42 (ada)"],
+        ["a", "2", "failed", "reboot_node", "lost,xid_119", "affected: job 42 (ada)"],
         ["a", "1", "degraded", "check_cooling", "too_hot"],
         ["b", "-", "degraded", "check_logs", "driver_stalled"],
         ["a", "3", "unknown", "-", "-", "it has no verdict"],
@@ -72,14 +72,14 @@ def test_sick_as_json_keeps_a_node_whose_only_problem_is_its_own():
 def test_problems_come_first_when_watching_and_fit_80_columns(by):
     lines = printed(troubled(), by, width=80, problems_first=True).splitlines()
     assert rows(lines[1]) == [["a", "2", "failed", "reboot_node", "lost,xid_119"]]
-    assert lines[2] == "  it hit job 42 (ada)"
+    assert lines[2] == "  affected: job 42 (ada)"
     assert max(map(len, lines)) <= 80
     well = join([machine(gpu(0))], None)
     assert printed(well, by, width=80, problems_first=True) == printed(well, by, width=80)
 
 
 def test_the_table_of_gpus_gives_one_repair_and_a_terminal_has_room_for_it():
-    notes = ["! lost: reboot_node", "! xid_119: reboot_node", "! it hit job 42 (ada)"]
+    notes = ["! lost: reboot_node", "! xid_119: reboot_node", "! affected: job 42 (ada)"]
     assert [row[2] for row in rows(printed(troubled())) if row[:2] == ["a", "2"]] == ["-", *notes]
     lines = printed(troubled(), width=80).splitlines()
     at = lines.index(f"  {notes[0]}")
@@ -107,7 +107,23 @@ def test_a_problem_of_the_node_shows_in_each_view():
 def test_nothing_is_free_on_a_node_that_needs_a_reboot_or_has_failed(neighbour, own, offered, why, free_bytes):
     fleet = join([machine(gpu(0), having(1, neighbour), verdict=own)], None)
     assert matching(fleet, free_bytes=free_bytes) == offered
-    assert fleet.warnings == ([f"node a: it {why}, so none of its GPUs is free"] if why else [])
+    assert fleet.warnings == ([f"node a: the node {why}, so none of its GPUs is free"] if why else [])
+
+
+def test_an_empty_gpu_that_is_too_hot_is_not_offered():
+    for free_bytes in (0, GIB):
+        assert matching(join([machine(having(0, HOT), having(1, XID_13))], None), free_bytes=free_bytes) == [1]
+
+
+def test_a_gpu_that_a_placeholder_has_is_not_offered():
+    assert matching(join([machine(gpu(0, is_reserved=True), gpu(1))], None), free_bytes=0) == [1]
+
+
+def test_steps_come_in_the_exporters_order():
+    pending = Problem("row_remap_pending", "reset_gpu", Health.DEGRADED, "")
+    sick = having(0, HOT, pending)
+    table = rows(printed(join([machine(sick)], None), "problem"))
+    assert [row[3] for row in table[1:3]] == [step.action for step in sick.verdict.next_steps]
 
 
 def test_a_free_slice_is_not_a_free_gpu():
@@ -167,7 +183,7 @@ def test_a_job_is_one_tenant_with_its_own_use():
     table = rows(printed(fleet, details=True))
     assert ["a", "0", "90%", "10.0", "80.0", "ada job 42 (python torchrun)"] in table
     assert ["a", "1", "0%", "0.0", "80.0", "ada job 42 (no process)"] in table
-    assert ["a", "2", "! it hit job 42 (ada)"] in table
+    assert ["a", "2", "! affected: job 42 (ada)"] in table
 
 
 def test_a_gpu_with_unified_memory_offers_what_the_host_has_available_and_says_whose_it_is():

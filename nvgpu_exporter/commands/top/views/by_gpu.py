@@ -104,7 +104,7 @@ def _gpu_rows(gpu: FleetGpu, details: bool, show_free: bool, on_terminal: bool) 
         row["owners"] = cells.free_slices(gpu)
     texts = _problem_texts(gpu)
     if gpu.is_sick and (victims := describe_victims(gpu.victims)):
-        texts.append(f"it hit {victims}")
+        texts.append(f"affected: {victims}")
     notes = tuple(Cell(f"! {text}", cells.HEALTH_STYLES[gpu.health]) for text in texts)
     place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
     yield _Draft(row, not shows_slices, notes if on_terminal else ())
@@ -117,7 +117,7 @@ def _gpu_rows(gpu: FleetGpu, details: bool, show_free: bool, on_terminal: bool) 
 
 
 def _problem_texts(subject: Node | FleetGpu) -> list[str]:
-    return [f"{reason}: {action}" for action, reasons in next_steps(subject.problems).items() for reason in reasons]
+    return [f"{reason}: {action}" for action, reasons in next_steps(subject).items() for reason in reasons]
 
 
 def _allocated(size_bytes: float | None, allocated: bool) -> Cell:

@@ -1,4 +1,4 @@
-"""A row per problem: what is wrong with a node or a GPU, what to do, and whom it hit."""
+"""A row per problem: what is wrong with a node or a GPU, what to do, and who was affected."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....health.actions import ACTIONS, REPAIRS, advice
 from ....model import describe_victims
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Fleet, Node
+from ..fleet import Fleet, FleetGpu, Node
 from . import cells
 from .cells import BLANK, UNKNOWN
 
@@ -23,7 +23,7 @@ class _Entry(NamedTuple):
     node: str
     gpu: Cell
     health: Cell
-    problems: list[tuple[str, str]]
+    steps: dict[str, list[str]]
     note: str
     uuid: str = ""
 
@@ -37,7 +37,7 @@ def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
         note = Cell("; ".join(filter(None, (entry.note, entry.uuid if details else ""))))
         # On a terminal, a long note would squeeze the columns. In a pipe, each line has to stand alone.
         below = indented(partial(paragraph, note), screen) if screen.width and note.text else []
-        steps = next_steps(entry.problems) or {"": []}
+        steps = entry.steps or {"": []}
         actions |= steps.keys()
         for action, reasons in steps.items():
             row = [Cell(entry.node), entry.gpu, entry.health, Cell(action or "-"), Cell(",".join(reasons) or "-")]
@@ -50,23 +50,24 @@ def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
 
 def _entries(node: Node) -> Iterator[_Entry]:
     if node.is_sick:
-        yield _Entry(node.name, UNKNOWN, cells.health(node.health), node.problems, "")
+        yield _Entry(node.name, UNKNOWN, cells.health(node.health), next_steps(node), "")
     if node.fault:
-        yield _Entry(node.name, UNKNOWN, Cell(node.fault, cells.fault_style(node)), [], node.cause)
+        yield _Entry(node.name, UNKNOWN, Cell(node.fault, cells.fault_style(node)), {}, node.cause)
     # Where the node's own state explains it, a row for each GPU with no verdict would say nothing more.
     is_explained = bool(node.fault) or any(reason == "driver_stalled" for reason, _ in node.problems)
     for gpu in node.gpus:
         if gpu.matches and gpu.is_sick and not (is_explained and gpu.health == "unknown"):
             victims = describe_victims(gpu.victims)
-            note = "it has no verdict" if gpu.health == "unknown" else victims and f"it hit {victims}"
-            yield _Entry(node.name, cells.figure(gpu.index, ""), cells.health(gpu.health), gpu.problems, note, gpu.uuid)
+            note = "it has no verdict" if gpu.health == "unknown" else victims and f"affected: {victims}"
+            yield _Entry(
+                node.name, cells.figure(gpu.index, ""), cells.health(gpu.health), next_steps(gpu), note, gpu.uuid
+            )
 
 
-def next_steps(problems: list[tuple[str, str]]) -> dict[str, list[str]]:
-    """The reasons for each action, strongest action first. A stronger repair stands in for a weaker one."""
-    strength = {action: number for number, action in enumerate(ACTIONS)}
-    ordered = sorted(problems, key=lambda problem: -strength.get(problem[1], 0))
-    steps: dict[str, list[str]] = {}
-    for reason, action in ordered:
-        steps.setdefault(ordered[0][1] if action in REPAIRS else action, []).append(reason)
+def next_steps(subject: Node | FleetGpu) -> dict[str, list[str]]:
+    """The reasons for each of the exporter's steps, in its order. Its one repair stands in for the weaker ones."""
+    steps: dict[str, list[str]] = {action: [] for action in sorted(subject.steps, key=subject.steps.__getitem__)}
+    repair = next((action for action in steps if action in REPAIRS), None)
+    for reason, action in subject.problems:
+        steps.setdefault(repair if repair and action in REPAIRS else action, []).append(reason)
     return steps
