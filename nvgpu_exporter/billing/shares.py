@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ..model import Allocation, Gpu, MigInstance, Owner, Process, sum_if_known
-from .tenants import Tenant, find_tenants, is_system, tenant_of
+from .tenants import Tenancy, find_tenants, is_system, tenant_of
 from .work import WORKING_ABOVE_RATIO, Load, load_of_instance
 
 Key = tuple[Owner, int | None]
@@ -128,7 +128,7 @@ def _placed(gpu: Gpu, allocations: Collection[Allocation]) -> Iterator[Allocatio
 
 
 def _tenant_uses(
-    tenants: Mapping[Owner, Tenant], processes: Sequence[Process], load: Load, device: _Device
+    tenants: Mapping[Owner, Tenancy], processes: Sequence[Process], load: Load, device: _Device
 ) -> dict[Owner, TenantUse]:
     kernels, video = _kernel_ratios(tenants, load), _video_ratios(tenants, processes, load)
     used = {name: _busiest(kernels[name], video[name]) for name in tenants}
@@ -156,7 +156,7 @@ def _tenant_uses(
     return uses
 
 
-def _kernel_ratios(tenants: Mapping[Owner, Tenant], load: Load) -> dict[Owner, float | None]:
+def _kernel_ratios(tenants: Mapping[Owner, Tenancy], load: Load) -> dict[Owner, float | None]:
     """Where the driver has no figure for each process, a sole tenant has the GPU's."""
     is_sole = sum(not tenant.is_unused for tenant in tenants.values()) == 1
     fallback = load.kernel_ratio if is_sole or load.kernel_ratio == 0 else None
@@ -168,7 +168,7 @@ def _kernel_ratios(tenants: Mapping[Owner, Tenant], load: Load) -> dict[Owner, f
 
 
 def _video_ratios(
-    tenants: Mapping[Owner, Tenant], processes: Sequence[Process], load: Load
+    tenants: Mapping[Owner, Tenancy], processes: Sequence[Process], load: Load
 ) -> dict[Owner, float | None]:
     """Where the driver names no user of the video engines, it is one of those that run kernels, or else anyone."""
     if not load.video_ratio or any(process.video_ratio for process in processes):
@@ -187,7 +187,7 @@ def _busiest(kernel_ratio: float | None, video_ratio: float | None) -> float | N
 
 
 def _held_ratios(
-    tenants: Mapping[Owner, Tenant], used: Mapping[Owner, float | None], total_bytes: float | None
+    tenants: Mapping[Owner, Tenancy], used: Mapping[Owner, float | None], total_bytes: float | None
 ) -> dict[Owner, float]:
     """On a GPU that a scheduler hands out. Each round takes only from what the rounds before it have left."""
     held = dict.fromkeys(tenants, 0.0)
@@ -197,7 +197,7 @@ def _held_ratios(
         for name, claim in claims.items():
             held[name] += claim * left / claimed if claimed > left else claim
 
-    def memory_ratio(tenant: Tenant) -> float:
+    def memory_ratio(tenant: Tenancy) -> float:
         used_bytes = sum_if_known([process.memory_used_bytes for process in tenant.processes])
         is_known = used_bytes is not None and (tenant.programs or tenant.is_unused)
         return (used_bytes or 0) / total_bytes if total_bytes and is_known else 1 / len(tenants)
@@ -216,7 +216,7 @@ def _energy_ratios(held: Mapping[Owner, float], used: Mapping[Owner, float | Non
     return {name: (used[name] or 0.0) / max(total, 1.0) + held[name] * max(1.0 - total, 0.0) for name in held}
 
 
-def _add_tenant(division: Division, key: Key, tenant: Tenant, share: Share, main_owners: Mapping[Key, Owner]) -> None:
+def _add_tenant(division: Division, key: Key, tenant: Tenancy, share: Share, main_owners: Mapping[Key, Owner]) -> None:
     instance = key[1]
     allocated = share if tenant.is_unused else Share(share.held_ratio, share.held_ratio, 0.0, tenants=share.tenants)
     for owner in tenant.allocations:

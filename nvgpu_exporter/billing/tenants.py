@@ -38,7 +38,7 @@ _MAX_DESKTOP_COMPUTE_BYTES = 512 * 2**20
 
 
 @dataclass(slots=True)
-class Tenant:
+class Tenancy:
     """What one tenant was given and runs, on one GPU or GPU instance."""
 
     allocations: dict[Owner, float | None] = field(default_factory=dict)
@@ -114,12 +114,12 @@ def find_observers(gpus: Sequence[Gpu], facts: OwnerFacts) -> set[Owner]:
 
 def find_tenants(
     processes: Sequence[Process], allocations: Collection[Allocation], owners_known: bool
-) -> dict[Owner, Tenant]:
+) -> dict[Owner, Tenancy]:
     """The tenants of one GPU or GPU instance, by `tenant_of`. Leave the system's processes out."""
-    tenants: dict[Owner, Tenant] = {}
+    tenants: dict[Owner, Tenancy] = {}
     for allocation in allocations:
         owner = allocation.owner
-        tenant = tenants.setdefault(tenant_of(owner), Tenant(may_be_unseen=not owners_known))
+        tenant = tenants.setdefault(tenant_of(owner), Tenancy(may_be_unseen=not owners_known))
         tenant.allocations[owner] = allocation.share_ratio
     programs: dict[Owner, list[Process]] = {}
     for process in processes:
@@ -135,14 +135,14 @@ def find_tenants(
             owner = _with_labels_of(owner, name, list(allocated[name].allocations))
         for candidate in candidates:
             allocated[candidate].may_be_unseen = True
-        tenants.setdefault(name, Tenant()).programs.setdefault(owner, []).extend(own)
+        tenants.setdefault(name, Tenancy()).programs.setdefault(owner, []).extend(own)
     _pass_on_to_jobs(tenants)
     return tenants
 
 
-def _pass_on_to_jobs(tenants: dict[Owner, Tenant]) -> None:
+def _pass_on_to_jobs(tenants: dict[Owner, Tenancy]) -> None:
     """What a pod was given is split among the jobs that run in it, and the pod itself if it runs anything."""
-    jobs_by_pod: dict[Owner, list[Tenant]] = {}
+    jobs_by_pod: dict[Owner, list[Tenancy]] = {}
     for name, tenant in tenants.items():
         for pod in {Owner(namespace=owner.namespace, pod=owner.pod) for owner in tenant.programs if name.slurm_job}:
             if pod.pod and pod in tenants:
@@ -157,7 +157,7 @@ def _pass_on_to_jobs(tenants: dict[Owner, Tenant]) -> None:
             del tenants[pod]
 
 
-def _candidates(owner: Owner, allocated: Mapping[Owner, Tenant], running: Collection[Owner]) -> list[Owner]:
+def _candidates(owner: Owner, allocated: Mapping[Owner, Tenancy], running: Collection[Owner]) -> list[Owner]:
     """The allocated tenants that a process with incomplete labels may belong to."""
     if owner == _UNKNOWN:
         return list(allocated)

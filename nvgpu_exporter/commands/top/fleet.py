@@ -109,6 +109,10 @@ class FleetGpu:
     """(reason, action)"""
     steps: dict[str, float] = field(default_factory=dict)
     """The place of each action among the exporter's next steps."""
+    advice: dict[str, str] = field(default_factory=dict)
+    """The exporter's words for each. Prometheus has none."""
+    since_seconds: dict[str, float] = field(default_factory=dict)
+    """By reason, the Unix time at which a problem began or was first noticed."""
     why_not_free: dict[int | None, str] = field(default_factory=dict)
     """The exporter's reason for each slice, or for None, the whole GPU. It is empty for one that is free."""
     victims: list[Owner] = field(default_factory=list)
@@ -277,6 +281,8 @@ class Node:
     health: str = "unknown"
     problems: list[tuple[str, str]] = field(default_factory=list)
     steps: dict[str, float] = field(default_factory=dict)
+    advice: dict[str, str] = field(default_factory=dict)
+    since_seconds: dict[str, float] = field(default_factory=dict)
     """Its own verdict, as in `FleetGpu`: what belongs to no listed GPU."""
 
     @property

@@ -31,12 +31,13 @@ _DOWN = (
     f'(up{{job=~".*nvgpu.*"}} == 0 or '
     f"(up == 0 and on (job) {_ONCE_OURS} unless on (job) (up == 1 unless on (job, instance) {_NODE_INFO})))"
 )
+_SINCE = "problem_since_timestamp_seconds"
 _NODE_STATES = ("driver_down_info", "driver_released", "node_health_status", "node_problem", "node_next_step")
 _MIG_FACTS = ("mig_info", "mig_memory_total_bytes", "mig_memory_free_bytes")
 QUERIES = {
     "down": [_DOWN],
-    "nodes": _select("node_info", "exporter_build_info", *_NODE_STATES),
-    "gpus": _select("up", "info", "health_status", "health_problem", "next_step", "free", *_MIG_FACTS),
+    "nodes": _select("node_info", "exporter_build_info", *_NODE_STATES, f"node_{_SINCE}"),
+    "gpus": _select("up", "info", "health_status", "health_problem", _SINCE, "next_step", "free", *_MIG_FACTS),
     "readings": _select(*READINGS),
     "modes": [f"{metric} != 0" for metric in _select(*MODES)],
     "unseen": [f"{PREFIX}owners_known == 0"],
@@ -116,6 +117,8 @@ def _describe_nodes(targets: ScrapeTargets, series: Vector) -> None:
             node.health = _HEALTH.get(value, node.health)
         elif name == "node_problem":
             _add_problem(node, labels)
+        elif name == f"node_{_SINCE}":
+            node.since_seconds[exported_label(labels, "reason")] = value
         elif name == "node_next_step":
             node.steps[exported_label(labels, "action")] = value
 
@@ -142,6 +145,8 @@ def _describe(gpu: FleetGpu, name: str, labels: Labels, value: float) -> None:
         gpu.health = _HEALTH.get(value, gpu.health)
     elif name == "health_problem":
         _add_problem(gpu, labels)
+    elif name == _SINCE:
+        gpu.since_seconds[exported_label(labels, "reason")] = value
     elif name == "next_step":
         gpu.steps[exported_label(labels, "action")] = value
     elif name == "free":

@@ -20,6 +20,8 @@ def _add_verdict(subject: Node | FleetGpu, verdict: Verdict | None) -> None:
         subject.health = verdict.health.name.lower()
         subject.problems = sorted({(problem.reason, problem.action) for problem in verdict.problems})
         subject.steps = {step.action: place for place, step in enumerate(verdict.next_steps, 1)}
+        subject.advice = {step.action: step.text for step in verdict.next_steps}
+        subject.since_seconds = {each.reason: each.since_seconds for each in verdict.problems if each.since_seconds}
 
 
 def _gpu(read: Gpu) -> FleetGpu:

@@ -14,6 +14,17 @@ from nvgpu_exporter.runtime.errors import UserError
 from tests.commands.top.objects import rows
 from tests.support.certificates import Authority
 from tests.support.exporter import run
+from tests.support.waiting import wait_for
+
+
+def test_details_of_this_machine_come_from_its_exporter_which_knows_how_long_a_tenant_is_idle(start_exporter, tmp_path):
+    exporter = start_exporter("--demo", "--node-name=running", "--state.dir", str(tmp_path))
+    exporter.scrape_until(lambda metrics: metrics.value("workload_idle_duration_seconds", user="intern"))
+    wait_for((tmp_path / "address").exists)
+    done = run("top", "--demo", "--state.dir", str(tmp_path), "--details", "--user=intern", "--format=json")
+    (node,) = json.loads(done.stdout)["nodes"]
+    assert node["name"] == "running"
+    assert node["gpus"][0]["holders"][0]["idle_duration_seconds"] > 0
 
 
 def test_this_machine():

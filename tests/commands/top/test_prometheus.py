@@ -18,7 +18,7 @@ from tests.support.programs import free_port
 from tests.support.waiting import wait_for
 
 CLIENT = Client(60)
-MOVING = ("utilization_ratio", "power_watts", "temperature_celsius", "idle_duration_seconds")
+MOVING = ("utilization_ratio", "power_watts", "temperature_celsius", "idle_duration_seconds", "since_seconds")
 
 
 def read(url):

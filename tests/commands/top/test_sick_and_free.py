@@ -1,5 +1,6 @@
 """What is broken, and what is free."""
 
+import time
 from dataclasses import replace
 
 import pytest
@@ -50,7 +51,7 @@ def troubled(**filters):
 def test_sick_lists_only_what_is_not_ok_worst_first_with_one_repair():
     assert rows(printed(troubled(sick=True), "problem")) == [
         ["NODE", "GPU", "HEALTH", "ACTION", "REASON", "NOTE"],
-        ["a", "2", "failed", "reboot_node", "lost,xid_119", "affected: job 42 (ada)"],
+        ["a", "2", "failed", "reboot_node", "lost,xid_119", "Affected: job 42 (ada)"],
         ["a", "1", "degraded", "check_cooling", "too_hot"],
         ["b", "-", "degraded", "check_logs", "driver_stalled"],
         ["a", "3", "unknown", "-", "-", "it has no verdict"],
@@ -65,21 +66,21 @@ def test_sick_as_json_keeps_a_node_whose_only_problem_is_its_own():
     Filters(sick=True).apply(fleet)
     (node,) = document(fleet)["nodes"]
     assert (node["health"], node["gpus"]) == ("failed", [])
-    assert node["problems"] == [{"reason": "nvswitch_fatal", "action": "replace_gpu"}]
+    assert node["problems"] == [{"reason": "nvswitch_fatal", "action": "replace_gpu", "since_seconds": None}]
 
 
 @pytest.mark.parametrize("by", ["gpu", "node"])
 def test_problems_come_first_when_watching_and_fit_80_columns(by):
     lines = printed(troubled(), by, width=80, problems_first=True).splitlines()
     assert rows(lines[1]) == [["a", "2", "failed", "reboot_node", "lost,xid_119"]]
-    assert lines[2] == "  affected: job 42 (ada)"
+    assert lines[2] == "  Affected: job 42 (ada)"
     assert max(map(len, lines)) <= 80
     well = join([machine(gpu(0))], None)
     assert printed(well, by, width=80, problems_first=True) == printed(well, by, width=80)
 
 
 def test_the_table_of_gpus_gives_one_repair_and_a_terminal_has_room_for_it():
-    notes = ["! lost: reboot_node", "! xid_119: reboot_node", "! affected: job 42 (ada)"]
+    notes = ["! lost: reboot_node", "! xid_119: reboot_node", "! Affected: job 42 (ada)"]
     assert [row[2] for row in rows(printed(troubled())) if row[:2] == ["a", "2"]] == ["-", *notes]
     lines = printed(troubled(), width=80).splitlines()
     at = lines.index(f"  {notes[0]}")
@@ -119,11 +120,13 @@ def test_a_gpu_that_a_placeholder_has_is_not_offered():
     assert matching(join([machine(gpu(0, is_reserved=True), gpu(1))], None), free_bytes=0) == [1]
 
 
-def test_steps_come_in_the_exporters_order():
-    pending = Problem("row_remap_pending", "reset_gpu", Health.DEGRADED, "")
-    sick = having(0, HOT, pending)
-    table = rows(printed(join([machine(sick)], None), "problem"))
-    assert [row[3] for row in table[1:3]] == [step.action for step in sick.verdict.next_steps]
+def test_steps_come_in_the_exporters_order_and_words_and_say_since_when():
+    pending = Problem("row_remap_pending", "reset_gpu", Health.DEGRADED, "", since_seconds=time.time() - 3.5 * 3600)
+    sick = replace(gpu(3), verdict=verdict_of([HOT, pending], "nvgpu-ctl", "3"))
+    assert [row[3:] for row in rows(printed(join([machine(sick)], None), "problem"))[1:3]] == [
+        ["reset_gpu", "row_remap_pending", "first noticed 3 h ago; Stop the GPU's jobs, then run: nvgpu-ctl reset 3"],
+        ["check_cooling", "too_hot"],
+    ]
 
 
 def test_a_free_slice_is_not_a_free_gpu():
@@ -183,7 +186,7 @@ def test_a_job_is_one_tenant_with_its_own_use():
     table = rows(printed(fleet, details=True))
     assert ["a", "0", "90%", "10.0", "80.0", "ada job 42 (python torchrun)"] in table
     assert ["a", "1", "0%", "0.0", "80.0", "ada job 42 (no process)"] in table
-    assert ["a", "2", "! affected: job 42 (ada)"] in table
+    assert ["a", "2", "! Affected: job 42 (ada)"] in table
 
 
 def test_a_gpu_with_unified_memory_offers_what_the_host_has_available_and_says_whose_it_is():

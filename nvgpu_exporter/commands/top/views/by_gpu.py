@@ -104,7 +104,7 @@ def _gpu_rows(gpu: FleetGpu, details: bool, show_free: bool, on_terminal: bool) 
         row["owners"] = cells.free_slices(gpu)
     texts = _problem_texts(gpu)
     if gpu.is_sick and (victims := describe_victims(gpu.victims)):
-        texts.append(f"affected: {victims}")
+        texts.append(f"Affected: {victims}")
     notes = tuple(Cell(f"! {text}", cells.HEALTH_STYLES[gpu.health]) for text in texts)
     place = {} if on_terminal else {"gpu": row["gpu"]}  # in a pipe, a line may be read alone
     yield _Draft(row, not shows_slices, notes if on_terminal else ())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..fleet import READINGS, Fleet, FleetGpu, Node, NodeAllocation, Pod, Tenant
+from .problems import next_steps
 
 Json = dict[str, Any]
 _GPU_FIELDS = ("index", "minor_number", "uuid", "name", "health", *READINGS, "allocated_bytes", "room_bytes", "idle")
@@ -37,13 +38,17 @@ def _node(node: Node) -> Json:
     return {
         **_fields(node, "name", "endpoint", "source", "fault", "cause", "health"),
         "problems": _problems(node),
+        "next_steps": list(next_steps(node)),
         "gpus": [_gpu(gpu) for gpu in node.gpus if gpu.matches],
         "kubernetes": node.allocation and _allocation(node.allocation),
     }
 
 
 def _problems(subject: Node | FleetGpu) -> list[Json]:
-    return [{"reason": reason, "action": action} for reason, action in subject.problems]
+    return [
+        {"reason": reason, "action": action, "since_seconds": subject.since_seconds.get(reason)}
+        for reason, action in subject.problems
+    ]
 
 
 def _gpu(gpu: FleetGpu) -> Json:
@@ -55,6 +60,7 @@ def _gpu(gpu: FleetGpu) -> Json:
         ],
         "owners_known": gpu.owners_known,
         "problems": _problems(gpu),
+        "next_steps": list(next_steps(gpu)),
         "victims": [_fields(victim, *victim._fields) for victim in gpu.victims],
         "share": gpu.share and _fields(gpu.share, "index", "allocated_bytes", "total_bytes", "healthy"),
         "holders": [_tenant(tenant) for tenant in gpu.tenants.values()],

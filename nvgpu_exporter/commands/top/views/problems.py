@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -23,7 +24,7 @@ class _Entry(NamedTuple):
     node: str
     gpu: Cell
     health: Cell
-    steps: dict[str, list[str]]
+    subject: Node | FleetGpu
     note: str
     uuid: str = ""
 
@@ -32,36 +33,44 @@ def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
     """The worst first, and below them what each action means. No lines if all is well."""
     entries = [entry for node in fleet.nodes for entry in _entries(node)]
     entries.sort(key=lambda entry: (*_FIRST, entry.health.text).index(entry.health.text))
-    rows, actions = [], set[str]()
+    rows, unexplained = [], set[str]()
     for entry in entries:
-        note = Cell("; ".join(filter(None, (entry.note, entry.uuid if details else ""))))
-        # On a terminal, a long note would squeeze the columns. In a pipe, each line has to stand alone.
-        below = indented(partial(paragraph, note), screen) if screen.width and note.text else []
-        steps = entry.steps or {"": []}
-        actions |= steps.keys()
-        for action, reasons in steps.items():
+        steps = next_steps(entry.subject) or {"": []}
+        for place, (action, reasons) in enumerate(steps.items(), 1):
+            notes = [_noticed(entry.subject, reasons)]
+            if place == len(steps) or not screen.width:  # in a pipe, each line has to stand alone
+                notes += entry.note, entry.uuid if details else ""
+            if (text := entry.subject.advice.get(action, advice(action))) == advice(action):
+                unexplained.add(action)
+            else:  # it has this GPU's own command
+                notes.append(text)
+            note = Cell("; ".join(filter(None, notes)))
+            # On a terminal, a long note would squeeze the columns.
+            below = indented(partial(paragraph, note), screen) if screen.width and note.text else []
             row = [Cell(entry.node), entry.gpu, entry.health, Cell(action or "-"), Cell(",".join(reasons) or "-")]
-            rows.append(Row([*row, BLANK if screen.width else note]))
-        rows[-1] = rows[-1]._replace(below=below)
-    meanings = [Cell(f"{action}: {advice(action)}") for action in reversed(ACTIONS) if action in actions]
+            rows.append(Row([*row, BLANK if screen.width else note], below=below))
+    meanings = [Cell(f"{action}: {advice(action)}") for action in reversed(ACTIONS) if action in unexplained]
     lines = table([*_COLUMNS, Column("NOTE")], rows, screen) if rows else []
     return lines + ([[], *(line for cell in meanings for line in paragraph(cell, screen))] if meanings else [])
 
 
 def _entries(node: Node) -> Iterator[_Entry]:
     if node.is_sick:
-        yield _Entry(node.name, UNKNOWN, cells.health(node.health), next_steps(node), "")
+        yield _Entry(node.name, UNKNOWN, cells.health(node.health), node, "")
     if node.fault:
-        yield _Entry(node.name, UNKNOWN, Cell(node.fault, cells.fault_style(node)), {}, node.cause)
+        yield _Entry(node.name, UNKNOWN, Cell(node.fault, cells.fault_style(node)), Node(node.name), node.cause)
     # Where the node's own state explains it, a row for each GPU with no verdict would say nothing more.
     is_explained = bool(node.fault) or any(reason == "driver_stalled" for reason, _ in node.problems)
     for gpu in node.gpus:
         if gpu.matches and gpu.is_sick and not (is_explained and gpu.health == "unknown"):
             victims = describe_victims(gpu.victims)
-            note = "it has no verdict" if gpu.health == "unknown" else victims and f"affected: {victims}"
-            yield _Entry(
-                node.name, cells.figure(gpu.index, ""), cells.health(gpu.health), next_steps(gpu), note, gpu.uuid
-            )
+            note = "it has no verdict" if gpu.health == "unknown" else victims and f"Affected: {victims}"
+            yield _Entry(node.name, cells.figure(gpu.index, ""), cells.health(gpu.health), gpu, note, gpu.uuid)
+
+
+def _noticed(subject: Node | FleetGpu, reasons: list[str]) -> str:
+    times = [subject.since_seconds[reason] for reason in reasons if reason in subject.since_seconds]
+    return f"first noticed {cells.duration(max(time.time() - min(times), 0))} ago" if times else ""
 
 
 def next_steps(subject: Node | FleetGpu) -> dict[str, list[str]]:
