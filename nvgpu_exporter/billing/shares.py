@@ -151,7 +151,7 @@ def _tenant_uses(
             spinning_ratio=size * held[name] * is_spinning,
             tenants=((name, device.gpu_instance),),
         )
-        working = None if work is None else work > WORKING_ABOVE_RATIO or (had_burst and is_alone)
+        working = None if work is None else work > WORKING_ABOVE_RATIO or (is_alone and (had_burst or load.is_copying))
         uses[name] = TenantUse(share, working, is_spinning, tenants[name].is_unused)
     return uses
 

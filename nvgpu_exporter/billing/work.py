@@ -15,16 +15,15 @@ _SPINNING_UTILIZATION = 0.95
 _SPINNING_POWER_SHARE = 0.3
 """Of the default limit. An H100 that waits for another rank draws 100 to 155 W of 700."""
 _MOVED_MEMORY_BYTES = 256 * 2**20
+_PCIE_TRAFFIC = {
+    f"{key}.{way}": 100e6 for key in ("pcie_bytes_total", "pcie_throughput_bytes_per_second") for way in ("tx", "rx")
+}
 _SIGNS_OF_WORK = {
     "memory_utilization_ratio": 0.02,
     "dram_active_seconds_total": 0.02,
     **{f"pipe_active_seconds_total.{pipe}": 0.01 for pipe in ("tensor", "fp64", "fp32", "fp16")},
     **{f"nvlink_bytes_total.{way}": 10e6 for way in ("tx", "rx")},
-    **{
-        f"{key}.{way}": 100e6
-        for key in ("pcie_bytes_total", "pcie_throughput_bytes_per_second")
-        for way in ("tx", "rx")
-    },
+    **_PCIE_TRAFFIC,
 }
 """A GPU is not spinning if one of these readings, or the rate of one of these counters, reaches its value."""
 
@@ -39,6 +38,8 @@ class Load(NamedTuple):
     """A kernel always runs, but it only waits, as in a collective operation that never ends."""
     had_burst: bool = False
     """The driver's samples show a kernel within the peak window."""
+    is_copying: bool = False
+    """It runs no kernel, and moves data over PCIe, as when a checkpoint is written."""
 
 
 class IdleClock(NamedTuple):
@@ -60,7 +61,9 @@ def load_of(gpu: Gpu, mean_watts: float | None, memory_before_bytes: float | Non
         and _moves_no_data(gpu, memory_before_bytes)
     )
     video_ratio = max(gpu.readings.get(key, 0.0) for key in _VIDEO_ENGINES)
-    return Load(kernel_ratio, video_ratio, is_spinning, bool(gpu.readings.get("utilization_peak_ratio")))
+    return Load(
+        kernel_ratio, video_ratio, is_spinning, bool(gpu.readings.get("utilization_peak_ratio")), _is_copying(gpu)
+    )
 
 
 def load_of_instance(instance: MigInstance | None) -> Load:
@@ -84,6 +87,17 @@ def tick(clock: IdleClock, working: bool | None, held_ratio: float, now_seconds:
     return IdleClock(now_seconds, since_seconds, pending_seconds), 0.0
 
 
+def _level(gpu: Gpu, key: str) -> float | None:
+    """A reading, or the rate of a counter."""
+    return (gpu.rates if "_total" in key else gpu.readings).get(key)
+
+
+def _is_copying(gpu: Gpu) -> bool:
+    if (_level(gpu, "graphics_active_seconds_total") or 0) >= 0.01:
+        return False
+    return any((_level(gpu, key) or 0) >= limit for key, limit in _PCIE_TRAFFIC.items())
+
+
 def _is_near_idle_power(gpu: Gpu, mean_watts: float | None) -> bool:
     watts = gpu.readings.get("power_watts")
     limit_watts = gpu.readings.get("power_default_limit_watts") or gpu.readings.get("power_limit_watts")
@@ -94,7 +108,7 @@ def _is_near_idle_power(gpu: Gpu, mean_watts: float | None) -> bool:
 
 
 def _moves_no_data(gpu: Gpu, memory_before_bytes: float | None) -> bool:
-    values = {key: (gpu.rates if "_total" in key else gpu.readings).get(key) for key in _SIGNS_OF_WORK}
+    values = {key: _level(gpu, key) for key in _SIGNS_OF_WORK}
     if values["memory_utilization_ratio"] is None and values["dram_active_seconds_total"] is None:
         return False
     used_bytes = gpu.readings.get("memory_used_bytes")

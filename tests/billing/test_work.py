@@ -79,6 +79,12 @@ def test_without_figures_per_process_the_drivers_samples_show_a_sole_tenants_sho
     assert Node().minute(run(user="service"), *others, readings=readings).workload(user="service").working is working
 
 
+@pytest.mark.parametrize(("bytes_per_second", "working"), [(4e8, True), (1e6, False)])
+def test_a_rank_that_only_copies_a_checkpoint_works(bytes_per_second, working):
+    node = play(Node(), 0, 20, run(0.0, slurm_job="7"), rates={"pcie_bytes_total.tx": bytes_per_second})
+    assert (node.workload().working, node.workload().reclaimable_seconds) == (working, 0 if working else 1200)
+
+
 def test_a_stretch_is_reclaimable_from_its_start_once_it_has_lasted_15_minutes():
     busy, idle = run(1.0, user="ada"), run(0.0, user="ada")
     node = play(play(Node(), 0, 10, busy), 11, 24, idle)

@@ -81,7 +81,7 @@ def test_colour_and_whole_job_names_in_80_columns_and_no_escape_but_ours(termina
     written = terminal("--exporter", exporters.shared.url, "--details").finished()
     assert re.search(r"\x1b\[1;31mfailed", written)
     text = _STYLE.sub("", written)
-    assert "research job 48213 (python3)" in text
+    assert "research job 48213 (python3," in text
     assert max(map(len, text.split("\n"))) <= 80
     assert text.replace("\n", "").isprintable() and r"\x1b]0;owned" in text
 
