@@ -159,7 +159,7 @@ def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_p
     output("helm", "lint", "--strict", CHART, "--set=image.repository=registry.example/nvgpu-exporter")
     output("helm", "package", CHART, "--destination", tmp_path)
     package = tmp_path / f"nvgpu-exporter-{__version__}.tgz"
-    release = Release(MONITORING, chart=package)
+    release = Release(MONITORING | RESTRICTED, chart=package)
 
     rules = release.one("PrometheusRule")["spec"]
     assert rules["groups"] == [
@@ -170,6 +170,14 @@ def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_p
     shipped = {name: text for one in release.all("ConfigMap") for name, text in one["data"].items()}
     assert shipped == {f"nvgpu-{path.name}": path.read_text() for path in DASHBOARDS.glob("*.json")}
     assert release.container["image"] == f"registry.example/nvgpu-exporter:{__version__}"
+
+
+def test_an_alert_gives_the_command_that_resets_a_gpu_in_this_release(tmp_path):
+    rules = json.dumps(Release(MONITORING).one("PrometheusRule")["spec"])
+    assert "`kubectl -n gpu exec $(kubectl -n gpu get pods " in rules and "`nvgpu-exporter reset " not in rules
+    assert "spec.nodeName={{ $labels.instance }}) -c host-access -- nvgpu-exporter reset {{ $labels.uuid }}`" in rules
+    (tmp_path / "rules.yml").write_text(rules)
+    output("promtool", "check", "rules", tmp_path / "rules.yml")
 
 
 def test_alerts_can_be_switched_off_labelled_and_linked_one_by_one():

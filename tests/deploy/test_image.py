@@ -126,6 +126,7 @@ def test_it_serves_confined_with_its_extras_and_stops_on_sigterm_as_pid_1(run):
     assert container.status()["NSpid"][-1] == "1"
     assert "Read-only" in container.execute("touch", "/tmp/file").stderr
     assert container.execute("python3", "-c", "import confluent_kafka, grpc, kubernetes, msgpack").stderr == ""
+    assert "ALERT_WEBHOOK_URL must be" in container.execute("nvgpu-chat-relay", "127.0.0.1:9446").stderr
     listing = "from importlib import metadata; print(*(f'{d.name}=={d.version}' for d in metadata.distributions()))"
     installed = container.execute("python3", "-c", listing).stdout.lower().replace("_", "-").split()
     pinned = (ROOT / "deploy/container/constraints.txt").read_text().split()

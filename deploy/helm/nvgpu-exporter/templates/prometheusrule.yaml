@@ -8,6 +8,12 @@
     {{- $text = replace $local (printf "%s/" (trimSuffix "/" $url)) $text }}
   {{- end }}
 {{- end }}
+{{- /* Only host-access may reset a GPU. The alert's instance is the node's name. */}}
+{{- if (include "nvgpu.access" . | fromYaml).logDevice }}
+  {{- $kubectl := printf "kubectl -n %s" .Release.Namespace }}
+  {{- $pod := printf "%s get pods -o name -l app.kubernetes.io/instance=%s,app.kubernetes.io/name=%s --field-selector spec.nodeName={{ $labels.instance }}" $kubectl .Release.Name .Chart.Name }}
+  {{- $text = replace "`nvgpu-exporter reset " (printf "`%s exec $(%s) -c host-access -- nvgpu-exporter reset " $kubectl $pod) $text }}
+{{- end }}
 
 {{- $groups := list }}
 {{- $known := list }}
