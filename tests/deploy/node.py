@@ -45,7 +45,7 @@ class Node:
         user = pod["securityContext"] | limits
         secrets = release.secrets() | (secrets or {})
         volumes = {volume["name"]: self._volume(volume, secrets) for volume in pod["volumes"]}
-        fields = {"spec.nodeName": NAME}
+        fields = {"spec.nodeName": NAME, "metadata.name": "exporter-x1"}
         return [
             f"--user={user['runAsUser']}:{user['runAsGroup']}",
             *(f"--group-add={group}" for group in user.get("supplementalGroups", ())),

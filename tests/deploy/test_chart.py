@@ -172,8 +172,12 @@ def test_the_packaged_chart_carries_the_projects_own_alerts_and_dashboards(tmp_p
     assert release.container["image"] == f"registry.example/nvgpu-exporter:{__version__}"
 
 
-def test_an_alert_gives_the_command_that_resets_a_gpu_in_this_release(tmp_path):
-    rules = json.dumps(Release(MONITORING).one("PrometheusRule")["spec"])
+def test_advice_and_alerts_give_the_command_that_resets_a_gpu_in_this_release(tmp_path):
+    release = Release(MONITORING)
+    variables = {each["name"]: each.get("value") for each in release.container["env"]}
+    assert variables["NVGPU_HEALTH_COMMAND"] == "kubectl -n gpu exec $(POD_NAME) -c host-access -- nvgpu-exporter"
+    assert list(variables).index("POD_NAME") < list(variables).index("NVGPU_HEALTH_COMMAND")  # or it is not expanded
+    rules = json.dumps(release.one("PrometheusRule")["spec"])
     assert "`kubectl -n gpu exec $(kubectl -n gpu get pods " in rules and "`nvgpu-exporter reset " not in rules
     assert "spec.nodeName={{ $labels.instance }}) -c host-access -- nvgpu-exporter reset {{ $labels.uuid }}`" in rules
     (tmp_path / "rules.yml").write_text(rules)

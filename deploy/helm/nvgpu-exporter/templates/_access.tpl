@@ -55,6 +55,10 @@ args:
 env:
   - name: NODE_NAME
     valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+  - name: POD_NAME
+    valueFrom: { fieldRef: { fieldPath: metadata.name } }
+  - name: NVGPU_HEALTH_COMMAND
+    value: kubectl -n {{ .Release.Namespace }} exec $(POD_NAME){{ if $logDevice }} -c host-access{{ end }} -- nvgpu-exporter
   {{- if .Values.demo }}
   - { name: NVIDIA_VISIBLE_DEVICES, value: void }
   {{- end }}
