@@ -10,17 +10,12 @@ import html
 import json
 from pathlib import Path
 
-from ..health.actions import ACTIONS, REPAIRS, advice
 from ..health.xids import XIDS
 from .messages import Request, Response
 
 _PAGE = "status.html"
-_TYPES = {
-    _PAGE: "text/html; charset=utf-8",
-    "status.css": "text/css; charset=utf-8",
-    **{f"{name}.js": "text/javascript; charset=utf-8" for name in ("elements", "owners", "gpu", "node", "status")},
-    "icon.svg": "image/svg+xml",
-}
+_FOLDER = Path(__file__).parent / "static"
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
@@ -31,7 +26,7 @@ class StatusPage:
     """Answers a browser's requests for the page and its files."""
 
     def __init__(self) -> None:
-        self._files = {f"file={name}": _load(name) for name in _TYPES}
+        self._files = {f"file={path.name}": _load(path) for path in _FOLDER.iterdir() if path.suffix in _TYPES}
 
     def answer(self, request: Request) -> Response | None:
         """None if the request is not a browser's."""
@@ -40,12 +35,8 @@ class StatusPage:
         return self._files[f"file={_PAGE}"] if request.accepts("accept", "text/html") else None
 
 
-def _load(name: str) -> Response:
-    text = (Path(__file__).parent / "static" / name).read_text(encoding="utf-8")
-    tables = {
-        "actions": {action: advice(action) for action in ACTIONS},
-        "repairs": REPAIRS,
-        "xids": {code: xid.meaning for code, xid in XIDS.items()},
-    }
-    body = text.replace("{{tables}}", html.escape(json.dumps(tables))).encode()
-    return Response(200, body, _TYPES[name], (("content-security-policy", _POLICY), ("vary", "Accept")))
+def _load(path: Path) -> Response:
+    xids = json.dumps({code: xid.meaning for code, xid in XIDS.items()})
+    body = path.read_text(encoding="utf-8").replace("{{xids}}", html.escape(xids)).encode()
+    headers = (("content-security-policy", _POLICY), ("vary", "Accept"))
+    return Response(200, body, f"{_TYPES[path.suffix]}; charset=utf-8", headers)

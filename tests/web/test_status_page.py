@@ -10,9 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from nvgpu_exporter import model as m
-from nvgpu_exporter.commands.top.join import join
-from nvgpu_exporter.commands.top.snapshots import node_of
-from nvgpu_exporter.health.actions import ACTIONS
+from nvgpu_exporter.health.actions import ACTIONS, advice, verdict_of
+from nvgpu_exporter.health.availability import availability, node_obstacle
 from nvgpu_exporter.model.raw import driver_down
 from tests.support.browser import chromium, new_page
 from tests.support.waiting import wait_for
@@ -20,6 +19,7 @@ from tests.web.security.configs import write_config
 from tests.web.served import NODE
 
 GIB = 2**30
+PHONE = {"width": 375, "height": 667}
 OK = m.Verdict(m.Health.OK)
 BUSY = m.Gpu(
     "GPU-0", 0, 0, "NVIDIA H100", verdict=OK,
@@ -41,8 +41,17 @@ SLICED = m.Gpu(
     allocations=(m.Allocation("dev", "forgotten", "shell", 5, tenant=1, working=False, is_unused=True),),
 )  # fmt: skip
 FELL_OFF = m.Problem("lost", "reboot_node", m.Health.FAILED, "The GPU fell off the bus.")
-LOST = m.Gpu("GPU-2", 2, 2, "NVIDIA H100", m.Status.LOST, verdict=m.Verdict(m.Health.FAILED, (FELL_OFF,)))
-THREE = replace(NODE, gpus=(BUSY, SLICED, LOST), sources={"processes": True})
+LOST = m.Gpu("GPU-2", 2, 2, "NVIDIA H100", m.Status.LOST, verdict=verdict_of([FELL_OFF]))
+
+
+def node(*gpus, **more):
+    """A snapshot in which the exporter has decided what is free."""
+    obstacle = node_obstacle(more.get("verdict"), [gpu.verdict for gpu in gpus])
+    decided = (replace(gpu, availability=availability(gpu, gpu.verdict, obstacle)) for gpu in gpus)
+    return replace(NODE, gpus=tuple(decided), **more)
+
+
+THREE = node(BUSY, SLICED, LOST)
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +98,10 @@ def test_each_gpu_has_a_panel_and_nothing_comes_from_outside(serve, visit):
     assert busy == (
         "GPU 0 NVIDIA H100 OK Utilization 97% Memory 61.5 / 80.0 GiB Power 612 / 700 W Temperature 71 °C USED BY "
         "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle for 3 h "
+        "Not for new jobs: the node needs a reboot. "
         "XID ERRORS Xid 31 GPU memory page fault 3 h ago 2 times in all GPU-0"
     )
-    assert "#5 1g.10gb held 2.5 / 10.0 GiB dev/forgotten shell allocated no process" in sliced
+    assert "#5 1g.10gb unusable 2.5 / 10.0 GiB dev/forgotten shell allocated no process" in sliced
     assert lost.startswith(f"GPU 2 NVIDIA H100 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} DRAIN OR WARN")
     totals = words(page.locator("#totals"))
     assert totals.startswith("Health 1 failed 2 OK Free None the node needs a reboot Utilization 97% 1 of 3 GPUs")
@@ -177,7 +187,7 @@ def test_a_silent_or_stopped_exporter_takes_its_numbers_with_it(serve, visit):
 def test_it_says_when_data_is_not_real_or_the_driver_is_away(serve, visit):
     served = serve(snapshot=replace(NODE, source="demo"))
     page = visit(served.url)
-    assert words(page.locator("#notices")).startswith("Demo data.")
+    assert words(page.locator("#source")).startswith("Demo data.")
     down = driver_down("library_not_found", "there is no library", "install the driver")
     either = driver_down("library_not_found", "there is no library", "install it", "pass --demo")
     released = m.Driver(m.DriverState.RELEASED, released_until_seconds=time.time() + 3 * 3600 + 900)
@@ -190,7 +200,7 @@ def test_it_says_when_data_is_not_real_or_the_driver_is_away(serve, visit):
         ({}, "No GPUs."),
     ]:
         served.source.current = replace(NODE, gpus=(), **change)
-        hurry_until(page, "#notices", said)
+        hurry_until(page, "main", said)
         assert words(page.locator("#link")) == "No readings"
 
 
@@ -199,7 +209,7 @@ def test_names_are_only_text_and_long_ones_fit_a_phone(serve, visit):
     owner = m.Workload(m.Owner(*[name] * 6), 1, 1, GIB, 0.5)
     problem = m.Problem(name, name, m.Health.DEGRADED, name, (owner.owner,))
     event = m.Event(1, 0.0, m.EventKind.XID, name, name + "2", victims=(owner.owner,))
-    gpu = replace(SLICED, uuid=name, name=name, workloads=(owner,) * 7, verdict=m.Verdict(problem.health, (problem,)))
+    gpu = replace(SLICED, uuid=name, name=name, workloads=(owner,) * 7, verdict=verdict_of([problem]))
     page = visit(
         serve(snapshot=replace(THREE, node=name, gpus=(gpu, BUSY), events=(event,))).url,
         viewport={"width": 320, "height": 640},
@@ -217,7 +227,7 @@ def empty(index, **more):
 
 
 def verdict(*problems):
-    return m.Verdict(problems[0].health, problems)
+    return verdict_of(problems)
 
 
 JOB = m.Owner("ada", "python", slurm_job="42")
@@ -239,18 +249,15 @@ EVENTS = (
     m.Event(1, 0.0, m.EventKind.BOOT, "The node booted."),
     m.Event(2, 9.0, m.EventKind.PROBLEM, "It fell off.", "GPU-7", 7, health=m.Health.FAILED, victims=(JOB,)),
 )
-SICK = replace(
-    THREE,
-    gpus=(
-        BUSY,
-        SLICES,
-        empty(2, verdict=verdict(XID_13)),
-        *(empty(index, verdict=verdict(HOT)) for index in (3, 4)),
-        empty(5, verdict=None),
-        empty(6),
-        replace(LOST, uuid="GPU-7", index=7, verdict=verdict(replace(FELL_OFF, victims=(JOB,)))),
-    ),
-    events=EVENTS * 5,
+SICK = node(
+    BUSY,
+    SLICES,
+    empty(2, verdict=verdict(XID_13)),
+    *(empty(index, verdict=verdict(HOT)) for index in (3, 4)),
+    empty(5, verdict=None, no_verdict_reason="The readings came too late."),
+    empty(6),
+    replace(LOST, uuid="GPU-7", index=7, verdict=verdict(replace(FELL_OFF, victims=(JOB,))), occupants=(JOB,)),
+    events=tuple(replace(event, id=number) for number, event in enumerate(EVENTS * 5)),
 )
 
 
@@ -259,27 +266,28 @@ def test_the_first_screen_says_what_is_broken_and_leads_there(serve, visit, widt
     page = visit(serve(snapshot=SICK).url, viewport={"width": width, "height": height})
     assert page.title() == "1 failed: GPU 7 · node-1 · nvgpu-exporter"
     assert list(map(words, page.locator(".sick").all())) == [
-        f"GPU 7 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} It hit Slurm job 42 (ada).",
+        f"GPU 7 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} Affected: job 42 (ada).",
         f"GPU 3 GPU 4 Degraded The GPU is at 91 °C. {ACTIONS['check_cooling']}",
-        "GPU 5 No verdict The readings that a verdict needs were not taken in time.",
+        "GPU 5 No verdict The readings came too late.",
     ]
+    expect(page.locator(".free")).to_be_in_viewport(ratio=1)
     expect(page.locator(".sick").last).to_be_in_viewport(ratio=1)
     page.locator(".sick a").first.click()
     expect(page.locator(".gpu.failed")).to_be_in_viewport(ratio=0.99)
-    assert "DRAIN OR WARN Slurm job 42 (ada)" in words(page.locator(".gpu.failed"))
+    assert "DRAIN OR WARN job 42 (ada)" in words(page.locator(".gpu.failed"))
     assert page.locator(".gpu").nth(2).locator(".problem").get_attribute("class") == "problem unknown"
 
 
 def test_events_are_newest_first_and_a_fault_has_one_row(serve, visit):
     boot, problem = EVENTS
     others = (m.Owner("root", "python", "main", "ml", "llm-0"), m.Owner("root", container="db"), m.Owner("bob"))
-    xid = replace(problem, kind=m.EventKind.XID, timestamp_seconds=8.0)
-    found_late = replace(xid, timestamp_seconds=4.0, detail="Xid 13.", victims=others)
+    xid = replace(problem, id=3, kind=m.EventKind.XID, timestamp_seconds=8.0)
+    found_late = replace(xid, id=4, timestamp_seconds=4.0, detail="Xid 13.", victims=others)
     served = serve(snapshot=replace(NODE, gpus=(empty(0),), events=(boot, xid, problem, found_late)))
     page = visit(served.url)
     assert [words(row).partition("M ")[2] for row in page.locator(".event").all()] == [
-        "Former GPU 7 It fell off. It hit Slurm job 42 (ada).",
-        "Former GPU 7 Xid 13. It hit pod ml/llm-0, container db, user bob.",
+        "Former GPU 7 It fell off. Affected: job 42 (ada).",
+        "Former GPU 7 Xid 13. Affected: pod ml/llm-0, container db, user bob.",
         "Node The node booted.",
     ]
     served.source.current = replace(served.source.current, gpus=(), driver=m.Driver(m.DriverState.RELEASED))
@@ -287,67 +295,79 @@ def test_events_are_newest_first_and_a_fault_has_one_row(serve, visit):
     assert page.locator(".event strong").all_inner_texts() == ["GPU 7", "GPU 7", "Node"]
 
 
-def test_a_flag_in_the_advice_is_never_split(serve, visit):
-    reset = m.Problem("xid_119", "reset_gpu", m.Health.FAILED, "GSP timed out.")
-    page = visit(serve(snapshot=replace(NODE, gpus=(empty(0, verdict=verdict(reset)),))).url)
-    assert words(page.locator(".sick b")) == ACTIONS["reset_gpu"]
+def test_a_failure_stays_in_sight_and_older_events_can_be_reached(serve, visit):
+    noise = [m.Event(number, number, m.EventKind.DRIVER, f"Noise {number}.") for number in range(10, 80)]
+    snapshot = node(empty(0), events=(EVENTS[1], *noise[-49:]))
+    page = visit(serve(snapshot=snapshot, events=(*EVENTS, *noise)).url + "/#events", viewport=PHONE)
+    expect(page.locator("#events h2")).to_be_in_viewport()
+    assert "Noise 72. EARLIER FAILURES" in words(page.locator("#events"))
+    assert "It fell off." in words(page.locator(".event").last)
+    for count in (58 + 1, 72):
+        page.get_by_text("Show older events").click()
+        expect(page.locator(".event")).to_have_count(count)
+    assert words(page.locator("#events")).endswith("The node booted.")
+
+
+def test_the_steps_are_the_exporters_and_each_problem_says_since_when(serve, visit):
+    hot = replace(HOT, since_seconds=3600.0, victims=(JOB,))
+    reset = m.Problem("xid_119", "reset_gpu", m.Health.FAILED, "GSP timed out.", (JOB,), 7200.0, since_is_exact=True)
+    gpu = empty(0, verdict=verdict_of([hot, reset], gpu="0"), occupants=(m.Owner("bob"),))
+    page = visit(serve(snapshot=node(gpu)).url, timezone_id="UTC", locale="en-GB")
+    assert words(page.locator(".sick")) == (
+        f"GPU 0 Failed GSP timed out. Since 1 Jan 1970, 2:00. {advice('reset_gpu', gpu='0')} "
+        f"The GPU is at 91 °C. First noticed at 1 Jan 1970, 1:00. {ACTIONS['check_cooling']} "
+        "Affected: job 42 (ada). Drain or warn: user bob."
+    )
+
+
+def test_it_says_what_it_cannot_see_and_what_it_hides(serve, visit):
+    snapshot = node(empty(0), blind_spots=("The kernel log cannot be read.",), hidden_labels=("user", "command"))
+    page = visit(serve(snapshot=snapshot).url, viewport=PHONE)
+    blind, hidden = map(words, page.locator("#notices p").all())
+    assert blind == "The kernel log cannot be read."
+    assert "log in, or start the exporter with --workloads.labels user,command," in hidden
     for width in range(320, 400, 10):
         page.set_viewport_size({"width": width, "height": 667})
-        assert page.locator(".sick").get_by_text("--gpu-reset").evaluate("flag => flag.getClientRects().length") == 1
+        assert page.get_by_text("--workloads.labels").evaluate("flag => flag.getClientRects().length") == 1
 
 
-def test_only_the_strongest_repair_is_advised(serve, visit):
-    reset = m.Problem("xid_119", "reset_gpu", m.Health.FAILED, "GSP timed out.")
-    page = visit(serve(snapshot=replace(NODE, gpus=(empty(0, verdict=verdict(FELL_OFF, reset)),))).url)
-    assert words(page.locator(".problem")) == f"The GPU fell off the bus. GSP timed out. {ACTIONS['reboot_node']}"
+def test_the_keyboards_focus_stays_with_its_gpu_at_a_refresh(serve, visit):
+    hot = [empty(index, verdict=verdict(replace(HOT, detail=f"At 9{index} °C."))) for index in range(3)]
+    served = serve(snapshot=node(empty(0), hot[1], empty(2)))
+    page = visit(served.url)
+    page.locator(".sick a").focus()
+    for gpus, tile, focused in [(hot, "3 degraded", ["GPU 1"]), ((hot[0], empty(1), hot[2]), "2 degraded", [])]:
+        served.source.current = node(*gpus)
+        hurry_until(page, "#totals", tile)
+        assert page.locator(":focus").all_inner_texts() == focused
 
 
 def test_a_problem_of_the_node_comes_first_and_blames_no_gpu(serve, visit):
     unread = empty(0, status=m.Status.UNREAD, verdict=None, readings={}, owners_known=False)
-    page = visit(serve(snapshot=replace(NODE, gpus=(unread,), verdict=verdict(STALLED))).url)
+    page = visit(serve(snapshot=node(unread, verdict=verdict(STALLED))).url)
     assert words(page.locator(".notice").first).startswith("The node is degraded. The driver has stalled.")
     assert words(page.locator("#totals")).startswith("Health Node degraded 1 with no verdict Free Unknown")
     assert page.title().startswith("Node degraded")
 
 
 def test_each_gpu_and_slice_is_free_held_or_unknown(serve, visit):
-    page = visit(serve(snapshot=replace(THREE, gpus=(empty(0), SLICES, empty(2, owners_known=False)))).url)
-    assert "Free 1 GPU 1 slice · 1 unknown GPU 0 on GPU 1" in words(page.locator("#totals"))
-    whole, _, unknown = map(words, page.locator(".gpu").all())
+    page = visit(
+        serve(snapshot=node(empty(0), SLICES, empty(2, owners_known=False), empty(3, verdict=verdict(HOT)))).url
+    )
+    assert "Free 1 GPU, 1 slice 1 unknown GPU 0 1 slice of GPU 1 Utilization" in words(page.locator("#totals"))
+    whole, _, unknown, hot = map(words, page.locator(".gpu").all())
     assert whole.startswith("GPU 0 NVIDIA H100 Free OK") and "Memory 42 MiB / 80.0 GiB" in whole
-    assert "Owners unknown" in unknown and "Free" not in unknown
+    assert "Not known to be free: it cannot be seen who uses it." in unknown and "Free" not in unknown
+    assert "Not for new jobs: the GPU is degraded." in hot and "Free" not in hot
     assert list(map(words, page.locator(".slice").all())) == [
         "#0 1g.10gb held 10.0 GiB ml/two",
         "#1 1g.10gb held 10.0 GiB ml/two allocated no process",
         "#2 1g.10gb held 10.0 GiB Unnamed owner allocated no process",
         "#3 1g.10gb Free 10.0 GiB MIG-3",
     ]
-    for link, number in (("see the slices", "#0"), ("on GPU 1", "#3")):
+    for link, number in (("see the slices", "#0"), ("1 slice of GPU 1", "#3")):
         page.get_by_role("link", name=link).click()
         assert words(page.locator(":target")).startswith(number)
-
-
-@pytest.mark.parametrize(
-    ("change", "gpus", "slices"),
-    [
-        ({}, 2, 1),
-        ({"verdict": verdict(STALLED)}, 2, 1),
-        ({"verdict": verdict(replace(STALLED, health=m.Health.FAILED))}, 0, 0),
-    ],
-)
-def test_the_page_and_top_agree_on_what_is_free(serve, visit, change, gpus, slices):
-    desktop = m.Workload(m.Owner("root", "Xorg"), None, 1, GIB, 0.0, is_system=True)
-    snapshot = replace(THREE, **change, gpus=(
-        empty(0), SLICES, empty(2, workloads=(desktop,), readings={"memory_used_bytes": GIB}),
-        empty(3, owners_known=False), empty(4, readings={"memory_used_bytes": GIB}),
-        empty(5, readings={"compute_mode": 2}), empty(6, readings={"mig_mode_enabled": 1}),
-        empty(7, verdict=verdict(replace(FELL_OFF, action="reset_gpu"))), empty(8, allocations=(m.Allocation(),)),
-        replace(SLICES, uuid="GPU-9", index=9, workloads=(m.Workload(JOB, None, 1),)),
-    ))  # fmt: skip
-    page = visit(serve(snapshot=snapshot).url)
-    (node,) = join([node_of(snapshot)], None).nodes
-    assert (page.locator(".heading .note").count(), page.locator(".slice .note").count()) == (gpus, slices)
-    assert (sum(gpu.free for gpu in node.gpus), sum(len(gpu.free_slices) for gpu in node.gpus)) == (gpus, slices)
 
 
 def test_every_owner_can_be_seen_and_the_busy_one_comes_first(serve, visit):
@@ -390,7 +410,7 @@ CONTRASTS = """() => {
 def test_text_is_readable_and_links_have_room_for_a_finger(serve, visit):
     served = serve(snapshot=replace(SICK, source="demo"))
     page = visit(served.url, viewport={"width": 375, "height": 667})
-    for snapshot, state in ((served.source.current, "Free None"), (replace(SICK, gpus=SICK.gpus[:7]), "on GPU 1")):
+    for snapshot, state in ((served.source.current, "Free None"), (node(*SICK.gpus[:7]), "of GPU 1")):
         served.source.current = snapshot
         hurry_until(page, "#totals", state)
         for scheme in ("light", "dark"):
@@ -398,7 +418,9 @@ def test_text_is_readable_and_links_have_room_for_a_finger(serve, visit):
             contrasts = page.evaluate(CONTRASTS)
             assert len(contrasts) > 100
             assert [text for text, ratio in contrasts if ratio < 4.5] == []
-        boxes = page.locator("a, summary").evaluate_all("all => all.map((one) => one.getBoundingClientRect().toJSON())")
+        boxes = page.locator("a, summary, button").evaluate_all(
+            "all => all.map((one) => one.getBoundingClientRect().toJSON())"
+        )
         assert min(min(box["width"], box["height"]) for box in boxes) >= 44
 
 

@@ -1,8 +1,24 @@
-// How figures are written, and how elements are made. Text from the snapshot only ever becomes text nodes.
+// How the exporter is asked, figures are written, and elements are made. Text from outside only ever becomes text nodes.
 "use strict";
 
 const GIB = 2 ** 30;
 const MIB = 2 ** 20;
+
+const BASE = location.origin + location.pathname.replace(/\/?$/, "/");
+const GIVE_UP_MS = 30000;
+
+/** The answer of a route under /api/v1/, or `{error}` with a sentence. */
+async function ask(route) {
+  try {
+    const response = await fetch(`${BASE}api/v1/${route}`, { signal: AbortSignal.timeout(GIVE_UP_MS) });
+    if (response.ok) return await response.json();
+    const { error } = await response.json().catch(() => ({}));
+    return { status: response.status, error: sentence(String(error ?? `the answer was HTTP ${response.status}`)) };
+  } catch ({ name }) {
+    const reasons = { SyntaxError: "The answer was not JSON.", TimeoutError: "It does not answer." };
+    return { error: reasons[name] ?? "It cannot be reached." };
+  }
+}
 
 const known = (value) => value !== undefined && value !== null;
 const whole = (value) => Math.round(value).toLocaleString("en");
@@ -37,11 +53,12 @@ function duration(seconds) {
   return seconds < 2 * 86400 ? `${whole(seconds / 3600)} h` : `${whole(seconds / 86400)} days`;
 }
 
-/** In the reader's time zone. The day is given unless it is today. */
-function clockTime(seconds) {
-  const date = new Date(seconds * 1000);
-  const day = date.toDateString() === new Date().toDateString() ? {} : { dateStyle: "medium" };
-  return date.toLocaleString([], { ...day, timeStyle: "medium" });
+/** In the reader's time zone. The day is given unless it is today, and the year unless it is this one. */
+function clockTime(seconds, withSeconds = true) {
+  const [date, now] = [new Date(seconds * 1000), new Date()];
+  const day = date.toDateString() !== now.toDateString() && { month: "short", day: "numeric" };
+  const year = date.getFullYear() !== now.getFullYear() && { year: "numeric" };
+  return date.toLocaleString([], { ...year, ...day, hour: "numeric", minute: "2-digit", ...(withSeconds && { second: "2-digit" }) });
 }
 
 function fill(node, attributes, children) {
@@ -54,13 +71,16 @@ const html = (tag, classes, ...children) => fill(document.createElement(tag), cl
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+/** What makes an element the same one after a refresh. */
+const keyOf = (node) => node.id || node.getAttribute?.("href") || "";
+
 /** Changes only what differs, so that selected text stays selected and screen readers hear only what is new. */
 function patch(parent, wanted) {
   wanted.forEach((fresh, index) => {
     const old = parent.childNodes[index];
     if (!old) return parent.append(fresh);
     if (old.isEqualNode(fresh)) return;
-    if (old.nodeName !== fresh.nodeName || !fresh.attributes) return old.replaceWith(fresh);
+    if (old.nodeName !== fresh.nodeName || !fresh.attributes || keyOf(old) !== keyOf(fresh)) return old.replaceWith(fresh);
     for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
     for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
     patch(old, [...fresh.childNodes]);
@@ -68,7 +88,14 @@ function patch(parent, wanted) {
   while (parent.childNodes.length > wanted.length) parent.lastChild.remove();
 }
 
-const show = (id, ...children) => patch(document.getElementById(id), [...html("div", "", children).childNodes]);
+/** The keyboard's focus follows its element, if that moves. */
+function show(id, ...children) {
+  const [parent, focused] = [document.getElementById(id), document.activeElement];
+  patch(parent, [...html("div", "", children).childNodes]);
+  if (focused.isConnected) return;
+  [...parent.querySelectorAll("[id], [href]")].find((node) => keyOf(node) === keyOf(focused))?.focus({ preventScroll: true });
+}
+
 const withId = (id, node) => fill(node, { id }, []);
 const linkTo = (id, ...children) => fill(html("a", "", children), { href: `#${encodeURIComponent(id)}` }, []);
 const pill = (tone, text) => html("span", `pill ${tone}`, text);
@@ -82,7 +109,7 @@ function notice(tone, title, text, ...more) {
 /** A list whose rows after the first few can be opened. `id` keeps it open from one refresh to the next. */
 function foldedList(id, rows, shown) {
   const rest = rows.slice(shown);
-  const more = withId(id, html("details", "", html("summary", "", `and ${rest.length} more`), html("ul", "", rest)));
+  const more = withId(id, html("details", "", withId(`${id}-more`, html("summary", "", `and ${rest.length} more`)), html("ul", "", rest)));
   more.open = document.getElementById(id)?.open ?? false;
   return [html("ul", "", rows.slice(0, shown)), rest.length > 0 && more];
 }

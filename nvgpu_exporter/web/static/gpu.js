@@ -1,20 +1,9 @@
 // The panel of one GPU.
 "use strict";
 
-const { actions: ACTIONS, repairs: REPAIRS, xids: XID_MEANINGS } = JSON.parse(document.body.dataset.tables);
-const HISTORY_SECONDS = { least: 20, most: 120, gap: 8 };
+const XID_MEANINGS = JSON.parse(document.body.dataset.xids);
+const SPARKLINE_SECONDS = { least: 20, most: 120, gap: 8 };
 const VERDICTS = { ok: "OK", degraded: "Degraded", failed: "Failed", unknown: "No verdict" };
-const STATUSES = {
-  stuck: "A driver call on this GPU has not returned.",
-  lost: "This GPU has fallen off the bus.",
-  reset_required: "This GPU needs a reset.",
-  crashed: "Reading this GPU crashes the driver's library.",
-  gone: "The driver no longer lists this GPU.",
-  error: "The driver cannot read this GPU.",
-  no_permission: "The exporter is not allowed to read this GPU.",
-  unread: "The driver gave no readings for this GPU.",
-  outdated: "No current readings.",
-};
 
 const GAUGES = {
   utilization: {
@@ -60,11 +49,7 @@ const panelId = (gpu) => `gpu-${gpu.uuid}`;
 const sliceId = (gpu, instance) => `slice-${gpu.uuid}-${instance}`;
 
 /** A GPU that is gone keeps its last index, which another may have by now. */
-const gpuTitle = (gpu) => `${(gpu.last_status ?? gpu.status) === "gone" ? "Former GPU" : "GPU"} ${gpu.index}`;
-
-function noVerdictReason(gpu) {
-  return gpu.up ? "The readings that a verdict needs were not taken in time." : (STATUSES[gpu.status] ?? gpu.status);
-}
+const gpuTitle = (gpu) => `${gpu.status === "gone" ? "Former GPU" : "GPU"} ${gpu.index}`;
 
 /** A time without readings is a gap in the line. */
 function sparkline(history, uuid, key, top) {
@@ -72,12 +57,12 @@ function sparkline(history, uuid, key, top) {
   let previous = -Infinity;
   for (const { seconds, readings } of history) {
     const value = readings.get(uuid)?.[key];
-    if (known(value) && seconds - previous > HISTORY_SECONDS.gap) runs.push([]);
+    if (known(value) && seconds - previous > SPARKLINE_SECONDS.gap) runs.push([]);
     if (known(value)) runs.at(-1).push([seconds, value]);
     previous = known(value) ? seconds : -Infinity;
   }
   const now = history.at(-1).seconds;
-  const span = Math.max(HISTORY_SECONDS.least, now - history[0].seconds);
+  const span = Math.max(SPARKLINE_SECONDS.least, now - history[0].seconds);
   const highest = Math.max(top ?? 0, ...runs.flat().map(([, value]) => value)) || 1;
   const shapes = runs.map((run) => {
     const points = run.map(([seconds, value]) => [100 - (100 * (now - seconds)) / span, 28 - (26 * value) / highest]);
@@ -104,28 +89,31 @@ function gauges(gpu, history) {
   return html("dl", "gauges", tiles);
 }
 
-/** Each next step with the problems that call for it. A stronger repair makes a weaker one needless. */
-function nextSteps(problems) {
-  const strongest = REPAIRS.findLast((repair) => problems.some(({ action }) => action === repair));
-  const step = ({ action }) => (REPAIRS.includes(action) ? strongest : action);
-  return unique(problems.map(step)).map((action) => {
-    const causes = problems.filter((problem) => step(problem) === action);
-    const why = causes.map(({ detail }) => detail.replaceAll(" °", "\u00a0°")).join(" ");
+function sinceWhen({ since_seconds: since, since_is_exact: isExact }) {
+  return known(since) && `${isExact ? "Since" : "First noticed at"} ${clockTime(since, false)}.`;
+}
+
+/** Each next step with the problems that it is for. Problems that began together say so once. */
+function nextSteps({ verdict }) {
+  return (verdict?.next_steps ?? []).map(({ text, reasons }) => {
+    const causes = verdict.problems.filter(({ reason }) => reasons.includes(reason));
+    const times = causes.map(sinceWhen);
+    const why = causes.flatMap(({ detail }, at) => [detail.replaceAll(" °", "\u00a0°"), times[at] !== times[at + 1] && times[at]]);
     // A problem that leaves the GPU ok is only a notice.
-    return { tone: causes[0].health === "ok" ? "unknown" : causes[0].health, why, what: ACTIONS[action] ?? action };
+    return { tone: causes[0].health === "ok" ? "unknown" : causes[0].health, why: why.filter(Boolean).join(" "), what: text };
   });
 }
 
 function advice(gpu) {
-  return nextSteps(problemsOf(gpu)).map(({ tone, why, what }) =>
+  return nextSteps(gpu).map(({ tone, why, what }) =>
     html("div", `problem ${tone}`, html("strong", "", why), html("p", "", withFlags(what))),
   );
 }
 
-function slice(snapshot, gpu, { gpu_instance: instance, profile, readings, rates }) {
+function slice(gpu, { gpu_instance: instance, profile, readings, rates }) {
   const { memory_used_bytes: used, memory_total_bytes: total } = readings;
   const active = rates.sm_active_seconds_total;
-  const use = availability(snapshot, gpu, instance);
+  const use = availabilityOf(gpu, instance);
   const share = known(used) && total && svg("rect", { width: percent(used / total), height: "100%" });
   const memory = known(used) ? sizeOutOf(used, total).join(" ") : known(total) && size(total);
   const uuids = gpu.mig_devices.filter(({ gpu_instance }) => gpu_instance === instance).map(({ uuid }) => uuid);
@@ -138,21 +126,20 @@ function slice(snapshot, gpu, { gpu_instance: instance, profile, readings, rates
       share ? svg("svg", { class: "meter", "aria-hidden": true }, share) : html("span"),
       html("small", "figures", joined(memory, known(active) && `${percent(active)} SM`)),
     ),
-    ownerList(snapshot, gpu, instance),
+    ownerList(gpu, instance),
     availabilityLine(use),
     uuids.map((uuid) => html("div", "uuid", uuid)),
   ));
 }
 
-function usage(snapshot, gpu) {
-  const owners = ownerList(snapshot, gpu, null);
-  const slices = gpu.mig_instances.map((instance) => slice(snapshot, gpu, instance));
-  const use = availability(snapshot, gpu, null);
-  const isPartial = use.state === "held" && !gpu.owners_known;
+function usage(gpu) {
+  const owners = ownerList(gpu, null);
+  const slices = gpu.mig_instances.map((instance) => slice(gpu, instance));
+  const use = availabilityOf(gpu, null);
   return [
     slices.length > 0 && section("MIG slices", html("ul", "", slices)),
-    owners && section("Used by", owners, isPartial && html("p", "quiet", "Who else uses it is unknown.")),
-    slices.length === 0 && availabilityLine(use),
+    owners && section("Used by", owners, !gpu.owners_known && html("p", "quiet", "Who else uses it is unknown.")),
+    availabilityLine(use),
   ];
 }
 
@@ -169,7 +156,7 @@ function xidList({ timestamp_seconds: now }, gpu) {
 
 function gpuPanel(snapshot, gpu, history) {
   const health = healthOf(gpu);
-  const isFree = gpu.mig_instances.length === 0 && availability(snapshot, gpu, null).state === "free";
+  const isFree = availabilityOf(gpu, null).state === "free";
   return withId(panelId(gpu), html("article", `gpu ${health}`,
     html("div", "heading",
       html("h2", "", `${gpuTitle(gpu)} `, html("small", "", gpu.name)),
@@ -177,8 +164,8 @@ function gpuPanel(snapshot, gpu, history) {
       pill(health, VERDICTS[health]),
     ),
     advice(gpu),
-    (health === "unknown" || (!gpu.up && problemsOf(gpu).length === 0)) && html("p", "quiet", noVerdictReason(gpu)),
-    gpu.up ? [gauges(gpu, history), usage(snapshot, gpu)] : lastOwners(gpu),
+    gpu.no_verdict_reason && html("p", "quiet", sentence(gpu.no_verdict_reason)),
+    gpu.up ? [gauges(gpu, history), usage(gpu)] : occupantList(gpu),
     xidList(snapshot, gpu),
     html("footer", "uuid", html("div", "", gpu.info.pci_bus_id), html("div", "", gpu.uuid)),
   ));

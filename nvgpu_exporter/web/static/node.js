@@ -1,8 +1,6 @@
-// What the page says of the whole node: what is broken, what is free, the totals, and the recent events.
+// What the page says of the whole node: what is broken, what is free, and the totals.
 "use strict";
 
-const EVENTS_SHOWN = 8;
-const SAME_EVENT_SECONDS = 60;
 const SOURCES = {
   demo: ["Demo data.", "These GPUs are simulated; nothing here comes from real hardware."],
   replay: ["Replayed data.", "These readings come from a saved file, not from this machine."],
@@ -30,7 +28,18 @@ function driverNotice({ driver, gpus, timestamp_seconds: now }) {
 
 function nodeNotices(snapshot) {
   const titles = { failed: "The node has failed.", degraded: "The node is degraded.", unknown: "Notice." };
-  return nextSteps(problemsOf(snapshot)).map(({ tone, why, what }) => notice(tone, titles[tone], why, html("p", "", withFlags(what))));
+  const affected = namesSentence("Affected", snapshot.verdict?.victims ?? []);
+  return nextSteps(snapshot).map(({ tone, why, what }, at) =>
+    notice(tone, titles[tone], why, html("p", "", html("b", "", withFlags(what)), " ", at === 0 && affected)),
+  );
+}
+
+/** Those who are there now are named only if they are not the same. */
+function whoSentences(gpus) {
+  const victims = gpus.flatMap(({ verdict }) => verdict.victims);
+  const occupants = gpus.flatMap(({ occupants }) => occupants);
+  const isSame = String(shortNames(victims).sort()) === String(shortNames(occupants).sort());
+  return html("p", "", namesSentence("Affected", victims), " ", !isSame && namesSentence("Drain or warn", occupants));
 }
 
 /** A box for each GPU that is not ok. GPUs that have the same problems share one. */
@@ -38,8 +47,7 @@ function sickNotices({ driver, gpus }) {
   const boxes = new Map();
   for (const health of ["failed", "degraded", ...(driver.state === "up" ? ["unknown"] : [])]) {
     for (const gpu of gpus.filter((each) => healthOf(each) === health)) {
-      const steps = nextSteps(problemsOf(gpu).filter((problem) => problem.health !== "ok"));
-      const lines = health === "unknown" ? [{ why: noVerdictReason(gpu) }] : steps;
+      const lines = health === "unknown" ? [{ why: sentence(gpu.no_verdict_reason) }] : nextSteps(gpu);
       const key = JSON.stringify([health, lines]);
       boxes.set(key, { health, lines, members: [...(boxes.get(key)?.members ?? []), gpu] });
     }
@@ -49,11 +57,13 @@ function sickNotices({ driver, gpus }) {
       html("div", "links", members.map((gpu) => linkTo(panelId(gpu), gpuTitle(gpu))), html("strong", "", VERDICTS[health])),
       html("div", "",
         lines.map(({ why, what }) => html("p", "", why, " ", what && html("b", "", withFlags(what)))),
-        html("p", "", victimsSentence(members.flatMap(problemsOf).flatMap(({ health, victims }) => (health === "ok" ? [] : victims)))),
+        health !== "unknown" && whoSentences(members),
       ),
     ),
   );
 }
+
+const blindSpots = ({ blind_spots: spots }) => spots.length > 0 && html("p", "aside blind", withFlags(spots.join(" ")));
 
 /** The worst of the node's health and its GPUs', in a few words, and then the rest. */
 function healthSummary(snapshot) {
@@ -83,21 +93,23 @@ function healthTile(snapshot) {
   return tile("Health", worst.health, figure(worst.text, joined(...rest.map(({ text }) => text))));
 }
 
-function freeTile(snapshot) {
-  const all = devices(snapshot);
-  const free = all.filter(({ state }) => state === "free");
-  const count = (noun, isSlice) => counted(free.filter(({ instance }) => known(instance) === isSlice).length, noun);
-  const unknown = all.filter(({ state }) => state === "unknown").length;
-  const obstacle = nodeObstacle(snapshot);
-  if (obstacle) return tile("Free", "", figure("None", obstacle));
+function freeLink(gpu) {
+  const free = gpu.availability.filter(({ state }) => state === "free").map(({ gpu_instance }) => gpu_instance);
+  if (free.length === 0) return false;
+  if (!known(free[0])) return linkTo(panelId(gpu), gpuTitle(gpu));
+  return linkTo(sliceId(gpu, free[0]), `${counted(free.length, "slice")} of ${gpuTitle(gpu)}`);
+}
+
+function freeTile({ gpus }) {
+  const all = gpus.flatMap(({ availability }) => availability);
+  const having = (wanted) => all.filter(({ state }) => state === wanted);
+  const slices = having("free").filter(({ gpu_instance }) => known(gpu_instance)).length;
+  const [wholeGpus, unknown] = [having("free").length - slices, having("unknown").length];
   if (unknown === all.length) return tile("Free", "unknown", figure("Unknown"));
-  const rest = joined(all.some(({ instance }) => known(instance)) && count("slice", true), unknown > 0 && `${unknown} unknown`);
-  // One link for each GPU, to its first free slice if it has slices.
-  const firsts = free.filter(({ gpu }, index) => free[index - 1]?.gpu !== gpu);
-  const links = firsts.map(({ gpu, instance }) =>
-    known(instance) ? linkTo(sliceId(gpu, instance), `on ${gpuTitle(gpu)}`) : linkTo(panelId(gpu), gpuTitle(gpu)),
-  );
-  return tile("Free", "", html("div", "links", figure(count("GPU", false), rest), links));
+  const count = [wholeGpus > 0 && counted(wholeGpus, "GPU"), slices > 0 && counted(slices, "slice")].filter(Boolean).join(", ");
+  const obstacle = all.find(({ reason }) => reason.startsWith("node_"))?.detail;
+  const links = html("div", "links", gpus.map(freeLink));
+  return tile("Free", "free", figure(count || "None", obstacle ?? (unknown > 0 && `${unknown} unknown`)), links);
 }
 
 /** A total covers only the GPUs that report the reading, and says so. */
@@ -111,38 +123,4 @@ function totalTile(gpus, name) {
   const scope = reporting.length < gpus.length && `${reporting.length} of ${gpus.length} GPUs`;
   const shown = reporting.length > 0 ? figure(amount, joined(unit, scope)) : "–";
   return tile(divisor > 1 ? "Mean utilization" : label, "", shown);
-}
-
-/** While the driver is released or down, a GPU that is not listed may well be there still. */
-function eventSubject({ driver, gpus }, { uuid, index }) {
-  const gpu = gpus.find((each) => each.uuid === uuid);
-  if (gpu) return gpuTitle(gpu);
-  if (!uuid || !known(index)) return uuid || "Node";
-  return `${driver.state === "up" ? "Former GPU" : "GPU"} ${index}`;
-}
-
-function eventRow(snapshot, event) {
-  const { timestamp_seconds: time, kind, detail, health, victims } = event;
-  const tone = kind === "resolved" ? "ok" : health && health !== "ok" ? health : "unknown";
-  return html("li", "event",
-    html("span", "quiet", clockTime(time)),
-    html("strong", tone, eventSubject(snapshot, event)),
-    html("span", "", detail, " ", kind !== "resolved" && victimsSentence(victims)),
-  );
-}
-
-/** An Xid that harms a GPU is recorded twice: as the Xid, and as the problem that it begins. One row is enough. */
-function distinctEvents(events) {
-  const isSame = (xid, other) =>
-    other.kind === "problem" && other.uuid === xid.uuid && other.detail === xid.detail &&
-    Math.abs(other.timestamp_seconds - xid.timestamp_seconds) < SAME_EVENT_SECONDS;
-  return events.filter((event) => event.kind !== "xid" || !events.some((other) => isSame(event, other)));
-}
-
-function recentEvents(snapshot) {
-  // An Xid that is found late, as in the kernel log at the start, is recorded after newer events.
-  const events = distinctEvents(snapshot.events).sort((a, b) => a.timestamp_seconds - b.timestamp_seconds);
-  const rows = events.map((event) => eventRow(snapshot, event)).reverse();
-  const list = rows.length > 0 ? foldedList("older-events", rows, EVENTS_SHOWN) : html("p", "quiet", "None so far.");
-  return [html("h2", "", "Recent events"), list];
 }

@@ -2,8 +2,6 @@
 
 const REFRESH_MS = 2000;
 const SLOW_ANSWER_MS = 5000;
-const GIVE_UP_MS = 30000;
-const BASE = location.origin + location.pathname.replace(/\/?$/, "/");
 
 let latest = null;
 let history = [];
@@ -15,18 +13,19 @@ function showState(tone, state, title = state) {
 
 function accept(snapshot) {
   const { node, source, driver, gpus, timestamp_seconds: seconds } = snapshot;
-  history = history.filter((past) => past.seconds < seconds && past.seconds >= seconds - HISTORY_SECONDS.most);
+  history = history.filter((past) => past.seconds < seconds && past.seconds >= seconds - SPARKLINE_SECONDS.most);
   history.push({ seconds, readings: new Map(gpus.map((gpu) => [gpu.uuid, gpu.readings])) });
   const versions = [driver.version && `Driver ${driver.version}`, driver.cuda_version && `CUDA\u00a0${driver.cuda_version}`];
   show("identity", html("h1", "", node), html("p", "", joined("nvgpu-exporter", ...versions)));
-  show("notices",
-    SOURCES[source] && notice("note", ...SOURCES[source]), driverNotice(snapshot), nodeNotices(snapshot), sickNotices(snapshot),
-  );
+  show("source", SOURCES[source] && notice("note", ...SOURCES[source]));
+  show("notices", blindSpots(snapshot), driverNotice(snapshot), nodeNotices(snapshot), sickNotices(snapshot), hiddenNames(snapshot));
   show("totals", gpus.length > 0 && [
     healthTile(snapshot), freeTile(snapshot), ["utilization", "memory", "power"].map((name) => totalTile(gpus, name)),
   ]);
   show("gpus", gpus.map((gpu) => gpuPanel(snapshot, gpu, history)));
-  show("events", recentEvents(snapshot));
+  showEvents(snapshot);
+  // The browser looked for the address's anchor while the page was still empty.
+  if (!latest) document.getElementById(location.hash.slice(1))?.scrollIntoView();
   latest = { snapshot, at: new Date() };
   const light = gpus.some(({ up }) => up) ? ["ok", "Live"] : ["unknown", driver.reason === "asleep" ? "Asleep" : "No readings"];
   showState(...light, headline(snapshot) ?? "No GPUs");
@@ -38,9 +37,10 @@ function withdrawReadings(tone, state, warning) {
   show("notices", warning);
   show("totals");
   show("events");
-  const blank = { up: false, status: "outdated", verdict: null, mig_instances: [], workloads: [], allocations: [], xids: [] };
+  const lists = { mig_instances: [], availability: [], occupants: [], xids: [] };
+  const blank = { up: false, verdict: null, no_verdict_reason: "No current readings.", ...lists };
   const gpus = latest?.snapshot.gpus ?? [];
-  show("gpus", gpus.map((gpu) => gpuPanel(latest.snapshot, { ...gpu, ...blank, last_status: gpu.status }, history)));
+  show("gpus", gpus.map((gpu) => gpuPanel(latest.snapshot, { ...gpu, ...blank }, history)));
 }
 
 function showLost(why) {
@@ -60,19 +60,12 @@ let isLost = false;
 async function refresh() {
   let isWaiting = true;
   const timer = !isLost && setTimeout(explainDelay, SLOW_ANSWER_MS, () => isWaiting);
-  isLost = true;
-  try {
-    const response = await fetch(`${BASE}api/v1/snapshot`, { signal: AbortSignal.timeout(GIVE_UP_MS) });
-    if (!response.ok) return showLost(`The answer was HTTP ${response.status}.`);
-    accept(await response.json());
-    isLost = false;
-  } catch (error) {
-    const reasons = { SyntaxError: "The answer was not a snapshot.", TimeoutError: "It does not answer." };
-    showLost(reasons[error.name] ?? "It cannot be reached.");
-  } finally {
-    isWaiting = false;
-    clearTimeout(timer);
-  }
+  const answer = await ask("snapshot");
+  isWaiting = false;
+  clearTimeout(timer);
+  isLost = !answer.gpus;
+  if (isLost) showLost(answer.error ?? "The answer was not a snapshot.");
+  else accept(answer);
 }
 
 /** Ends when the tab is hidden or shown, or when the time is over. */
@@ -85,8 +78,14 @@ function untilVisibilityChanges(milliseconds) {
 
 for (const link of document.querySelectorAll("nav a:not([href^='#'])")) link.href = BASE + link.getAttribute("href");
 
+document.getElementById("events").addEventListener("click", async ({ target }) => {
+  if (target.id !== "older-events") return;
+  await loadOlderEvents();
+  if (!isLost) showEvents(latest.snapshot);
+});
+
 for (;;) {
-  await refresh();
+  await refresh().catch((error) => showLost(`Its answer cannot be shown (${error.message}).`));
   if (!document.hidden) await untilVisibilityChanges(REFRESH_MS);
   // A forgotten tab should not keep the driver busy.
   if (document.hidden) {
