@@ -1,0 +1,318 @@
+"""The SQLite file: its format, writing to it, and keeping it small. Every call here can block on a hung disk.
+
+It has a rollback journal, since a reader of a write-ahead log must be able to write in the folder.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..model import Owner
+from ..runtime.errors import UserError
+from .entries import HOUR_MS, READINGS, USAGE, Account, Batch, Card, Table
+
+log = logging.getLogger(__name__)
+
+BOOKS_FILE = "books.sqlite"
+FORMAT = 1
+MAX_BYTES = 500 * 10**6
+KEPT_HOURS = 400 * 24
+STEP_MS_BY_AGE_HOURS = {3: 180_000, 27: 900_000, 8 * 24: HOUR_MS}
+"""An hour's age is the number of hours that were written after it. So a wrong clock ages nothing."""
+BEFORE_FAULT_MS, AFTER_FAULT_MS = 600_000, 60_000
+CHARTED = ("utilization_ratio", "memory_used_bytes", "power_watts", "temperature_celsius")
+ACCOUNT_LABELS = (*Owner._fields, "account", "partition", "array_task")
+
+_APPLICATION_ID = 0x4E564750
+_BUSY_SECONDS = 5.0
+
+
+def _periods_table(table: Table) -> str:
+    columns = ", ".join(f"{name} REAL" for name in table.columns)
+    return f"""CREATE TABLE {table.name} (subject INTEGER, start INTEGER, stop INTEGER, {columns});
+        CREATE INDEX {table.name}_by_start ON {table.name} (start);"""
+
+
+_SCHEMA = f"""
+    BEGIN IMMEDIATE;
+    CREATE TABLE node (name TEXT, source TEXT, labels TEXT, last_batch INTEGER);
+    INSERT INTO node VALUES ('', '', '', 0);
+    CREATE TABLE hours (serial INTEGER PRIMARY KEY, hour INTEGER UNIQUE, step INTEGER);
+    CREATE TABLE cards (id INTEGER PRIMARY KEY, uuid TEXT, "index" INTEGER, slot TEXT, name TEXT, serial TEXT,
+        memory_total_bytes REAL, power_limit_watts REAL, max_clock_hertz REAL, written INTEGER);
+    CREATE TABLE accounts (id INTEGER PRIMARY KEY, card INTEGER, gpu_instance TEXT,
+        {", ".join(f'"{label}" TEXT' for label in ACCOUNT_LABELS)},
+        instance_bytes REAL, start INTEGER, stop INTEGER, written INTEGER);
+    {_periods_table(READINGS)}
+    {_periods_table(USAGE)}
+    CREATE TABLE verdicts (card INTEGER, health INTEGER, start INTEGER, stop INTEGER, written INTEGER);
+    CREATE INDEX verdicts_by_stop ON verdicts (stop);
+    CREATE TABLE faults (id INTEGER PRIMARY KEY, time INTEGER, uuid TEXT, kind TEXT, reason TEXT, action TEXT,
+        health INTEGER, detail TEXT, victims TEXT, is_listed INTEGER, written INTEGER);
+    CREATE INDEX faults_by_time ON faults (time);
+    CREATE TABLE fault_readings (subject INTEGER, start INTEGER, stop INTEGER,
+        {", ".join(f"{name} REAL" for name in CHARTED)});
+    CREATE INDEX fault_readings_by_stop ON fault_readings (stop);
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+_TABLES = _SCHEMA.count("CREATE TABLE")
+_NEAR_A_FAULT = f"""EXISTS (SELECT 1 FROM faults WHERE is_listed
+    AND time BETWEEN stop - {AFTER_FAULT_MS} AND stop + {BEFORE_FAULT_MS}
+    AND uuid IN ('', (SELECT uuid FROM cards WHERE cards.id = subject)))"""
+
+
+class NewerBooksError(UserError):
+    """The error for books in the format of a later version."""
+
+
+def is_damage(error: BaseException) -> bool:
+    """SQLite's errors for a busy, full, read-only or failing disk are all of a subclass."""
+    return type(error) is sqlite3.DatabaseError
+
+
+def connect(path: Path | None) -> sqlite3.Connection:
+    """To a file that exists, or with None, to memory. It is read-only if we may not write. Raises NewerBooksError."""
+    name = f"{path.absolute().as_uri()}?mode=rw" if path else ":memory:"
+    connection = sqlite3.connect(name, _BUSY_SECONDS, isolation_level=None, uri=True, cached_statements=24)
+    try:
+        connection.executescript("PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF")
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master WHERE type = 'table') "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if version > FORMAT:
+            raise NewerBooksError(f"{path} is from a newer version (format {version}); upgrade this one")
+        if tables and (application != _APPLICATION_ID or tables < _TABLES):
+            raise sqlite3.DatabaseError("it does not have our tables")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def is_empty(connection: sqlite3.Connection) -> bool:
+    return not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+
+
+def set_aside(path: Path) -> Path:
+    """Give damaged books a name that is never overwritten."""
+    stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    aside = path.with_name(f"{path.name}.damaged-{stamp}-{os.urandom(2).hex()}")
+    with suppress(FileNotFoundError):
+        Path(f"{path}-journal").rename(f"{aside}-journal")
+    return path.rename(aside)
+
+
+def _id(subject: Card | Account | None, size: int = 8) -> int:
+    """A hash, so that the names need no index. The node's is 0."""
+    if isinstance(subject, Account):
+        text = json.dumps([subject.card, subject.gpu_instance, *_labels(subject)])
+    else:
+        text, size = json.dumps(subject), 6
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=size).digest(), "big") >> 1 if subject else 0
+
+
+def _labels(account: Account) -> list[str]:
+    job = account.job
+    return [*map(_text, (*account.owner, *((job.account, job.partition, job.array_task) if job else ("", "", ""))))]
+
+
+def _text(text: str) -> str:
+    """A name that is not valid Unicode would fail its whole batch."""
+    return text.encode(errors="replace").decode()
+
+
+class Writer:
+    """The one connection that writes. Its methods raise sqlite3.Error, OSError and NewerBooksError."""
+
+    def __init__(self, path: Path | None, labels: Collection[str], max_bytes: int = MAX_BYTES) -> None:
+        self.path, self._labels = path, ",".join(labels)
+        if path and not path.exists():
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640))
+            path.chmod(0o640)  # whatever the umask is
+        self._file = path and path.stat()
+        self.connection = connect(path)
+        try:
+            if is_empty(self.connection):
+                self.connection.executescript(_SCHEMA)
+            elif (found := self.connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(" ".join(str(found).split()))
+            self._max_pages = max_bytes // self._one("PRAGMA page_size")
+            self.connection.execute(f"PRAGMA max_page_count = {self._max_pages}")
+        except BaseException:
+            self.connection.close()
+            raise
+        self._tidied_serial = -1
+        self._has_warned = False
+
+    def is_in_place(self) -> bool:
+        """False if somebody has deleted or replaced the file."""
+        return not (self.path and self._file) or (self.path.exists() and os.path.samestat(self._file, self.path.stat()))
+
+    def write(self, batch: Batch, number: int) -> None:
+        """All of it or nothing. A commit can succeed and still report an error, so a number is taken only once."""
+        run, run_many = self.connection.execute, self.connection.executemany
+        with self._transaction():
+            if self._one("SELECT last_batch FROM node") == number:
+                return
+            names = _text(batch.node), batch.source, self._labels, number
+            run("UPDATE node SET name = ?, source = ?, labels = ?, last_batch = ?", names)
+            rows = [row for each in batch.rows.values() for row in each.values()]
+            starts = [row.start for row in rows] + [each.end for each in batch.verdicts.get(None, ())]
+            for hour in sorted({start // HOUR_MS for start in starts}):
+                run("DELETE FROM hours WHERE hour = ? AND step > 0", (hour,))  # the clock has come back to it
+                run("INSERT OR IGNORE INTO hours (hour, step) VALUES (?, 0)", (hour,))
+            serial = self._newest_serial()
+            ids = {subject: _id(subject) for subject in {None, *batch.limits, *(row.subject for row in rows)}}
+            run_many(
+                """INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (id) DO UPDATE SET
+                memory_total_bytes = ifnull(?7, memory_total_bytes), power_limit_watts = ifnull(?8, power_limit_watts),
+                max_clock_hertz = ifnull(?9, max_clock_hertz), written = ?10""",
+                (
+                    (ids[card], _text(card.uuid), card.index, *map(_text, card[2:]), *limits, serial)
+                    for card, limits in batch.limits.items()
+                ),
+            )
+            spans: dict[Account, tuple[int, int]] = {}
+            for subject, start, end, _ in rows:
+                if isinstance(subject, Account):
+                    first, last = spans.get(subject, (start, end))
+                    spans[subject] = min(first, start), max(last, end)
+            run_many(
+                f"""INSERT INTO accounts VALUES ({_marks(len(ACCOUNT_LABELS) + 7)}) ON CONFLICT (id) DO UPDATE SET
+                start = min(start, excluded.start), stop = max(stop, excluded.stop), written = excluded.written""",
+                (
+                    (
+                        *(ids[each], ids[each.card], "" if each.gpu_instance is None else str(each.gpu_instance)),
+                        *(*_labels(each), batch.instance_bytes.get((each.card, each.gpu_instance)), *span, serial),
+                    )
+                    for each, span in spans.items()
+                ),
+            )
+            for table in (READINGS, USAGE):
+                run_many(
+                    f"INSERT INTO {table.name} VALUES ({_marks(len(table.columns) + 3)})",
+                    ((ids[row.subject], row.start, row.end, *row.values) for row in batch.rows[table.name].values()),
+                )
+            for card, health, start, end in (each for runs in batch.verdicts.values() for each in runs):
+                values = ids[card], health, start, end, serial
+                longer = "UPDATE verdicts SET stop = ?4, written = ?5 WHERE card = ?1 AND health = ?2 AND stop = ?3"
+                if not run(longer, values).rowcount:
+                    run("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)", values)
+            run_many(
+                "INSERT OR IGNORE INTO faults VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?)",
+                (
+                    (
+                        *(each.id, round(each.timestamp_seconds * 1000), _text(each.uuid), each.kind.value),
+                        *(each.reason, each.action, int(each.health or 0), _text(each.detail)),
+                        *(json.dumps(each.victims), serial),
+                    )
+                    for each in batch.faults
+                ),
+            )
+
+    def tidy(self, listed_event_ids: Collection[int]) -> None:
+        """Makes older hours coarser, and drops the oldest. It has work once an hour, or when the file is nearly full."""
+        newest = self._newest_serial()
+        if newest != self._tidied_serial:
+            self._unlist_faults(listed_event_ids)
+            for age, step_ms in reversed(STEP_MS_BY_AGE_HOURS.items()):
+                due = "SELECT hour, step FROM hours WHERE serial <= ? AND step < ? ORDER BY serial"
+                for hour, old_step_ms in self.connection.execute(due, (newest - age, step_ms)).fetchall():
+                    self._coarsen(hour, step_ms, is_whole=not old_step_ms)
+            if self._oldest_serial() <= newest - KEPT_HOURS - 24:
+                self._drop(newest - KEPT_HOURS)
+            self._tidied_serial = newest
+        while self._is_nearly_full() and (oldest := self._oldest_serial()) < newest:
+            if not self._has_warned:
+                log.warning("the books have reached their size limit, so their oldest hours are dropped")
+            self._has_warned = True
+            self._drop(oldest + (newest - oldest) // 100)
+
+    def age_by_the_clock(self) -> None:
+        """For the demo, whose past is written after its first reads."""
+        self.connection.execute("UPDATE hours SET serial = hour")
+        for name in ("cards", "accounts", "verdicts", "faults"):
+            self.connection.execute(f"UPDATE {name} SET written = ?", (self._newest_serial(),))
+
+    def _is_nearly_full(self) -> bool:
+        return self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count") > 0.9 * self._max_pages
+
+    def _unlist_faults(self, listed_ids: Collection[int]) -> None:
+        gone = [row for row in self.connection.execute("SELECT id FROM faults WHERE is_listed") if row[0] not in listed_ids]
+        if gone:
+            with self._transaction():
+                self.connection.executemany("UPDATE faults SET is_listed = 0 WHERE id = ?", gone)
+                self.connection.execute(f"DELETE FROM fault_readings WHERE NOT {_NEAR_A_FAULT}")
+
+    def _coarsen(self, hour: int, step_ms: int, is_whole: bool) -> None:
+        run, in_hour = self.connection.execute, _in_hour(hour)
+        with self._transaction():
+            if is_whole:
+                columns = f"subject, start, stop, {', '.join(CHARTED)}"
+                run(f"INSERT INTO fault_readings SELECT {columns} FROM readings WHERE {in_hour} AND {_NEAR_A_FAULT}")
+            for table in (READINGS, USAGE):
+                last_row = self._one(f"SELECT ifnull(max(rowid), 0) FROM {table.name}")
+                run(
+                    f"""INSERT INTO {table.name} SELECT subject, min(start), max(stop),
+                    {", ".join(joined_sql(table, name) for name in table.columns)}
+                    FROM {table.name} WHERE {in_hour} GROUP BY start / {step_ms}, subject"""
+                )
+                run(f"DELETE FROM {table.name} WHERE {in_hour} AND +rowid <= {last_row}")
+            run("UPDATE hours SET step = ? WHERE hour = ?", (step_ms, hour))
+
+    def _drop(self, last_serial: int) -> None:
+        run = self.connection.execute
+        with self._transaction():
+            for (hour,) in run("SELECT hour FROM hours WHERE serial <= ?", (last_serial,)).fetchall():
+                for table in (READINGS, USAGE):
+                    run(f"DELETE FROM {table.name} WHERE {_in_hour(hour)}")
+                later = "UPDATE verdicts SET start = ?1 WHERE stop > ?1 AND start >= ?2 AND start < ?1"
+                run(later, ((hour + 1) * HOUR_MS, hour * HOUR_MS))
+            run("DELETE FROM hours WHERE serial <= ?", (last_serial,))
+            for name in ("accounts", "verdicts"):
+                run(f"DELETE FROM {name} WHERE written <= ?", (last_serial,))
+            run("DELETE FROM faults WHERE written <= ? AND NOT is_listed", (last_serial,))
+
+    def _newest_serial(self) -> int:
+        return self._one("SELECT ifnull(max(serial), 0) FROM hours")
+
+    def _oldest_serial(self) -> int:
+        return self._one("SELECT ifnull(min(serial), 0) FROM hours")
+
+    def _one(self, query: str) -> int:
+        return self.connection.execute(query).fetchone()[0]  # type: ignore[no-any-return]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self.connection.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.connection.commit()
+        finally:
+            self.connection.rollback()
+
+
+def joined_sql(table: Table, column: str) -> str:
+    """The column's value for a group of rows. A mean is weighted by time."""
+    if table.columns[column] == "avg":
+        return f"sum({column} * (stop - start)) / sum(({column} IS NOT NULL) * (stop - start))"
+    return f"{table.columns[column]}({column})"
+
+
+def _in_hour(hour: int) -> str:
+    return f"start >= {hour * HOUR_MS} AND start < {(hour + 1) * HOUR_MS}"
+
+
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)

@@ -1,0 +1,259 @@
+"""Turns snapshots into the rows of the books. It does no I/O. Times are Unix milliseconds."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from ..health.job_advice import THROTTLE_REASONS
+from ..model import Event, EventKind, Gpu, Owner, SlurmJob, Snapshot, Verdict
+from ..model.pci import slot_of
+from ..model.redaction import redact_owner
+
+HOUR_MS = 3_600_000
+LONGEST_ROW_MS = 2 * HOUR_MS
+"""A row is at most an hour of reads, and the last of them may have come after an hour."""
+NO_VERDICT = -1
+MAX_ROWS = 10_000
+"""Of each kind, in memory. While the disk takes none, they are first joined by the hour, and then dropped."""
+
+Values = Sequence[float | None]
+
+
+class Table(NamedTuple):
+    """A table of periods. Each column says how the values of two periods make that of both."""
+
+    name: str
+    columns: Mapping[str, Literal["sum", "avg", "max"]]
+    finest_ms: int
+
+
+READINGS = Table(
+    "readings",
+    {
+        **dict.fromkeys(("seconds", "joules", "unallocated", "unallocated_failed", "unknown_owner"), "sum"),
+        **dict.fromkeys(("utilization_ratio", "memory_used_bytes", "power_watts"), "avg"),
+        "temperature_celsius": "max",
+        **dict.fromkeys(("clock_hertz", "clock_in_use_hertz", *THROTTLE_REASONS), "avg"),
+    },
+    finest_ms=1000,
+)
+USAGE = Table(
+    "usage",
+    {
+        **dict.fromkeys(("held", "busy", "wasted", "reclaimable", "failed", "joules"), "sum"),
+        **dict.fromkeys(("spinning", "opened", "sm_active"), "sum"),
+        "peak_memory_bytes": "max",
+    },
+    finest_ms=5000,
+)
+
+
+class Card(NamedTuple):
+    """A GPU in one place."""
+
+    uuid: str
+    index: int
+    slot: str
+    name: str
+    serial: str
+
+
+class Account(NamedTuple):
+    """One owner on one GPU or GPU instance."""
+
+    card: Card
+    gpu_instance: int | None
+    owner: Owner
+    job: SlurmJob | None = None
+
+
+class Row(NamedTuple):
+    """The values of a card or an account, in the time after `start` up to `end`."""
+
+    subject: Card | Account
+    start: int
+    end: int
+    values: Values
+
+
+class VerdictRun(NamedTuple):
+    """A time in which a card, or with None the node, was watched and had one verdict."""
+
+    card: Card | None
+    health: int
+    start: int
+    end: int
+
+
+@dataclass
+class Batch:
+    """What one transaction writes."""
+
+    node: str = ""
+    source: str = ""
+    rows: dict[str, dict[tuple[int, Card | Account], Row]] = field(
+        default_factory=lambda: {READINGS.name: {}, USAGE.name: {}}
+    )
+    limits: dict[Card, Values] = field(default_factory=dict)
+    """Its memory, its power limit and its highest clock."""
+    instance_bytes: dict[tuple[Card, int | None], float | None] = field(default_factory=dict)
+    verdicts: dict[Card | None, list[VerdictRun]] = field(default_factory=dict)
+    faults: list[Event] = field(default_factory=list)
+
+    def add(self, table: Table, row: Row) -> None:
+        rows = self.rows[table.name]
+        step_ms = table.finest_ms if len(rows) < MAX_ROWS // 4 else HOUR_MS
+        key = row.start // step_ms * step_ms, row.subject
+        if key in rows:
+            rows[key] = _joined(table, rows[key], row)
+        elif len(rows) < MAX_ROWS:
+            rows[key] = row
+
+    def add_verdict(self, run: VerdictRun) -> None:
+        runs = self.verdicts.setdefault(run.card, [])
+        if runs and (runs[-1].health, runs[-1].end) == (run.health, run.start):
+            runs[-1] = VerdictRun(run.card, run.health, runs[-1].start, run.end)
+        elif len(runs) < MAX_ROWS // 10:
+            runs.append(run)
+
+
+def _joined(table: Table, one: Row, other: Row) -> Row:
+    weight = (other.end - other.start) / (one.end - one.start + other.end - other.start)
+    values = [
+        a if b is None else b if a is None else a + b if how == "sum" else max(a, b) if how == "max"
+        else a + (b - a) * weight
+        for how, a, b in zip(table.columns.values(), one.values, other.values, strict=True)
+    ]  # fmt: skip
+    return Row(one.subject, min(one.start, other.start), max(one.end, other.end), values)
+
+
+def card_of(gpu: Gpu) -> Card:
+    slot = slot_of(gpu.info.get("pci_bus_id", "")) or str(gpu.index)
+    return Card(gpu.uuid, gpu.index, slot, gpu.name, gpu.info.get("serial", ""))
+
+
+class _Totals:
+    """A GPU's running totals, as they were last seen."""
+
+    def __init__(self, before: _Totals | None) -> None:
+        self._before: dict[object, Values] = before._now if before else {}
+        self._now: dict[object, Values] = {}
+
+    def growth(self, key: object, *totals: float | None) -> Values:
+        """Totals start at 0, and start again if the first one falls. One that is None for a time loses nothing."""
+        before = self._before.get(key)
+        if before is None or (totals[0] or 0.0) < (before[0] or 0.0) - 1e-3:
+            self._now[key] = totals
+            return totals
+        self._now[key] = [old if new is None else new for new, old in zip(totals, before, strict=True)]
+        return [new and max(new - (old or 0.0), 0.0) for new, old in zip(totals, before, strict=True)]
+
+    def rate(self, key: str, total: float | None, seconds: float) -> float | None:
+        """Of a counter of seconds that the driver began."""
+        before, self._now[key] = self._before.get(key, (None,))[0], (total,)
+        return None if total is None or before is None or total < before else min((total - before) / seconds, 1.0)
+
+
+class Entries:
+    """Remembers the last snapshot's totals, and enters what each new one adds. So nothing is entered twice."""
+
+    def __init__(self, labels: Collection[str], max_gap_seconds: float, longest_pause_seconds: float) -> None:
+        """After a pause longer than the first limit nobody was billed. After one over the second, a chart has a gap."""
+        self._labels = labels
+        self._max_gap_ms, self._longest_pause_ms = max_gap_seconds * 1000, longest_pause_seconds * 1000
+        self._totals: dict[str, _Totals] = {}
+        self._event_ids: Collection[int] = ()
+        self._last: tuple[float, int] | None = None
+
+    def enter(self, snapshot: Snapshot, read_at: float, batch: Batch) -> None:
+        """`read_at` is when the read ended, by the monotonic clock. So a step of the other clock changes no length."""
+        end = round((snapshot.timestamp_seconds + snapshot.duration_seconds) * 1000)
+        elapsed_ms = round((read_at - self._last[0]) * 1000) if self._last else 0
+        start = end - max(min(elapsed_ms if elapsed_ms <= self._max_gap_ms else 0, HOUR_MS), 1)
+        if self._last and abs(start - self._last[1]) < 1000 and self._last[1] < end:
+            start = self._last[1]
+        self._last = read_at, end
+        batch.node, batch.source = snapshot.node, snapshot.source
+        batch.add_verdict(VerdictRun(None, _health(snapshot.verdict), start, end))
+        for gpu in snapshot.gpus:
+            card = card_of(gpu)
+            batch.add_verdict(VerdictRun(card, _health(gpu.verdict), start, end))
+            batch.limits[card] = [*map(gpu.readings.get, _LIMITS)]
+            for instance in gpu.mig_instances:
+                batch.instance_bytes[card, instance.gpu_instance] = instance.readings.get("memory_total_bytes")
+            if gpu.capacity is None:
+                continue
+            totals = self._totals[gpu.uuid] = _Totals(self._totals.get(gpu.uuid))
+            sums, readings = _capacity(gpu, totals), _readings(gpu, totals, max(elapsed_ms, 1) / 1000)
+            if end - start > self._longest_pause_ms:
+                batch.add(READINGS, Row(card, start, end - 1, [*sums, *[None] * len(readings)]))
+                batch.add(READINGS, Row(card, end - 1, end, [*[None] * len(sums), *readings]))
+            else:
+                batch.add(READINGS, Row(card, start, end, [*sums, *readings]))
+            for owner, gpu_instance, values in _usage(gpu, totals):
+                owner = redact_owner(owner, self._labels)
+                job = next((each for each in gpu.slurm_jobs if each.slurm_job == owner.slurm_job), None)
+                batch.add(USAGE, Row(Account(card, gpu_instance, owner, job), start, end, values))
+        for event in snapshot.events:
+            is_fault = event.kind in (EventKind.PROBLEM, EventKind.XID)
+            if is_fault and event.id not in self._event_ids and len(batch.faults) < MAX_ROWS // 10:
+                victims = tuple(redact_owner(each, self._labels) for each in event.victims)
+                batch.faults.append(replace(event, victims=victims, kernel_line=""))
+        self._event_ids = {event.id for event in snapshot.events}
+
+
+_LIMITS = ("memory_total_bytes", "power_limit_watts", "clock_max_hertz.sm")
+_THROTTLE_KEYS = [(f"clock_event_seconds_total.{each}", f"clock_event_active.{each}") for each in THROTTLE_REASONS]
+
+
+def _health(verdict: Verdict | None) -> int:
+    return verdict.health.value if verdict else NO_VERDICT
+
+
+def _capacity(gpu: Gpu, totals: _Totals) -> Values:
+    had = gpu.capacity
+    assert had
+    sums = totals.growth("", had.seconds, had.energy_joules, had.unallocated_seconds, had.unallocated_failed_seconds)
+    return *sums, sums[0] if gpu.up and not gpu.owners_known else 0
+
+
+def _readings(gpu: Gpu, totals: _Totals, seconds: float) -> Values:
+    """With MIG on, the driver gives no utilization, and the activity counter stands in."""
+    get = gpu.readings.get
+    utilization = get("utilization_ratio", gpu.rates.get("graphics_active_seconds_total"))
+    clock = get("clock_hertz.sm")
+    rates = ((totals.rate(counter, get(counter), seconds), flag) for counter, flag in _THROTTLE_KEYS)
+    return (
+        utilization,
+        get("memory_used_bytes"),
+        get("power_watts"),
+        get("temperature_celsius"),
+        clock,
+        clock if (utilization or 0.0) > 0.1 else None,
+        *(get(flag) if rate is None else rate for rate, flag in rates),
+    )
+
+
+def _usage(gpu: Gpu, totals: _Totals) -> Iterator[tuple[Owner, int | None, Values]]:
+    """Time that was allocated and never used is waste, and could have been given back."""
+    tenant_bytes: dict[int | None, float] = {}
+    for each in gpu.workloads:
+        if each.tenant is not None and each.memory_used_bytes is not None:
+            tenant_bytes[each.tenant] = tenant_bytes.get(each.tenant, 0.0) + each.memory_used_bytes
+    rates = {None: gpu.rates} | {each.gpu_instance: each.rates for each in gpu.mig_instances}
+    for each in gpu.workloads:
+        seconds = each.held_seconds, each.busy_seconds, each.idle_seconds, each.reclaimable_seconds, each.failed_seconds
+        growth = totals.growth((each.owner, each.gpu_instance), *seconds, each.energy_joules, each.spinning_seconds)
+        if any(growth):
+            held, sm_ratio = growth[0] or 0.0, rates.get(each.gpu_instance, {}).get("sm_active_seconds_total")
+            sm_active = None if sm_ratio is None else held * sm_ratio
+            yield each.owner, each.gpu_instance, (*growth, held, sm_active, tenant_bytes.get(each.tenant))
+    for given in gpu.allocation_totals:
+        _, unused, failed, joules = totals.growth(
+            (given.owner, given.gpu_instance, "allocation"),
+            *(given.allocated_seconds, given.unused_seconds, given.unused_failed_seconds, given.unused_energy_joules),
+        )
+        if unused or joules:
+            yield given.owner, given.gpu_instance, (unused, 0, unused, unused, failed, joules, None, 0, None, None)
