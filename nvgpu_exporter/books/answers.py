@@ -57,7 +57,8 @@ class Answer:
     """When the books have data."""
     hidden_labels: tuple[str, ...]
     gpu_uuids: tuple[str, ...]
-    """Of the GPUs that it has now. They tell two nodes of one name from two addresses of one node."""
+    """Of the GPUs that it has now. With the next field, they tell two nodes of one name from one with two addresses."""
+    books_id: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -43,8 +43,8 @@ def _periods_table(table: Table) -> str:
 
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
-    CREATE TABLE node (name TEXT, source TEXT, labels TEXT, last_batch INTEGER);
-    INSERT INTO node VALUES ('', '', '', 0);
+    CREATE TABLE node (id TEXT, name TEXT, source TEXT, labels TEXT, last_batch INTEGER);
+    INSERT INTO node VALUES (lower(hex(randomblob(8))), '', '', '', 0);
     CREATE TABLE hours (serial INTEGER PRIMARY KEY, hour INTEGER UNIQUE, step INTEGER);
     CREATE TABLE cards (id INTEGER PRIMARY KEY, uuid TEXT, "index" INTEGER, slot TEXT, name TEXT, serial TEXT,
         memory_total_bytes REAL, power_limit_watts REAL, max_clock_hertz REAL, written INTEGER);

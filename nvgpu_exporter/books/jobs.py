@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..health.job_advice import THROTTLE_REASONS
-from .answers import HIDDEN, JobAnswer, JobPart, NoAnswerError
+from .answers import HIDDEN, BookedFault, JobAnswer, JobPart, NoAnswerError
 from .entries import NO_VERDICT, Values
 from .look import BILLED, HOUR_SECONDS, SHARE, Look, added, in_unit, limited, seconds, sums_sql, use_of
 
@@ -15,6 +16,9 @@ AFTER_END_SECONDS = 120
 """A GPU that fails stops counting at its last good read, so the fault comes just after the job's end."""
 _LAST_MS = 600_000
 _MEANS = ("power_watts", "clock_hertz", "clock_in_use_hertz", *THROTTLE_REASONS)
+_FIRST_FAULTS = """SELECT id, min(time) FROM faults WHERE time BETWEEN :since AND :until
+    GROUP BY uuid, kind, reason, health, time / 86400000"""
+"""Of each day, so that a storm is one row."""
 
 Place = tuple[str, str]
 """A UUID and a GPU instance."""
@@ -95,12 +99,17 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
         **look.about(),
         gpus=tuple(map(part, sums)),
         users=tuple(sorted(filter(None, users))) if look.may_show("user") else (),
-        faults=after.faults(f"AND id IN (SELECT id FROM (SELECT id, min(time) {_FIRST_FAULTS}))"),
+        faults=(*_standing_problems(job), *after.faults(f"AND id IN (SELECT id FROM ({_FIRST_FAULTS}))")),
     )
 
 
-_FIRST_FAULTS = "FROM faults WHERE time BETWEEN :since AND :until GROUP BY uuid, kind, reason, health, time / 86400000"
-"""Of each day, so that a storm is one row."""
+def _standing_problems(job: Look) -> Iterator[BookedFault]:
+    """The latest problem of each GPU, and of the node, that was not ok when the job began. They get that time."""
+    query = """SELECT ifnull(uuid, '') FROM verdicts LEFT JOIN cards ON cards.id = card
+        WHERE health > 0 AND start <= :since AND stop > :since"""
+    for (uuid,) in job.few_rows(query):
+        for fault in job.during(0, job.since).faults("AND kind = 'problem' AND uuid = :uuid", 1, uuid=uuid):
+            yield replace(fault, timestamp_seconds=job.since / 1000)
 
 
 def _timelines(job: Look, own: str, values: Mapping[str, Any]) -> dict[Place, tuple[list[float], list[float]]]:

@@ -27,7 +27,7 @@ class Look:
 
     def __init__(self, connection: sqlite3.Connection, since: int, until: int, labels: Collection[str]) -> None:
         self.connection, self.since, self.until = connection, since, until
-        self.node, self.source, stored = connection.execute("SELECT name, source, labels FROM node").fetchone()
+        self._id, self.node, self.source, stored = next(connection.execute("SELECT id, name, source, labels FROM node"))
         self._labels, self._stored = labels, stored.split(",")
 
     def during(self, since: int, until: int) -> Look:
@@ -97,6 +97,7 @@ class Look:
         return {
             "node": self.node,
             "source": self.source,
+            "books_id": self._id,
             "since": seconds(self.since),
             "until": seconds(self.until),
             "periods": self._clipped(periods),
