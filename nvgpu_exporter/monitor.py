@@ -119,10 +119,12 @@ class Monitor:
     ) -> Handler:
         """For the clients that may see these owner labels."""
         from .metrics import Exposition
+        from .web.books import ask_books
         from .web.routes import Routes
 
         exposition = Exposition(schemes, self._other_collectors)
-        return Routes(source, exposition.render, thread, partial(self._history, labels))
+        books = partial(ask_books, self._sampler.books, labels)
+        return Routes(source, exposition.render, thread, partial(self._history, labels), books)
 
     def release_driver(self, seconds: float) -> None:
         """Close NVML for this long, so that the GPUs can be reset or the driver unloaded. 0 opens it again now."""

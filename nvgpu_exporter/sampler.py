@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .health.availability import why_not_reset
 from .host.memory import with_host_memory
@@ -25,6 +25,9 @@ from .state.reads import Observation
 from .state.records import TrackerState
 from .state.release import ANSWER_SECONDS, RESET_SECONDS
 from .state.tracker import Tracker
+
+if TYPE_CHECKING:
+    from .books.keeper import Bookkeeper
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +68,9 @@ class Sampler:
         side_sources: Sequence[SideSource],
         pci_bus: PciBus | None = None,
         procfs: Path | None = None,
+        books: Bookkeeper | None = None,
     ) -> None:
+        self.books = books
         self._pci_bus, self._procfs, self.sleep = pci_bus, procfs, sleep
         self._supervisor, self._tracker, self._owners = supervisor, tracker, owners
         self._read_timeout_seconds = read_timeout_seconds
@@ -157,6 +162,8 @@ class Sampler:
         )
         self.sleep.after_read(snapshot.gpus)
         log_changes(self._previous, snapshot, read)
+        if self.books:
+            self.books.add(snapshot, began + snapshot.duration_seconds)
         self._previous = snapshot
         return snapshot
 

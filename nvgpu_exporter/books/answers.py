@@ -36,7 +36,7 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True)
-class Fleet:
+class FleetUse:
     """What the GPUs of one model had to give."""
 
     gpu_hours: float
@@ -46,7 +46,7 @@ class Fleet:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Answer:
+class BooksAnswer:
     """What every answer has."""
 
     node: str
@@ -62,12 +62,12 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class UsageAnswer(Answer):
+class UsageAnswer(BooksAnswer):
     """Of `/api/v1/usage`."""
 
     rows: tuple[Use, ...]
     others: Use | None
-    fleet: Mapping[str, Fleet]
+    fleet: Mapping[str, FleetUse]
     unknown_owner_hours: float
 
 
@@ -99,7 +99,7 @@ class CardVerdicts:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class VerdictsAnswer(Answer):
+class VerdictsAnswer(BooksAnswer):
     """Of `/api/v1/verdicts`."""
 
     cards: tuple[CardVerdicts, ...]
@@ -137,7 +137,7 @@ class JobPart:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class JobAnswer(Answer):
+class JobAnswer(BooksAnswer):
     """Of `/api/v1/job`. It has no GPU if the job was not here."""
 
     gpus: tuple[JobPart, ...] = ()

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..model import Owner
 from ..runtime.errors import UserError
-from .entries import HOUR_MS, READINGS, USAGE, Account, Batch, Card, Table
+from .entries import HOUR_MS, READINGS, USAGE, Batch, BookedGpu, BookedOwner, PeriodTable
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _APPLICATION_ID = 0x4E564750
 _BUSY_SECONDS = 5.0
 
 
-def _periods_table(table: Table) -> str:
+def _periods_table(table: PeriodTable) -> str:
     columns = ", ".join(f"{name} REAL" for name in table.columns)
     return f"""CREATE TABLE {table.name} (subject INTEGER, start INTEGER, stop INTEGER, {columns});
         CREATE INDEX {table.name}_by_start ON {table.name} (start);"""
@@ -113,16 +113,16 @@ def set_aside(path: Path) -> Path:
     return path.rename(aside)
 
 
-def _id(subject: Card | Account | None, size: int = 8) -> int:
+def _id(subject: BookedGpu | BookedOwner | None, size: int = 8) -> int:
     """A hash, so that the names need no index. The node's is 0."""
-    if isinstance(subject, Account):
+    if isinstance(subject, BookedOwner):
         text = json.dumps([subject.card, subject.gpu_instance, *_labels(subject)])
     else:
         text, size = json.dumps(subject), 6
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=size).digest(), "big") >> 1 if subject else 0
 
 
-def _labels(account: Account) -> list[str]:
+def _labels(account: BookedOwner) -> list[str]:
     job = account.job
     return [*map(_text, (*account.owner, *((job.account, job.partition, job.array_task) if job else ("", "", ""))))]
 
@@ -179,13 +179,13 @@ class Writer:
                 memory_total_bytes = ifnull(?7, memory_total_bytes), power_limit_watts = ifnull(?8, power_limit_watts),
                 max_clock_hertz = ifnull(?9, max_clock_hertz), written = ?10""",
                 (
-                    (ids[card], _text(card.uuid), card.index, *map(_text, card[2:]), *limits, serial)
+                    (ids[card], _text(card.uuid), card.number, *map(_text, card[2:]), *limits, serial)
                     for card, limits in batch.limits.items()
                 ),
             )
-            spans: dict[Account, tuple[int, int]] = {}
+            spans: dict[BookedOwner, tuple[int, int]] = {}
             for subject, start, end, _ in rows:
-                if isinstance(subject, Account):
+                if isinstance(subject, BookedOwner):
                     first, last = spans.get(subject, (start, end))
                     spans[subject] = min(first, start), max(last, end)
             run_many(
@@ -222,7 +222,7 @@ class Writer:
             )
 
     def tidy(self, listed_event_ids: Collection[int]) -> None:
-        """Makes older hours coarser, and drops the oldest. It has work once an hour, or when the file is nearly full."""
+        """Makes older hours coarser, and drops the oldest. It has work once an hour, or in a nearly full file."""
         newest = self._newest_serial()
         if newest != self._tidied_serial:
             self._unlist_faults(listed_event_ids)
@@ -249,7 +249,9 @@ class Writer:
         return self._one("PRAGMA page_count") - self._one("PRAGMA freelist_count") > 0.9 * self._max_pages
 
     def _unlist_faults(self, listed_ids: Collection[int]) -> None:
-        gone = [row for row in self.connection.execute("SELECT id FROM faults WHERE is_listed") if row[0] not in listed_ids]
+        gone = [
+            row for row in self.connection.execute("SELECT id FROM faults WHERE is_listed") if row[0] not in listed_ids
+        ]
         if gone:
             with self._transaction():
                 self.connection.executemany("UPDATE faults SET is_listed = 0 WHERE id = ?", gone)
@@ -303,7 +305,7 @@ class Writer:
             self.connection.rollback()
 
 
-def joined_sql(table: Table, column: str) -> str:
+def joined_sql(table: PeriodTable, column: str) -> str:
     """The column's value for a group of rows. A mean is weighted by time."""
     if table.columns[column] == "avg":
         return f"sum({column} * (stop - start)) / sum(({column} IS NOT NULL) * (stop - start))"

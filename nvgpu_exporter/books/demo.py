@@ -15,7 +15,7 @@ from ..model.pci import slot_of
 from ..model.redaction import redact_owner
 from ..sim.demo import demo_history, demo_machine
 from .database import AFTER_FAULT_MS, BEFORE_FAULT_MS, Writer
-from .entries import HOUR_MS, READINGS, USAGE, Account, Batch, Card, Row, VerdictRun
+from .entries import HOUR_MS, READINGS, USAGE, Batch, BookedGpu, BookedOwner, Entry, VerdictRun
 
 _WEEK_HOURS = 7 * 24
 _GAP_HOURS = (80, 75)
@@ -79,7 +79,7 @@ def write_week(writer: Writer, node: str, end_seconds: float, labels: Sequence[s
     """Returns the id of its failure, which the history does not have."""
     end_ms, jobs, chance = round(end_seconds * 1000), _jobs(), random.Random(0)
     cards = [
-        Card(gpu["uuid"], index, slot_of(gpu["pci_bus_id"]), gpu["name"], gpu["serial"])
+        BookedGpu(gpu["uuid"], index, slot_of(gpu["pci_bus_id"]), gpu["name"], gpu["serial"])
         for index, gpu in enumerate(demo_machine(node)["gpus"])
     ]
     failed_ms = end_ms - _FAILED_HOURS[0] * HOUR_MS
@@ -104,28 +104,28 @@ def write_week(writer: Writer, node: str, end_seconds: float, labels: Sequence[s
         batch.add_verdict(VerdictRun(None, Health.OK, start, end))
         for card in cards:
             batch.limits[card] = 79.6 * _GIB, 700, _CLOCK_HERTZ
-            has_failed = card.index == _FAILED_GPU and _FAILED_HOURS[0] > hour > _FAILED_HOURS[1]
+            has_failed = card.number == _FAILED_GPU and _FAILED_HOURS[0] > hour > _FAILED_HOURS[1]
             batch.add_verdict(VerdictRun(card, Health.FAILED if has_failed else Health.OK, start, end))
             seconds = (end - start) / 1000
             if has_failed:
                 nothing = [None] * (len(READINGS.columns) - 5)
-                batch.add(READINGS, Row(card, start, end, [seconds, 0, seconds, seconds, 0, *nothing]))
+                batch.add(READINGS, Entry(card, start, end, [seconds, 0, seconds, seconds, 0, *nothing]))
                 continue
-            job = next((each for each in jobs[card.index] if each.first_hour > hour > each.last_hour), None)
-            daytime = 1 + 0.6 * math.cos(hour * math.tau / 24) * (card.index in (4, 6))
+            job = next((each for each in jobs[card.number] if each.first_hour > hour > each.last_hour), None)
+            daytime = 1 + 0.6 * math.cos(hour * math.tau / 24) * (card.number in (4, 6))
             load = min(job.load * daytime * chance.uniform(0.93, 1.05), 1.0) if job else 0.0
             watts = 75 + 40 * bool(job) + 570 * load
-            celsius = 33 + (51 if card.index == 3 else 36) * load + chance.random()
-            if job is crashed and card.index == _FAILED_GPU:  # it grew hot in its last minutes
+            celsius = 33 + (51 if card.number == 3 else 36) * load + chance.random()
+            if job is crashed and card.number == _FAILED_GPU:  # it grew hot in its last minutes
                 celsius += 20 * max(1 - (failed_ms - end) / 420_000, 0)
             joules, used_bytes, clock = watts * seconds, (job.gib if job else 0) * _GIB, _CLOCK_HERTZ if load else None
             sums = seconds, joules, 0 if job else seconds, 0, 0
             readings = load, used_bytes, watts, round(celsius), clock or 3.45e8, clock, *[0] * len(THROTTLE_REASONS)
-            batch.add(READINGS, Row(card, start, end, (*sums, *readings)))
+            batch.add(READINGS, Entry(card, start, end, (*sums, *readings)))
             if job:
                 busy, idle = seconds * load, seconds * (1 - load)
                 use = seconds, busy, idle, 0 if load else idle, 0, joules, 0, seconds, 0.9 * busy, used_bytes
-                batch.add(USAGE, Row(Account(card, None, redact_owner(job.owner, labels)), start, end, use))
+                batch.add(USAGE, Entry(BookedOwner(card, None, redact_owner(job.owner, labels)), start, end, use))
         if len(batch.rows[READINGS.name]) >= 400 or end == end_ms:
             writer.write(batch, end)
             batch = Batch(node, "demo")

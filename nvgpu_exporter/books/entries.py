@@ -21,7 +21,7 @@ MAX_ROWS = 10_000
 Values = Sequence[float | None]
 
 
-class Table(NamedTuple):
+class PeriodTable(NamedTuple):
     """A table of periods. Each column says how the values of two periods make that of both."""
 
     name: str
@@ -29,7 +29,7 @@ class Table(NamedTuple):
     finest_ms: int
 
 
-READINGS = Table(
+READINGS = PeriodTable(
     "readings",
     {
         **dict.fromkeys(("seconds", "joules", "unallocated", "unallocated_failed", "unknown_owner"), "sum"),
@@ -39,7 +39,7 @@ READINGS = Table(
     },
     finest_ms=1000,
 )
-USAGE = Table(
+USAGE = PeriodTable(
     "usage",
     {
         **dict.fromkeys(("held", "busy", "wasted", "reclaimable", "failed", "joules"), "sum"),
@@ -50,29 +50,30 @@ USAGE = Table(
 )
 
 
-class Card(NamedTuple):
+class BookedGpu(NamedTuple):
     """A GPU in one place."""
 
     uuid: str
-    index: int
+    number: int
+    """Its index."""
     slot: str
     name: str
     serial: str
 
 
-class Account(NamedTuple):
+class BookedOwner(NamedTuple):
     """One owner on one GPU or GPU instance."""
 
-    card: Card
+    card: BookedGpu
     gpu_instance: int | None
     owner: Owner
     job: SlurmJob | None = None
 
 
-class Row(NamedTuple):
+class Entry(NamedTuple):
     """The values of a card or an account, in the time after `start` up to `end`."""
 
-    subject: Card | Account
+    subject: BookedGpu | BookedOwner
     start: int
     end: int
     values: Values
@@ -81,7 +82,7 @@ class Row(NamedTuple):
 class VerdictRun(NamedTuple):
     """A time in which a card, or with None the node, was watched and had one verdict."""
 
-    card: Card | None
+    card: BookedGpu | None
     health: int
     start: int
     end: int
@@ -93,16 +94,16 @@ class Batch:
 
     node: str = ""
     source: str = ""
-    rows: dict[str, dict[tuple[int, Card | Account], Row]] = field(
+    rows: dict[str, dict[tuple[int, BookedGpu | BookedOwner], Entry]] = field(
         default_factory=lambda: {READINGS.name: {}, USAGE.name: {}}
     )
-    limits: dict[Card, Values] = field(default_factory=dict)
+    limits: dict[BookedGpu, Values] = field(default_factory=dict)
     """Its memory, its power limit and its highest clock."""
-    instance_bytes: dict[tuple[Card, int | None], float | None] = field(default_factory=dict)
-    verdicts: dict[Card | None, list[VerdictRun]] = field(default_factory=dict)
+    instance_bytes: dict[tuple[BookedGpu, int | None], float | None] = field(default_factory=dict)
+    verdicts: dict[BookedGpu | None, list[VerdictRun]] = field(default_factory=dict)
     faults: list[Event] = field(default_factory=list)
 
-    def add(self, table: Table, row: Row) -> None:
+    def add(self, table: PeriodTable, row: Entry) -> None:
         rows = self.rows[table.name]
         step_ms = table.finest_ms if len(rows) < MAX_ROWS // 4 else HOUR_MS
         key = row.start // step_ms * step_ms, row.subject
@@ -119,19 +120,19 @@ class Batch:
             runs.append(run)
 
 
-def _joined(table: Table, one: Row, other: Row) -> Row:
+def _joined(table: PeriodTable, one: Entry, other: Entry) -> Entry:
     weight = (other.end - other.start) / (one.end - one.start + other.end - other.start)
     values = [
         a if b is None else b if a is None else a + b if how == "sum" else max(a, b) if how == "max"
         else a + (b - a) * weight
         for how, a, b in zip(table.columns.values(), one.values, other.values, strict=True)
     ]  # fmt: skip
-    return Row(one.subject, min(one.start, other.start), max(one.end, other.end), values)
+    return Entry(one.subject, min(one.start, other.start), max(one.end, other.end), values)
 
 
-def card_of(gpu: Gpu) -> Card:
+def card_of(gpu: Gpu) -> BookedGpu:
     slot = slot_of(gpu.info.get("pci_bus_id", "")) or str(gpu.index)
-    return Card(gpu.uuid, gpu.index, slot, gpu.name, gpu.info.get("serial", ""))
+    return BookedGpu(gpu.uuid, gpu.index, slot, gpu.name, gpu.info.get("serial", ""))
 
 
 class _Totals:
@@ -188,14 +189,14 @@ class Entries:
             totals = self._totals[gpu.uuid] = _Totals(self._totals.get(gpu.uuid))
             sums, readings = _capacity(gpu, totals), _readings(gpu, totals, max(elapsed_ms, 1) / 1000)
             if end - start > self._longest_pause_ms:
-                batch.add(READINGS, Row(card, start, end - 1, [*sums, *[None] * len(readings)]))
-                batch.add(READINGS, Row(card, end - 1, end, [*[None] * len(sums), *readings]))
+                batch.add(READINGS, Entry(card, start, end - 1, [*sums, *[None] * len(readings)]))
+                batch.add(READINGS, Entry(card, end - 1, end, [*[None] * len(sums), *readings]))
             else:
-                batch.add(READINGS, Row(card, start, end, [*sums, *readings]))
+                batch.add(READINGS, Entry(card, start, end, [*sums, *readings]))
             for owner, gpu_instance, values in _usage(gpu, totals):
                 owner = redact_owner(owner, self._labels)
                 job = next((each for each in gpu.slurm_jobs if each.slurm_job == owner.slurm_job), None)
-                batch.add(USAGE, Row(Account(card, gpu_instance, owner, job), start, end, values))
+                batch.add(USAGE, Entry(BookedOwner(card, gpu_instance, owner, job), start, end, values))
         for event in snapshot.events:
             is_fault = event.kind in (EventKind.PROBLEM, EventKind.XID)
             if is_fault and event.id not in self._event_ids and len(batch.faults) < MAX_ROWS // 10:

@@ -15,6 +15,7 @@ PARTS = 48
 AFTER_END_SECONDS = 120
 """A GPU that fails stops counting at its last good read, so the fault comes just after the job's end."""
 _LAST_MS = 600_000
+_SUMS = (*BILLED, "spinning", "opened", "sm_active")
 _MEANS = ("power_watts", "clock_hertz", "clock_in_use_hertz", *THROTTLE_REASONS)
 _FIRST_FAULTS = """SELECT id, min(time) FROM faults WHERE time BETWEEN :since AND :until
     GROUP BY uuid, kind, reason, health, time / 86400000"""
@@ -43,7 +44,7 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
     users: dict[str, None] = {}
     near = look.during(max(first, look.since), min(last, look.until))
     columns = f"""uuid, gpu_instance, user, "index", name, ifnull(instance_bytes, memory_total_bytes), max_clock_hertz,
-        min(usage.start), max(usage.stop), max(peak_memory_bytes), {sums_sql([*BILLED, "spinning", "opened", "sm_active"])}"""
+        min(period.start), max(period.stop), max(peak_memory_bytes), {sums_sql(_SUMS)}"""
     for row in near.by_day("usage", columns, f"AND {own} GROUP BY 1, 2, 3", **values):
         place, (start, stop, peak) = row[:2], row[7:10]
         sums[place], users[row[2]] = added(sums.get(place), row[10:]), None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any, TypeVar
 
 from ..model import Health, Owner
 from ..model.redaction import redact_owner
@@ -15,11 +15,17 @@ from .entries import HOUR_MS, LONGEST_ROW_MS, Values
 MAX_ROWS = 5000
 """In one answer."""
 BILLED = ("held", "busy", "wasted", "reclaimable", "failed", "joules")
-SHARE = "(min(usage.stop, :until) - max(usage.start, :since)) * 1.0 / (usage.stop - usage.start)"
+SHARE = "(min(period.stop, :until) - max(period.start, :since)) * 1.0 / (period.stop - period.start)"
 """A row that lies partly in the range counts in proportion, so that two ranges that touch add up to the whole."""
 HOUR_SECONDS, JOULES_PER_KWH = 3600, 3.6e6
 
+_JOINS = {  # CROSS keeps this order
+    "usage": "CROSS JOIN accounts ON accounts.id = subject CROSS JOIN cards ON cards.id = card",
+    "readings": "CROSS JOIN cards ON cards.id = subject",
+}
 _OF_SLURM = ("account", "partition", "array_task")
+
+Rows = TypeVar("Rows", bound=Sized)
 
 
 class Look:
@@ -49,11 +55,8 @@ class Look:
         days = "SELECT DISTINCT hour / 24 FROM hours WHERE hour BETWEEN ? AND ?"
         for (day,) in self.connection.execute(days, (first // HOUR_MS, self.until // HOUR_MS)).fetchall():
             yield from self.rows(
-                f"""SELECT {columns} FROM {table} AS usage {"JOIN accounts ON accounts.id = subject" * (table == "usage")}
-                JOIN cards ON cards.id = {"card" if table == "usage" else "subject"}
-                WHERE usage.start >= :first AND usage.start < :last AND usage.stop > :since {rest}""".replace(
-                    " JOIN ", " CROSS JOIN "  # which keeps this order
-                ),
+                f"""SELECT {columns} FROM {table} AS period {_JOINS[table]}
+                WHERE period.start >= :first AND period.start < :last AND period.stop > :since {rest}""",
                 first=max(first, day * 24 * HOUR_MS),
                 last=min(self.until, (day + 1) * 24 * HOUR_MS),
                 **values,
@@ -61,7 +64,7 @@ class Look:
 
     def bins_sql(self, step_ms: float) -> str:
         """The first and last step that a row stands for: that of its middle, and all whose own middle it covers."""
-        start, stop = "(usage.start - :since)", "(usage.stop - :since)"
+        start, stop = "(period.start - :since)", "(period.stop - :since)"
         middle, half = f"({start} + {stop}) / 2.0", step_ms / 2
         first, last = f"min({middle}, {start} + {half})", f"max({middle}, {stop} - {half})"
         return ", ".join(f"CAST(max({each} / {step_ms}, 0) AS INTEGER)" for each in (first, last))
@@ -85,7 +88,7 @@ class Look:
         return tuple(filter(any, dict.fromkeys(redact_owner(Owner(*each), self._labels) for each in json.loads(text))))
 
     def about(self) -> dict[str, Any]:
-        """The fields of `Answer`."""
+        """The fields of `BooksAnswer`."""
         runs = sorted((start, end) for _, _, start, end in self.verdicts("AND card = 0"))
         periods: list[tuple[int, int]] = []
         for start, end in runs:
@@ -101,7 +104,9 @@ class Look:
             "since": seconds(self.since),
             "until": seconds(self.until),
             "periods": self._clipped(periods),
-            "hidden_labels": tuple(each for each in Owner._fields if not self.may_show(each) or each not in self._stored),
+            "hidden_labels": tuple(
+                each for each in Owner._fields if not self.may_show(each) or each not in self._stored
+            ),
             "gpu_uuids": tuple(uuid for (uuid,) in self.few_rows(present)),
         }
 
@@ -113,7 +118,7 @@ def seconds(milliseconds: int) -> int:
     return round(milliseconds / 1000)
 
 
-def limited(rows: Any) -> Any:
+def limited(rows: Rows) -> Rows:
     if len(rows) > MAX_ROWS:
         raise NoAnswerError(TOO_LARGE, f"the answer would have more than {MAX_ROWS} rows; ask for a shorter range")
     return rows

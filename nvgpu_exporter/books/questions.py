@@ -13,7 +13,7 @@ from typing import Any
 
 from ..model import Health, Owner
 from ..model.json import encode
-from .answers import BAD_QUESTION, TOO_LARGE, CardVerdicts, Fleet, NoAnswerError, UsageAnswer, VerdictsAnswer
+from .answers import BAD_QUESTION, TOO_LARGE, CardVerdicts, FleetUse, NoAnswerError, UsageAnswer, VerdictsAnswer
 from .charts import chart, chart_of_event
 from .entries import NO_VERDICT, Values
 from .jobs import job_story
@@ -97,7 +97,7 @@ def _usage(look: Look, by: Sequence[str], limit: int) -> UsageAnswer:
         rows=tuple(use_of(same | dict(zip(shown, map(str, key), strict=True)), sums) for key, sums in ordered[:limit]),
         others=use_of({}, reduce(added, rest)) if rest else None,
         fleet={
-            name: Fleet(
+            name: FleetUse(
                 (had or 0.0) / HOUR_SECONDS,
                 in_unit(joules, JOULES_PER_KWH),
                 in_unit(free, HOUR_SECONDS),
@@ -119,7 +119,9 @@ def _verdicts(look: Look) -> VerdictsAnswer:
         **look.about(),
         cards=tuple(
             CardVerdicts(uuid, index, slot, name, serial, {key: tuple(each) for key, each in periods[card].items()})
-            for card, uuid, index, slot, name, serial in look.rows('SELECT id, uuid, "index", slot, name, serial FROM cards')
+            for card, uuid, index, slot, name, serial in look.rows(
+                'SELECT id, uuid, "index", slot, name, serial FROM cards'
+            )
             if card in periods
         ),
         node_failed=tuple(periods[0].get("failed", ())),

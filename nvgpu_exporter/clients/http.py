@@ -45,6 +45,11 @@ class HttpAnswer(NamedTuple):
 class RemoteError(UserError):
     """The server could not be reached, or its answer is of no use. The message names it, without its password."""
 
+    def __init__(self, message: str, status: int = 0) -> None:
+        """`status` is that of an HTTP error."""
+        super().__init__(message)
+        self.status = status
+
 
 @dataclass(frozen=True)
 class Address:
@@ -188,7 +193,8 @@ class Client:
             status, body = self.request(address, "POST", target, form, _FORM_HEADERS)
         data = parse_json(body)
         if status != 200:
-            raise RemoteError(f"{address} answered with HTTP {status}{self._refusal(address, status, body, data)}")
+            why = self._refusal(address, status, body, data)
+            raise RemoteError(f"{address} answered with HTTP {status}{why}", status)
         if data is None and body.startswith(b"{"):  # an answer that states no length can end anywhere
             raise RemoteError(f"cannot read {address}: its answer was cut off before the end, or is damaged")
         if data is None:

@@ -4,6 +4,7 @@
 |---|---|
 | `history.json` | the `History`. It is replaced by rename, so a reader sees the old one or the new one |
 | `history.json.new` | the next one, while it is being written. If it is whole, it counts |
+| `books.sqlite` | the use and the readings, which the package `books` keeps |
 | `address` | where that exporter listens, for users who may not read the history |
 | `release.*` | a running `reset`, and the exporter's answer to it; see `release` |
 | `lock` | nothing. The exporter that writes the history holds a lock on it |
@@ -151,13 +152,17 @@ class StateFolder:
         if address:
             replace_file(self.path / "address", address, 0o644)
 
+    def address(self) -> str:
+        """Empty if it is not known."""
+        with suppress(OSError, ValueError):
+            return (self.path / "address").read_text(encoding="ascii")
+        return ""
+
     def exporter_to_ask(self) -> str | None:
         try:
             os.close(os.open(self._history, os.O_RDONLY | os.O_NONBLOCK))
         except PermissionError:
-            with suppress(OSError, ValueError):
-                return (self.path / "address").read_text(encoding="ascii")
-            return "localhost"
+            return self.address() or "localhost"
         except OSError:
             pass
         return None

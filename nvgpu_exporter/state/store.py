@@ -84,7 +84,8 @@ class HistoryStore:
         self._loaded_version: object = None
         self._saved_at = self._rate_limit_at = 0.0
         """Each write of counts alone adds a pause to the second. While that is too far ahead, such writes wait."""
-        self._is_writer = False
+        self.is_writer = self.is_locked_out = False
+        """Both are False until it has tried to take the lock."""
         self._last_event_id = 0
         self._busy_since_at: float | None = time.monotonic()
         self._tried, self._changed, self._hurry, self._closing = (threading.Event() for _ in range(4))
@@ -149,7 +150,7 @@ class HistoryStore:
         self._error = why
 
     def _step(self, folder: StateFolder, is_last: bool) -> None:
-        if not (self._is_writer and folder.has_lock()):
+        if not (self.is_writer and folder.has_lock()):
             self._lock_and_load(folder)
         requests = folder.requests()
         for request in requests.values():
@@ -175,11 +176,12 @@ class HistoryStore:
         return True
 
     def _lock_and_load(self, folder: StateFolder) -> None:
-        self._is_writer = False
+        self.is_writer = False
         try:
             if not folder.take_lock():
                 raise UserError(f"another exporter is using {folder.path}")
         except (OSError, UserError):  # what it says stands, even though we cannot add to it
+            self.is_locked_out = True
             if (version := folder.version()) != self._loaded_version or not self.has_loaded:
                 self._load(folder)
                 self._loaded_version = version
@@ -188,8 +190,8 @@ class HistoryStore:
             self._load(folder)
         except DamagedHistoryError as error:
             log.error("%s. It is now %s, and a new history begins", error, folder.set_aside().name)
-        self._on_disk = None
-        self._is_writer = self.has_loaded = True
+        self._on_disk, self.is_locked_out = None, False
+        self.is_writer = self.has_loaded = True
         folder.save_address(self._address)
         log.info("the history is kept in %s", folder.path)
 

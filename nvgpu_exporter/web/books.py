@@ -18,7 +18,7 @@ BOOKS_PATHS = tuple(f"/api/v1/{topic}" for topic in ("readings", "usage", "job",
 _WAIT_SECONDS = 15.0
 
 
-async def ask_books(books: Bookkeeper | None, request: Request, labels: Collection[str]) -> Response:
+async def ask_books(books: Bookkeeper | None, labels: Collection[str], request: Request) -> Response:
     """`labels` are the owner labels that this client may see."""
     try:
         if books is None:

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl
 from ..model import DriverState, NodeHistory, Snapshot, SnapshotSource
 from ..model.json import encode, to_json
 from ..runtime.threads import WorkerThread
+from .books import BOOKS_PATHS
 from .messages import Handler, Request, Response
 from .rendering import Render, Renderer
 from .status_page import StatusPage
@@ -27,7 +28,12 @@ class Routes:
     """The request handler for all paths. Bodies that take time to write are rendered on the given thread."""
 
     def __init__(
-        self, source: SnapshotSource, render: Render, thread: WorkerThread, history: Callable[[], NodeHistory]
+        self,
+        source: SnapshotSource,
+        render: Render,
+        thread: WorkerThread,
+        history: Callable[[], NodeHistory],
+        books: Handler | None = None,
     ) -> None:
         self._source, self._thread, self._history = source, thread, history
         self._one_history_at_a_time = asyncio.Lock()  # so that a flood of these cannot queue up before a scrape
@@ -40,6 +46,7 @@ class Routes:
             "/healthz": self._health,
             "/api/v1/snapshot": self._snapshot,
             "/api/v1/events": self._events,
+            **dict.fromkeys(BOOKS_PATHS, books or _not_found),
             "/favicon.ico": _not_found,
         }
 

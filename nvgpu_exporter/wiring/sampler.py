@@ -20,6 +20,7 @@ from ..sampler import BackgroundReads, Sampler, SideSource, driver_budget_second
 from ..settings.history import RecordingSettings
 from ..settings.monitor import SamplerSettings
 from ..state.tracker import Tracker
+from .books import attach_books
 from .simulation import simulate
 from .state import attach_history, build_tracker, serve_resets
 from .workloads import build_host_owners, with_slurm
@@ -51,7 +52,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     groups, budget_seconds = settings.groups, driver_budget_seconds(settings.read_timeout)
     with ExitStack() as stack:
         history, store = attach_history(settings, tracker, stack)
-        side_sources = [history]
+        side_sources, books = [history], attach_books(settings, tracker, store, stack)
         if settings.demo and "xids" in groups and not tracker.state.gpus:
             _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
@@ -87,6 +88,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
             side_sources=side_sources,
             pci_bus=pci_bus,
             procfs=None if settings.replay else settings.path_procfs,
+            books=books,
         )
         if store:
             serve_resets(store, sampler)

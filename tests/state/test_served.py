@@ -149,7 +149,7 @@ def test_clear_with_no_exporter_running_counts_for_every_reader_and_once(machine
     with machine.monitor() as monitor:
         assert sick(monitor) == {}
         assert [event.kind.value for event in monitor.history().events].count("clear") == 1
-    assert sorted(path.name for path in machine.state.iterdir()) == ["history.json", "lock"]
+    assert sorted(path.name for path in machine.state.iterdir()) == ["books.sqlite", "history.json", "lock"]
 
     for arguments, words in [
         (("clear",), "say which GPU"),

@@ -79,7 +79,8 @@ def test_a_bad_disk_shows_and_holds_up_no_read_and_nothing_is_lost(machine, monk
         is_mended.set()
         wait_for(lambda: machine.on_disk() == {4: ["xid_79"]} and history_is_up(monitor))
     assert caplog.text.count("cannot save the history") == bool(code)
-    assert sorted(path.name for path in machine.state.iterdir()) == ["history.json", "lock"]
+    names = {path.name for path in machine.state.iterdir()}
+    assert names - {"books.sqlite", "books.sqlite-journal"} == {"history.json", "lock"}
 
 
 def test_a_history_that_loads_late_is_joined_with_what_happened_meanwhile(tmp_path, open_store, monkeypatch):

@@ -21,14 +21,18 @@ from ...clients.prometheus import PROMETHEUS_PORT, Prometheus
 from ...runtime.errors import UserError
 from ...settings.base import flags
 from ...settings.help import Usage
+from ...settings.history import StateSettings
 from ...settings.remote import RemoteSettings
 from ...settings.values import Duration, duration
 from .. import load_settings, print_error
 from ..table import Line, Screen
+from ..top.exporters import read_addresses
 from ..top.terminal import Output
 from .bill import BillRequest, read_bill
 from .bill_formats import bill_csv, bill_json, bill_table
 from .job_formats import story_csv, story_json, story_page
+from .nodes import NodesSource
+from .nodes.books import ExporterBooks, NodeBooks, local_books
 from .periods import DAY_SECONDS, MAX_DAYS, Period, parse_month, parse_time, period_text, time_zone
 from .prices import Prices, read_prices
 from .prometheus import PrometheusSource
@@ -43,24 +47,27 @@ _NOTHING_FOUND, _PARTIAL = 1, 3
 _TIMEOUT_FLAG = next(flag for name, _, flag in flags(RemoteSettings) if name == "remote_timeout")
 _USAGE = Usage(
     "nvgpu-exporter report",
-    "Adds up GPU-hours, waste, energy, cost or failures, or tells the story of one job.",
+    "Adds up GPU-hours, waste, energy, cost or failures, or tells the story of one job. "
+    "With no source, it reads this machine's books.",
     examples={
+        "--from 7d --by user": "who used this machine's GPUs this week",
+        "--exporter a,b,c --month last": "last month's bill for three machines",
         "--prometheus prom:9090 --month last --by namespace --price 2": "last month's bill",
         "--prometheus prom:9090 --from 7d --by user,slurm_job": "who wasted the most this week",
         "--prometheus prom:9090 --job 48213": "one job's story",
         "--prometheus prom:9090 --month last --reliability": "last month's failures",
     },
     groups={
-        "What to read": "--prometheus --from --to --month --timezone --where --remote.timeout",
+        "What to read": "--exporter --prometheus --state.dir --from --to --month --timezone --where --remote.timeout",
         "A bill": "--by --teams --unallocated --allow-partial",
-        "One job": "--job --pod",
+        "One job": "--job --pod --user",
         "The fleet's health": "--reliability",
         "Prices and output": "--price --price.file --price.kwh --format",
     },
 )
 
 
-class ReportSettings(RemoteSettings, ReportQuerySettings):
+class ReportSettings(RemoteSettings, StateSettings, ReportQuerySettings):
     """The settings of `report`. It waits as long as Prometheus lets a query run by default."""
 
     remote_timeout: Annotated[Duration, _TIMEOUT_FLAG] = duration("2m")
@@ -74,7 +81,7 @@ def main(arguments: Sequence[str]) -> int:
     source, past = _source(settings), Period(period.start, min(period.end, now_seconds))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if settings.report_format == "csv" else None, errors="backslashreplace")
-    if settings.report_job or settings.report_pod:
+    if settings.report_job or settings.report_pod or settings.report_user:
         return _print_story(settings, source, past, zone, prices)
     if settings.report_reliability:
         return _print_reliability(settings, source, past, zone)
@@ -83,8 +90,14 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _source(settings: ReportSettings) -> Source:
-    address = Address.parse(settings.prometheus, PROMETHEUS_PORT)
-    return PrometheusSource(Prometheus(settings.client(), address, needs_all_data=True), settings.report_where)
+    client = settings.client()
+    if settings.prometheus:
+        address = Address.parse(settings.prometheus, PROMETHEUS_PORT)
+        return PrometheusSource(Prometheus(client, address, needs_all_data=True), settings.report_where)
+    addresses = [*map(Address.parse, settings.exporter)]
+    addresses += read_addresses(settings.exporter_file) if settings.exporter_file else ()
+    nodes: list[NodeBooks] = [ExporterBooks(client, address) for address in dict.fromkeys(addresses)]
+    return NodesSource(nodes or [local_books(settings.state_dir, client)], lambda why: print_error(f"warning: {why}"))
 
 
 def _print_bill(settings: ReportSettings, source: Source, request: BillRequest, now_seconds: int) -> int:
@@ -103,7 +116,7 @@ def _print_bill(settings: ReportSettings, source: Source, request: BillRequest, 
 
 
 def _print_story(settings: ReportSettings, source: Source, period: Period, zone: tzinfo, prices: Prices) -> int:
-    name = JobName.parse(settings.report_job, settings.report_pod)
+    name = JobName.parse(settings.report_job, settings.report_pod, settings.report_user)
     story = source.job(name, period)
     if not story and not (settings.report_from or settings.report_month):  # names are reused, so the newest goes first
         period = Period(period.end - MAX_DAYS * DAY_SECONDS, period.end)

@@ -43,7 +43,8 @@ def story_page(story: JobStory, zone: tzinfo, screen: Screen) -> list[Line]:
 
 
 def _page(story: JobStory, zone: tzinfo, screen: Screen, most_gpus: int, most_faults: int) -> list[Line]:
-    users = f" of {listed(story.users, _LIST_CHARACTERS)}" if story.users else ""
+    is_named = not story.users or story.title == f"user {story.users[0]}"
+    users = "" if is_named else f" of {listed(story.users, _LIST_CHARACTERS)}"
     lines = paragraph(Cell(f"{story.title[0].upper()}{story.title[1:]}{users}", "bold"), screen)
     for label, text in _summary(story, zone, screen):
         lines += _labelled(label, Cell(text), screen)

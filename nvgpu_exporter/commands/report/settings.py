@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from ...settings.base import Flag, Settings
 from ...settings.values import Words
+from ..top.settings import ExporterList
 
 _LABEL = re.compile(r"[a-zA-Z][a-zA-Z0-9_]{0,99}")
 _POD_LABEL = re.compile(r"label:[a-zA-Z0-9][a-zA-Z0-9_./-]{0,316}")
@@ -24,6 +25,12 @@ class ReportQuerySettings(Settings):
     """
 
     prometheus: Annotated[str, Flag("--prometheus", "Prometheus, or any server with its query API.", "URL")] = ""
+    exporter: Annotated[
+        ExporterList, Flag("--exporter", "Add up the books of these exporters, such as a,b,c.", "URL", repeatable=True)
+    ] = ()
+    exporter_file: Annotated[
+        Path | None, Flag("--exporter.file", "Likewise, of those that this file lists, one on each line.", "FILE")
+    ] = None
     report_from: Annotated[
         str, Flag("--from", "Start, such as 2026-03-01, 2026-03-01T14:30 or 7d (ago). Without it: 30 days.", "TIME")
     ] = ""
@@ -55,6 +62,7 @@ class ReportQuerySettings(Settings):
     ] = ()
     report_job: Annotated[str, Flag("--job", "Tell the story of this Slurm or PBS job, or array task.", "ID")] = ""
     report_pod: Annotated[str, Flag("--pod", "Tell the story of this pod; `*` matches.", "NAMESPACE/NAME")] = ""
+    report_user: Annotated[str, Flag("--user", "Tell the story of this user's work in the range.", "NAME")] = ""
     report_price: Annotated[
         Texts, Flag("--price", "Price of a GPU-hour, such as 2 or H100=3.50.", "[MODEL=]PRICE", repeatable=True)
     ] = ()
@@ -89,14 +97,20 @@ class ReportQuerySettings(Settings):
 
     @model_validator(mode="after")
     def _one_question(self) -> "ReportQuerySettings":
-        if not self.prometheus:
-            raise ValueError("report needs --prometheus URL")
+        for name in ("prometheus", "exporter"):  # or an unset shell variable would bill this machine alone
+            if name in self.model_fields_set and not getattr(self, name):
+                raise ValueError(f"--{name} is empty")
+        if self.prometheus and (self.exporter or self.exporter_file):
+            raise ValueError("--prometheus and --exporter cannot be used together")
+        if self.report_where and not self.prometheus:
+            raise ValueError("--where needs --prometheus; to choose nodes, list them with --exporter")
         if self.report_month and (self.report_from or self.report_to):
             raise ValueError("--month cannot be used with --from or --to")
         # An unset shell variable must not turn one job's story, or one month's bill, into another report.
-        for name in ("job", "pod", "month", "from", "to"):
+        for name in ("job", "pod", "user", "month", "from", "to"):
             if f"report_{name}" in self.model_fields_set and not getattr(self, f"report_{name}").strip():
                 raise ValueError(f"--{name} is empty")
-        if len({"report_job", "report_pod", "report_by"} & self.model_fields_set) + self.report_reliability > 1:
-            raise ValueError("choose one of --job, --pod, --by and --reliability")
+        questions = {"report_job", "report_pod", "report_user", "report_by"} & self.model_fields_set
+        if len(questions) + self.report_reliability > 1:
+            raise ValueError("choose one of --job, --pod, --user, --by and --reliability")
         return self

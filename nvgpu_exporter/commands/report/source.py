@@ -101,15 +101,17 @@ class PeriodUsage:
 
 
 class JobName(NamedTuple):
-    """A Slurm or PBS job, a Slurm array task such as `1234_7`, or Kubernetes pods. `*` stands for any text."""
+    """A Slurm or PBS job, a Slurm array task such as `1234_7`, pods, or a user's work. `*` stands for any text."""
 
     title: str
     texts: Mapping[str, str]
-    """By owner label: `slurm_job`, or `namespace` and `pod`."""
+    """By owner label: `slurm_job`, `user`, or `namespace` and `pod`."""
 
     @classmethod
-    def parse(cls, job: str, pod: str) -> JobName:
+    def parse(cls, job: str, pod: str, user: str = "") -> JobName:
         """Raises UserError."""
+        if user:
+            return cls(f"user {user}", {"user": user})
         namespace, _, name = pod.partition("/")
         if pod and not (namespace and name):
             raise UserError(f"--pod: write it as NAMESPACE/NAME, not {pod!r:.60}")

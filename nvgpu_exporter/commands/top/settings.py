@@ -31,12 +31,14 @@ def _exporters(given: object) -> object:
     return given
 
 
+ExporterList = Annotated[Words, BeforeValidator(_exporters)]
+
+
 class TopSourceSettings(Settings):
     """Where `top` reads from."""
 
     exporter: Annotated[
-        Words,
-        BeforeValidator(_exporters),
+        ExporterList,
         Flag("--exporter", "Read this exporter: a URL, or HOST[:PORT].", "URL", repeatable=True),
     ] = ()
     exporter_file: Annotated[

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from ....books.answers import TOO_LARGE, Answer, JobAnswer, NoAnswerError, UsageAnswer, VerdictsAnswer
+from ....books.answers import TOO_LARGE, BooksAnswer, JobAnswer, NoAnswerError, UsageAnswer, VerdictsAnswer
 from ....books.questions import LABELS
 from ....model import Health
 from ....model.json import decode
@@ -30,10 +30,10 @@ from ..source import (
     Progress,
     UsageQuestion,
 )
-from .books import Books
+from .books import NodeBooks
 from .job import gpu_usage, story_of
 
-A = TypeVar("A", bound=Answer)
+A = TypeVar("A", bound=BooksAnswer)
 
 _AT_ONCE = 64
 _SHORTEST_PIECE_SECONDS = 60
@@ -44,7 +44,7 @@ _BEFORE_RANGE_SECONDS = 900
 class _Asked(NamedTuple):
     """The answers of each node that gave all of them, and the cause for each that did not."""
 
-    answers: dict[str, list[Answer]]
+    answers: dict[str, list[BooksAnswer]]
     causes: dict[str, str]
 
     def nodes(self) -> dict[str, NodeData]:
@@ -69,7 +69,7 @@ class NodesSource:
         "The node or its exporter was probably down.",
     )
 
-    def __init__(self, nodes: Sequence[Books], warn: Callable[[str], None]) -> None:
+    def __init__(self, nodes: Sequence[NodeBooks], warn: Callable[[str], None]) -> None:
         self._nodes, self._warn = nodes, warn
 
     def usage(self, question: UsageQuestion, progress: Progress) -> PeriodUsage:
@@ -131,12 +131,14 @@ class NodesSource:
         }
         return HealthHistory(verdicts, failed_nodes, faults, nodes)
 
-    def _ask_all(self, ask: Callable[[Books], Sequence[Answer]], progress: Progress) -> _Asked:
+    def _ask_all(self, ask: Callable[[NodeBooks], Sequence[BooksAnswer]], progress: Progress) -> _Asked:
         """Two addresses of one node count once. Raises UserError if no node answers."""
         asked, seen = _Asked({}, {}), set()
-        running: list[Future[Sequence[Answer]]] = []
+        running: list[Future[Sequence[BooksAnswer]]] = []
         for done, books in enumerate(self._nodes):
-            running += (start_or_run(partial(ask, each), "report") for each in self._nodes[len(running) : done + _AT_ONCE])
+            running += (
+                start_or_run(partial(ask, each), "report") for each in self._nodes[len(running) : done + _AT_ONCE]
+            )
             try:
                 answers = running[done].result()
             except UserError as error:
@@ -158,7 +160,7 @@ class NodesSource:
             self._warn(f"{place} is left out: {cause}")
 
 
-def _answer(kind: type[A], topic: str, given: Mapping[str, str], period: Period, books: Books) -> A:
+def _answer(kind: type[A], topic: str, given: Mapping[str, str], period: Period, books: NodeBooks) -> A:
     data = books.ask(topic, {**given, "since": str(max(period.start, 0)), "until": str(period.end)})
     try:
         return decode(kind, data, topic)
@@ -166,7 +168,7 @@ def _answer(kind: type[A], topic: str, given: Mapping[str, str], period: Period,
         raise UserError(f"{books} sent no answer of nvgpu-exporter's: {printable(str(error))}") from None
 
 
-def _ask(kind: type[A], topic: str, given: Mapping[str, str], periods: Sequence[Period], books: Books) -> list[A]:
+def _ask(kind: type[A], topic: str, given: Mapping[str, str], periods: Sequence[Period], books: NodeBooks) -> list[A]:
     """A period whose answer is too large for one request is asked for in halves."""
     answers = []
     for period in periods:

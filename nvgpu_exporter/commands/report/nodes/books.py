@@ -29,7 +29,7 @@ _OTHER_SOURCES = "start the exporter, or give --state.dir, --exporter or --prome
 _WAIT_FOR_WRITE_SECONDS = 2.0
 
 
-class Books(Protocol):
+class NodeBooks(Protocol):
     """One node's books. `str` gives their place."""
 
     def ask(self, topic: str, given: Mapping[str, str]) -> object:
@@ -92,12 +92,12 @@ class FileBooks:
             return ask(Path(folder, BOOKS_FILE))
 
 
-def local_books(state_dir: Path | None, client: Client) -> Books:
+def local_books(state_dir: Path | None, client: Client) -> NodeBooks:
     """A user who may not read the file asks this machine's exporter. Raises UserError."""
     return _in_time(partial(_find, state_dir, client), client.timeout_seconds)
 
 
-def _find(state_dir: Path | None, client: Client) -> Books:
+def _find(state_dir: Path | None, client: Client) -> NodeBooks:
     folder = StateFolder(state_dir or folder_to_read())
     path = folder.path / BOOKS_FILE
     with suppress(OSError, UserError):  # a running exporter writes its latest reads when it is asked anything

@@ -104,7 +104,7 @@ def _busy_ratios(timelines: Sequence[Timeline], period: Period, count: int) -> l
 
 
 def _faults(node: str, found: JobAnswer) -> Iterator[JobFault]:
-    """The first of each kind on each of the job's GPUs, and on the node. An Xid goes before the problem that it causes."""
+    """The first of each kind on each GPU, and on the node. An Xid goes before the problem that it causes."""
     first: dict[tuple[str, str], JobFault] = {}
     for event in sorted(found.faults, key=lambda event: (event.kind != "xid", -event.health, event.timestamp_seconds)):
         seconds, code = event.timestamp_seconds, event.reason.removeprefix("xid_")
