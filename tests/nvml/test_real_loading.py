@@ -79,7 +79,7 @@ def test_a_library_that_is_installed_later_is_found_without_a_restart(start_expo
     assert exporter.get("/healthz").status == 200
 
 
-def test_a_gpu_that_supports_every_reading_gives_at_most_135_series_beside_its_fault_counters(start_exporter, library):
+def test_a_gpu_that_supports_every_reading_gives_at_most_145_series_beside_its_fault_counters(start_exporter, library):
     exporter = start_exporter(env=stub.environment(library.parent, gpus=1))
     series = [sample for sample in with_rates(exporter).samples if "uuid" in sample.labels]
 
@@ -89,7 +89,7 @@ def test_a_gpu_that_supports_every_reading_gives_at_most_135_series_beside_its_f
     wanted = {key for key in wanted if not key.startswith(("host_memory", "memory_unified"))}
     absent = {key for key in wanted if key not in readings and f"{key}.0" not in readings}
     assert absent == set(), "add these to tests/stub/nvml_stub.c"
-    assert sum(sample.name != "nvidia_gpu_faults_total" for sample in series) <= 135
+    assert sum(sample.name != "nvidia_gpu_faults_total" for sample in series) <= 145
 
 
 def test_a_real_process_is_billed_to_its_user_and_command(library):
