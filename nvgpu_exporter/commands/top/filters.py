@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ...model import Owner
-from .fleet import Fleet, FleetGpu, Node, NodeAllocation, Pod, Tenant
+from .fleet import ASLEEP, Fleet, FleetGpu, Node, NodeAllocation, Pod, Tenant
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,12 @@ class Filters:
 
     def _keeps(self, node: Node, warnings: list[str]) -> bool:
         """Whether a narrowed node is shown. One that could not be read may hold what is looked for."""
-        if node.is_unread or any(gpu.matches for gpu in node.gpus):
+        may_have_room = node.fault == ASLEEP and self.free_bytes is not None
+        if node.is_unread or may_have_room or any(gpu.matches for gpu in node.gpus):
             return True
         if self.sick:
             has_owner = not self._by_tenant or any(gpu.tenants for gpu in node.gpus)
-            return bool(node.fault) or (node.is_sick and has_owner)
+            return node.fault not in ("", ASLEEP) or (node.is_sick and has_owner)
         has_pod = not self._by_tenant or bool(node.allocation and node.allocation.pods)
         if self.free_bytes is None:
             return has_pod

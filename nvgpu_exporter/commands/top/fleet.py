@@ -31,6 +31,8 @@ MIG_ACTIVITY = "graphics_active_seconds_total"
 """With MIG on, the driver gives no utilization. This counter's rate stands in."""
 
 UNREACHABLE, DRIVER_DOWN, RELEASED, NO_EXPORTER = "unreachable", "driver down", "released", "no exporter"
+ASLEEP = "asleep"
+"""A laptop's unused GPU. It has no readings, and nothing is wrong with it."""
 
 
 def mean(values: list[float | None]) -> float | None:
@@ -297,8 +299,8 @@ class Node:
 
     @property
     def is_unread(self) -> bool:
-        """It has an exporter, which gave no readings."""
-        return self.fault not in ("", NO_EXPORTER)
+        """It has an exporter, which should have given readings and gave none."""
+        return self.fault not in ("", NO_EXPORTER, ASLEEP)
 
     @property
     def shared_gpus(self) -> dict[int, tuple[SharedGpu, FleetGpu]]:

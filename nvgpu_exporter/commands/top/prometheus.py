@@ -9,7 +9,7 @@ from ...catalogue import PREFIX
 from ...clients.prometheus import Labels, Prometheus, Vector, exported_label, exported_owner
 from ...model import ALLOCATION_LABELS, Allocation, Health, Owner, Workload
 from ...runtime.threads import start_or_run
-from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
+from .fleet import ASLEEP, DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
 from .targets import ScrapeTarget, ScrapeTargets, metric_name, target_labels
 
 _ValuesByOwner = dict[tuple[Owner, int | None], dict[str, float]]
@@ -32,7 +32,7 @@ _DOWN = (
     f"(up == 0 and on (job) {_ONCE_OURS} unless on (job) (up == 1 unless on (job, instance) {_NODE_INFO})))"
 )
 _SINCE = "problem_since_timestamp_seconds"
-_NODE_STATES = ("driver_down_info", "driver_released", "node_health_status", "node_problem", "node_next_step")
+_NODE_STATES = ("driver_down_info", "driver_released", "asleep", "node_health_status", "node_problem", "node_next_step")
 _MIG_FACTS = ("mig_info", "mig_memory_total_bytes", "mig_memory_free_bytes")
 QUERIES = {
     "down": [_DOWN],
@@ -113,6 +113,8 @@ def _describe_nodes(targets: ScrapeTargets, series: Vector) -> None:
             node.fault, node.cause = DRIVER_DOWN, exported_label(labels, "reason")
         elif name == "driver_released" and value:
             node.fault = RELEASED
+        elif name == "asleep" and value:
+            node.fault = ASLEEP
         elif name == "node_health_status":
             node.health = _HEALTH.get(value, node.health)
         elif name == "node_problem":

@@ -1,7 +1,7 @@
 """A snapshot, this machine's or an exporter's, as a node."""
 
 from ...model import DriverState, Gpu, Snapshot, Verdict
-from .fleet import DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, FleetGpu, Node, Slice
+from .fleet import ASLEEP, DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, FleetGpu, Node, Slice
 
 
 def node_of(snapshot: Snapshot, endpoint: str = "") -> Node:
@@ -11,7 +11,7 @@ def node_of(snapshot: Snapshot, endpoint: str = "") -> Node:
     if driver.state is DriverState.DOWN:
         node.fault, node.cause = DRIVER_DOWN, "; ".join(filter(None, (driver.cause, driver.cure))) or driver.reason
     elif driver.state is DriverState.RELEASED:
-        node.fault = RELEASED
+        node.fault = ASLEEP if driver.is_asleep else RELEASED
     return node
 
 

@@ -8,9 +8,22 @@ import pytest
 from nvgpu_exporter.commands.top.filters import Filters
 from nvgpu_exporter.commands.top.fleet import GIB, UNREACHABLE, Node
 from nvgpu_exporter.commands.top.join import join
+from nvgpu_exporter.commands.top.snapshots import node_of
 from nvgpu_exporter.commands.top.views.document import document
 from nvgpu_exporter.health.actions import ACTIONS, verdict_of
-from nvgpu_exporter.model import Allocation, Health, MigDevice, MigInstance, Owner, Problem, Status, Workload
+from nvgpu_exporter.model import (
+    Allocation,
+    Driver,
+    DriverState,
+    Health,
+    MigDevice,
+    MigInstance,
+    Owner,
+    Problem,
+    Snapshot,
+    Status,
+    Workload,
+)
 from tests.commands.top.objects import printed, rows
 from tests.commands.top.readings import gpu, machine, matching, memory, runs
 
@@ -198,3 +211,14 @@ def test_a_gpu_with_unified_memory_offers_what_the_host_has_available_and_says_w
 
     assert [matching(spark(), free_bytes=gib * GIB) for gib in (90, 91)] == [[0], []]
     assert "12.0/120.0 host" in printed(spark())
+
+
+def test_a_laptop_that_is_asleep_says_so_and_is_not_sick():
+    def shown(**filters):
+        driver = Driver(DriverState.RELEASED, reason="asleep")
+        fleet = join([node_of(Snapshot("laptop", "nvml", 0, 0, driver, verdict=verdict_of(())))], None)
+        Filters(**filters).apply(fleet)
+        return fleet
+
+    assert rows(printed(shown()))[1] == rows(printed(shown(free_bytes=0)))[1] == ["laptop", "-", "asleep"]
+    assert shown(sick=True).nodes == []

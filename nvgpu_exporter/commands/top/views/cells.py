@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ...table import Cell
-from ..fleet import GIB, NO_EXPORTER, UNITS, FleetGpu, Node, Pod, Slice, Tenant
+from ..fleet import ASLEEP, GIB, NO_EXPORTER, UNITS, FleetGpu, Node, Pod, Slice, Tenant
 
 BLANK, UNKNOWN = Cell(), Cell("-", "bright_black")
 HEALTH_STYLES = {"ok": "green", "unknown": "bright_black", "degraded": "yellow", "failed": "bold red"}
@@ -75,7 +75,7 @@ def health(word: str) -> Cell:
 
 
 def fault_style(node: Node) -> str:
-    return "yellow" if node.fault == NO_EXPORTER else "red"
+    return {NO_EXPORTER: "yellow", ASLEEP: "blue"}.get(node.fault, "red")
 
 
 def fault(node: Node) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ....health.actions import ACTIONS, REPAIRS, advice
 from ....model import describe_victims
 from ...table import Cell, Column, Line, Row, Screen, indented, paragraph, table
-from ..fleet import Fleet, FleetGpu, Node
+from ..fleet import ASLEEP, Fleet, FleetGpu, Node
 from . import cells
 from .cells import BLANK, UNKNOWN
 
@@ -57,7 +57,7 @@ def problems_table(fleet: Fleet, screen: Screen, details: bool) -> list[Line]:
 def _entries(node: Node) -> Iterator[_Entry]:
     if node.is_sick:
         yield _Entry(node.name, UNKNOWN, cells.health(node.health), node, "")
-    if node.fault:
+    if node.fault not in ("", ASLEEP):
         yield _Entry(node.name, UNKNOWN, Cell(node.fault, cells.fault_style(node)), Node(node.name), node.cause)
     # Where the node's own state explains it, a row for each GPU with no verdict would say nothing more.
     is_explained = bool(node.fault) or any(reason == "driver_stalled" for reason, _ in node.problems)
