@@ -26,6 +26,7 @@ COMMANDS = {
     "clear": "withdraw the problems that are remembered of a GPU",
     "top": "show what is allocated and what is used, on a node or a cluster",
     "report": "add up GPU-hours, waste and cost, or explain one job",
+    "notify": "send a test message to a chat",
     "record": "record the driver's answers, for a bug report",
 }
 """Each is a module here, such as `top` with `TopSettings` and `main(arguments) -> int`, imported when it runs."""

@@ -56,7 +56,7 @@ _USAGE = Usage(
         "Who uses the GPUs": "--workloads.labels --collector.processes --path.rootfs",
         "History": "--state.dir --read-interval",
         "Without a GPU": "--demo --replay",
-        "Publishing": "--etcd.endpoints --kafka.brokers --kubernetes.node-condition",
+        "Publishing": "--notify.url --kubernetes.node-condition",
         "Logging": "--log.level --log.format",
     },
 )

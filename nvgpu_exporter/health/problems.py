@@ -93,5 +93,11 @@ def dated(sentence: str, unix_seconds: float) -> str:
     return f"At {utc_time(unix_seconds)}: {in_the_past(sentence)}"
 
 
+def since_when(problem: Problem) -> str:
+    if problem.since_seconds is None:
+        return ""
+    return f"{'Since' if problem.since_is_exact else 'First noticed at'} {utc_time(problem.since_seconds)}."
+
+
 def utc_time(unix_seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(min(max(unix_seconds, 0), 2**37)))

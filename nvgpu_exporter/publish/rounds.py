@@ -53,7 +53,9 @@ class Publisher:
         interval_seconds: float,
         source: SnapshotSource,
         on_stop: Callable[[], None] = lambda: None,
+        max_age_seconds: float | None = None,
     ) -> None:
+        self._max_age_seconds = max_age_seconds or min(_MAX_AGE_SECONDS, interval_seconds / 2)
         self.name, self._target, self._on_stop = name, target, on_stop
         self.counts = RoundCounts()
         self._send, self._interval_seconds, self._source = send, interval_seconds, source
@@ -108,7 +110,7 @@ class Publisher:
         log.warning("cannot publish to %s: %s", self.name, error, exc_info=is_bug, extra={"once": once})
 
     def _read(self) -> Snapshot:
-        snapshot = self._source.snapshot(min(_MAX_AGE_SECONDS, self._interval_seconds / 2))
+        snapshot = self._source.snapshot(self._max_age_seconds)
         if self._stopping.is_set():  # a read that the shutdown cut short shows healthy GPUs as down
             raise ClosedError("the publisher is stopping")
         return snapshot

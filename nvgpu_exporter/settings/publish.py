@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, SecretStr, field_validator, model_validator
 
 from .base import Flag, Settings
 from .values import Duration, OptionalDuration, Secret, Words, duration, split_commas
@@ -159,9 +159,34 @@ class KubernetesSettings(Settings):
     ] = duration("5s")
 
 
-class PublishSettings(KubernetesSettings, KafkaSettings, EtcdSettings):
+def _urls(given: object) -> object:
+    """Spaces separate them, since a URL of Apprise's can have commas."""
+    texts = [given] if isinstance(given, str) else given
+    return tuple(url for text in texts for url in str(text).split()) if isinstance(texts, list | tuple) else given
+
+
+class NoticeSettings(Settings):
+    """Notices to a chat or a phone."""
+
+    notify_url: Annotated[
+        tuple[SecretStr, ...],
+        BeforeValidator(_urls),
+        Flag(
+            "--notify.url",
+            "Where notices go: a chat's webhook, or a URL of Apprise's. Use the variable: other users can see a flag.",
+            "URL",
+            repeatable=True,
+        ),
+    ] = ()
+    notify_idle_after: Annotated[
+        OptionalDuration,
+        Flag("--notify.idle-after", "Tell of a tenant who has held a GPU idle for this long; 0 is off.", "DURATION"),
+    ] = duration("3h")
+
+
+class PublishSettings(KubernetesSettings, KafkaSettings, EtcdSettings, NoticeSettings):
     """The settings of all publishers."""
 
     @property
     def publishes(self) -> bool:
-        return bool(self.etcd_endpoints or self.kafka_brokers or self.kubernetes_node_condition)
+        return bool(self.etcd_endpoints or self.kafka_brokers or self.kubernetes_node_condition or self.notify_url)

@@ -1,4 +1,4 @@
-"""Wires the etcd, Kafka and Kubernetes publishers. Imported only when one of them is on."""
+"""Wires the etcd, Kafka, Kubernetes and chat publishers. Imported only when one of them is on."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..clients.kubernetes import KubernetesApi
 from ..model import SnapshotSource
+from ..publish.chat import Chat, NoticeSender
 from ..publish.credentials import Credentials
 from ..publish.etcd import EtcdSender, host_prefix
 from ..publish.etcd_gateway import Gateway, parse_endpoint
@@ -13,7 +14,10 @@ from ..publish.kafka import KafkaSender
 from ..publish.kubernetes import KubernetesSender
 from ..publish.rounds import Publisher, Publishers
 from ..publish.yao import YaoReport
+from ..settings.history import HistoryUse
+from ..settings.monitor import SamplerSettings
 from ..settings.publish import EtcdSettings, KafkaSettings, KubernetesSettings, PublishSettings
+from ..state.folder import folder_to_write
 
 
 def build_publishers(
@@ -27,7 +31,23 @@ def build_publishers(
         publishers.append(_kafka(settings, source, procfs))
     if settings.kubernetes_node_condition:
         publishers.append(_kubernetes(settings, source, node))
+    for number, url in enumerate(settings.notify_url, 1):
+        publishers.append(_chat(settings, url.get_secret_value(), "notify" + f"-{number}" * (number > 1), source))
     return Publishers(publishers)
+
+
+def _chat(settings: PublishSettings, url: str, name: str, source: SnapshotSource) -> Publisher:
+    """It looks at the reads that others make, and makes one itself only if there has been none for a minute."""
+
+    def find_folder() -> Path | None:
+        if not isinstance(settings, SamplerSettings):
+            return None
+        has_default = settings.history_use is HistoryUse.WRITE and settings.source == "nvml"
+        return settings.state_dir or (folder_to_write() if has_default else None)
+
+    chat = Chat(url)
+    send = NoticeSender(chat, settings.notify_idle_after, find_folder)
+    return Publisher(name, f"a URL of the scheme {chat.scheme}", send, 2.0, source, max_age_seconds=60.0)
 
 
 def _etcd(settings: EtcdSettings, source: SnapshotSource, node: str) -> Publisher:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ...health.node_health import NodeHealth
-from ...health.problems import utc_time
-from ...model import Health, Problem, Verdict, describe_victims
+from ...health.problems import since_when
+from ...model import Health, Verdict, describe_victims
 from ...runtime.logs import printable
 
 
@@ -70,16 +70,10 @@ def _described(verdict: Verdict) -> dict[str, Any]:
 def _explain(verdict: Verdict) -> list[str]:
     victims = describe_victims(verdict.victims)
     return [
-        *(f"    {problem.reason}: {problem.detail}{_since(problem)}" for problem in verdict.problems),
+        *(f"    {problem.reason}: {problem.detail} {since_when(problem)}".rstrip() for problem in verdict.problems),
         *([f"    Affected: {victims}."] if victims else []),
         *(f"    next, {step.action}: {step.text}" for step in verdict.next_steps),
     ]
-
-
-def _since(problem: Problem) -> str:
-    if problem.since_seconds is None:
-        return ""
-    return f" {'Since' if problem.since_is_exact else 'First noticed at'} {utc_time(problem.since_seconds)}."
 
 
 def _word(health: Health | None) -> str:
