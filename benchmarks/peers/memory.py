@@ -1,6 +1,7 @@
 """Whether memory levels off over many scrapes, with a new job in each."""
 
 import shutil
+import sys
 import time
 from typing import NamedTuple
 
@@ -60,6 +61,7 @@ def measure(folder, scrapes):
                 parts = (exporter.pids[:1], exporter.pids[1:])
                 sizes = (process_usage.memory_bytes(pids, "Rss") / 2**20 for pids in parts)
                 marks.append(Mark(done, time.monotonic() - began, *sizes))
+                print(f"measuring: {marks[-1].mebibytes:.1f} MiB after {done} scrapes", file=sys.stderr)
         exporter.assert_all_counted()
     if seen < scrapes * 0.9:
         raise BenchmarkError(f"only {seen} of {scrapes} scrapes showed their new job")
