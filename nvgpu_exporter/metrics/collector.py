@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.metrics_core import Metric
-from prometheus_client.registry import Collector, CollectorRegistry
+from prometheus_client.registry import Collector
 
 from ..model import Snapshot
 from ..runtime.errors import ClosedError
@@ -34,16 +34,13 @@ class GpuCollector(Collector):
 
 
 class Exposition:
-    """A registry and its encoders. For one thread.
+    """The answer to a scrape: the schemes' metrics, and those of other collectors. For one thread.
 
     The caller brings the snapshot, so that it can wait for the driver without blocking the thread that renders.
     """
 
     def __init__(self, schemes: Sequence[Scheme], others: Sequence[Collector] = ()) -> None:
-        self._snapshot: Snapshot
-        self._registry = CollectorRegistry()
-        for collector in (GpuCollector(lambda: self._snapshot, schemes), *others):
-            self._registry.register(collector)
+        self._schemes, self._others = schemes, others
         self._encoders: dict[str, CachingEncoder] = {}
 
     def render(self, snapshot: Snapshot, accept: str = "") -> tuple[bytes, str]:
@@ -56,5 +53,5 @@ class Exposition:
             if len(self._encoders) >= _MAX_FORMATS:
                 self._encoders.clear()
             self._encoders[content_type] = CachingEncoder(stock)
-        self._snapshot = snapshot
-        return self._encoders[content_type](self._registry.collect()), content_type
+        sources = [*(scheme(snapshot) for scheme in self._schemes), *(other.collect() for other in self._others)]
+        return self._encoders[content_type](sources), content_type

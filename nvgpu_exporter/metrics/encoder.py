@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from prometheus_client.metrics_core import Metric
 from prometheus_client.utils import floatToGoString
 
-_PLAIN_SUFFIXES = {"gauge": "", "unknown": "", "counter": "_total"}
+from .families import Families, Family
 
 
 class _FixedCollector:
@@ -18,11 +18,13 @@ class _FixedCollector:
 
 
 class _CachedFamily(NamedTuple):
-    """How a family was last written, without its values."""
+    """A family as it was last written."""
 
+    family: Family
     header: str
-    labels: tuple[dict[str, str], ...]
     prefixes: list[str]
+    """Each sample's line, up to its value."""
+    text: str
 
 
 # Go switches to exponents earlier than Python does. Most large numbers are sizes and clocks, which recur.
@@ -30,51 +32,50 @@ _large_number = lru_cache(maxsize=1024)(floatToGoString)
 
 
 class CachingEncoder:
-    """Wraps a prometheus-client encoder. It caches each series' name and labels, never its value. For one thread."""
+    """Wraps a prometheus-client encoder, which then writes each series' name and labels only once. For one thread."""
 
     def __init__(self, stock: Callable[[Any], bytes]) -> None:
         self._stock = stock
         self._ending = stock(_FixedCollector()).decode()  # OpenMetrics' `# EOF`
-        self._cache: dict[tuple[str, str, str], _CachedFamily] = {}
+        self._cache: dict[str, _CachedFamily] = {}
 
-    def __call__(self, families: Iterable[Metric]) -> bytes:
+    def __call__(self, sources: Iterable[Iterable[Metric]]) -> bytes:
         earlier, self._cache = self._cache, {}
-        parts: list[str] = []
-        for family in families:
-            parts += self._lines(family, earlier) or [self._stock_text(family)]
-        parts.append(self._ending)
-        return "".join(parts).encode()
+        parts = []
+        for source in sources:
+            if isinstance(source, Families):
+                for name, family in source.by_name.items():
+                    self._cache[name] = self._encode(family, earlier.get(name))
+                    parts.append(self._cache[name].text)
+            else:
+                parts.append(self._stock_text(*source))
+        return "".join([*parts, self._ending]).encode()
 
-    def _stock_text(self, family: Metric) -> str:
-        return self._stock(_FixedCollector(family)).decode().removesuffix(self._ending)
+    def _stock_text(self, *metrics: Metric) -> str:
+        return self._stock(_FixedCollector(*metrics)).decode().removesuffix(self._ending)
 
-    def _lines(self, family: Metric, earlier: dict[tuple[str, str, str], _CachedFamily]) -> list[str] | None:
-        """None for a family that the stock encoder treats specially."""
-        suffix, count = _PLAIN_SUFFIXES.get(family.type), len(family.samples)
-        if suffix is None or family.unit or not count:
-            return None
-        names, labels, values, timestamps, exemplars, histograms = zip(*family.samples, strict=True)
-        if names.count(family.name + suffix) < count or (timestamps + exemplars + histograms).count(None) < 3 * count:
-            return None
-        described = (family.name, family.documentation, family.type)
-        cached = earlier.get(described)
-        if cached is None or cached.labels != labels:
-            cached = self._encode_prefixes(
-                family, cached or _CachedFamily(self._stock_text(Metric(*described)), (), [])
-            )
-        self._cache[described] = cached
-        return [cached.header] + [
+    def _encode(self, family: Family, cached: _CachedFamily | None) -> _CachedFamily:
+        if cached is None or (cached.family.kind, cached.family.text) != (family.kind, family.text):
+            cached = _CachedFamily(Family("", "", ""), self._stock_text(family.metric(())), [], "")
+        before, prefixes = cached.family, cached.prefixes
+        if before.labels != family.labels or before.more_labels != family.more_labels:
+            prefixes = self._prefixes(family, cached)
+        elif before.values == family.values:  # the same values, but for the sign of a zero
+            return cached
+        lines = [
             f"{prefix} {float(value)!r}\n" if -1e6 < value < 1e6 else f"{prefix} {_large_number(value)}\n"
-            for prefix, value in zip(cached.prefixes, values, strict=True)
+            for prefix, value in zip(prefixes, family.values, strict=True)
+        ]
+        return _CachedFamily(family, cached.header, prefixes, cached.header + "".join(lines))
+
+    def _prefixes(self, family: Family, cached: _CachedFamily) -> list[str]:
+        """Only the series that are new go through the stock encoder."""
+        known = dict(zip(_series(cached.family), cached.prefixes, strict=True))
+        return [
+            known.get(series) or self._stock_text(family.metric([row]))[len(cached.header) :].rpartition(" ")[0]
+            for row, series in enumerate(_series(family))
         ]
 
-    def _encode_prefixes(self, family: Metric, before: _CachedFamily) -> _CachedFamily:
-        """Only the series that are new go through the stock encoder."""
-        known = {tuple(labels.items()): prefix for labels, prefix in zip(before.labels, before.prefixes, strict=True)}
-        alone, prefixes = Metric(family.name, family.documentation, family.type), []
-        for sample in family.samples:
-            if (prefix := known.get(tuple(sample.labels.items()))) is None:
-                alone.samples = [sample]
-                prefix = self._stock_text(alone)[len(before.header) :].rpartition(" ")[0]
-            prefixes.append(prefix)
-        return _CachedFamily(before.header, tuple(dict(sample.labels) for sample in family.samples), prefixes)
+
+def _series(family: Family) -> list[tuple[tuple[str, str], ...]]:
+    return [(*one.items(), *more.items()) for one, more in zip(family.labels, family.more_labels, strict=True)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client.metrics_core import Metric
 from prometheus_client.samples import Sample
 
 Labels = dict[str, str]
+NO_LABELS: Labels = {}
 
 # Control characters, those that change the direction of text, and lone surrogates, which UTF-8 cannot hold.
 # The exposition format escapes only the newline.
@@ -28,34 +29,46 @@ def _escape(match: re.Match[str]) -> str:
     return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
 
 
+class Family:
+    """One metric's samples, as columns. A sample's labels are in two parts, which many samples share."""
+
+    __slots__ = ("kind", "labels", "more_labels", "name", "text", "values")
+
+    def __init__(self, name: str, kind: str, text: str) -> None:
+        self.name, self.kind, self.text = name, kind, text
+        self.labels: list[Labels] = []
+        self.more_labels: list[Labels] = []
+        self.values: list[float] = []
+
+    def metric(self, rows: Iterable[int]) -> Metric:
+        """As prometheus-client has it, with these samples."""
+        metric = Metric(self.name.removesuffix("_total") if self.kind == "counter" else self.name, self.text, self.kind)
+        for row in rows:
+            # Any user can choose a process's name, and `curl` prints it to a terminal.
+            labels = (self.labels[row] | self.more_labels[row]).items()
+            escaped = {name: _TO_ESCAPE.sub(_escape, value) for name, value in labels}
+            metric.samples.append(Sample(self.name, escaped, self.values[row]))
+        return metric
+
+
 class Families:
     """The metric families of one scrape. A family exists only once it has a sample, and a missing value gives none."""
 
     def __init__(self) -> None:
-        self._families: dict[str, Metric] = {}
-        self._plain_values: set[str] = set()
-        """Label values that need no escaping. Most recur in hundreds of samples."""
+        self.by_name: dict[str, Family] = {}
 
-    def add(self, name: str, kind: str, text: str, labels: Labels, value: float | None) -> None:
-        """`kind` is `gauge`, `counter` (whose name ends in `_total`) or `unknown`."""
-        if value is None:
-            return
-        family = self._families.get(name)
-        if family is None:
-            family = self._families[name] = Metric(
-                name.removesuffix("_total") if kind == "counter" else name, text, kind
-            )
-        if not self._plain_values.issuperset(labels.values()):
-            labels = self._escaped(labels)
-        family.samples.append(Sample(name, labels, value))
+    def add(
+        self, name: str, kind: str, text: str, labels: Labels, value: float | None, more_labels: Labels = NO_LABELS
+    ) -> None:
+        """`kind` is `gauge`, `counter` (whose name ends in `_total`) or `unknown`. The labels may not change later."""
+        if value is not None:
+            family = self.by_name.get(name) or self.family(name, kind, text)
+            family.labels.append(labels)
+            family.more_labels.append(more_labels)
+            family.values.append(value)
 
-    def _escaped(self, labels: Labels) -> Labels:
-        """Any user can choose a process's name, and `curl` prints it to a terminal."""
-        unseen = set(labels.values()) - self._plain_values
-        self._plain_values.update(value for value in unseen if not _TO_ESCAPE.search(value))
-        if self._plain_values.issuperset(unseen):
-            return labels
-        return {name: _TO_ESCAPE.sub(_escape, value) for name, value in labels.items()}
+    def family(self, name: str, kind: str, text: str) -> Family:
+        return self.by_name.get(name) or self.by_name.setdefault(name, Family(name, kind, text))
 
     def __iter__(self) -> Iterator[Metric]:
-        return iter(self._families.values())
+        return (family.metric(range(len(family.values))) for family in self.by_name.values())

@@ -21,7 +21,8 @@ _INHERITED = (
 
 class _NativeFamilies(Families):
     def put(self, name: str, labels: Labels, value: float | None = 1) -> None:
-        self.add(*_DESCRIBED[name], labels, value)
+        full_name, kind, text = _DESCRIBED[name]
+        self.add(full_name, kind, text, labels, value)
 
 
 def native_scheme(snapshot: Snapshot) -> Families:
@@ -33,9 +34,18 @@ def native_scheme(snapshot: Snapshot) -> Families:
         out.put("info", labels | {"node": snapshot.node, "index": str(gpu.index)} | facts)
         for part in (_readings, _mig, _health, _workloads, _allocations, _capacity, _processes):
             part(out, gpu, labels)
-        for reason in dict.fromkeys((*snapshot.failure_reasons, *gpu.faults_total)):
-            out.put("faults_total", labels | {"reason": reason}, gpu.faults_total.get(reason, 0))
+        counts = dict.fromkeys(snapshot.failure_reasons, 0) | dict(gpu.faults_total)
+        if counts:  # dozens of series, most of them 0
+            faults = out.family(*_DESCRIBED["faults_total"])
+            faults.labels += [labels] * len(counts)
+            faults.more_labels += _reason_labels(tuple(counts))
+            faults.values += counts.values()
     return out
+
+
+@lru_cache(maxsize=16)
+def _reason_labels(reasons: tuple[str, ...]) -> list[Labels]:
+    return [{"reason": reason} for reason in reasons]
 
 
 def _node(out: _NativeFamilies, snapshot: Snapshot) -> None:
@@ -82,7 +92,7 @@ def _readings(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:
     for key, value in gpu.readings.items():
         if series := _series_of(key):
             name, kind, text, more = series
-            out.add(name, kind, text, labels | more if more else labels, value)
+            out.add(name, kind, text, labels, value, more)
 
 
 def _mig(out: _NativeFamilies, gpu: Gpu, labels: Labels) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..billing.accounting import account
+from ..catalogue import READINGS
 from ..health.actions import verdict_of
 from ..health.availability import availability, node_obstacle
 from ..health.node_rules import NodeFacts
@@ -29,7 +30,11 @@ from .problems import update_gpu, update_node, with_victims
 from .records import GpuRecord, StateConfig, TrackerState
 from .reports import place_reports, started_after_all
 
-_ERROR_COUNTS = ("ecc_errors_total.", "remapped_rows_total.", "row_remap_", "retired_pages_total.")
+_ERROR_COUNTS = [
+    row.key
+    for row in READINGS
+    if row.key.startswith(("ecc_errors_total.", "remapped_rows_total.", "row_remap_", "retired_pages_"))
+]
 _FROM_READINGS = frozenset([*(rule.reason for rule in RULES), "driver_stalled"])
 _WATCHED_SECONDS = 300.0
 """A problem's start is exact if a read at most this long before it showed that it was not there."""
@@ -154,7 +159,7 @@ def _with_readings(record: GpuRecord, gpu: Gpu) -> GpuRecord:
     if not gpu.up:
         return record
     record = started_after_all(record)
-    counts = {key: value for key, value in gpu.readings.items() if key.startswith(_ERROR_COUNTS)}
+    counts = {key: gpu.readings[key] for key in _ERROR_COUNTS if key in gpu.readings}
     baseline = record.baseline.raised_by(gpu.readings)
     return record._replace(error_counts={**record.error_counts, **counts}, baseline=baseline)
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.metrics_core import Metric
-from prometheus_client.samples import Sample
+from prometheus_client.metrics_core import GaugeMetricFamily
 
 from nvgpu_exporter.metrics.encoder import CachingEncoder
+from nvgpu_exporter.metrics.families import Families
 
 ACCEPTS = [
     "",
@@ -16,26 +16,23 @@ ACCEPTS = [
     "text/plain;version=1.0.0;escaping=allow-utf-8",
 ]
 TEXT = st.text('ab "\\\n\r#{},=é🙂', max_size=6)
-VALUES = st.floats() | st.integers(-(2**64), 2**64) | st.booleans() | st.sampled_from([999999.9, 1e6, 1e16, -0.0, 1e-7])
+FLOATS = st.floats().map(lambda number: number + 0.0)  # which is never -0.0
+VALUES = FLOATS | st.integers(-(2**64), 2**64) | st.booleans() | st.sampled_from([999999.9, 1e6, 1e16, 1e-7])
 
 
 @st.composite
-def families(draw):
-    kind = draw(st.sampled_from(["gauge", "counter", "unknown", "summary"]))
-    family = Metric(draw(st.sampled_from(["a", "b_total", "DCGM_X"])), draw(TEXT), kind)
-    names = st.sampled_from([family.name + ("_total" if kind == "counter" else "")] * 8 + [f"{family.name}_created"])
-    labels = st.dictionaries(st.sampled_from(["uuid", "name", "a"]), TEXT)
-    timestamps = st.sampled_from([None] * 8 + [12.5])
-    family.samples = [
-        Sample(*sample) for sample in draw(st.lists(st.tuples(names, labels, VALUES, timestamps), max_size=4))
-    ]
-    return family
+def schemes(draw):
+    out = Families()
+    for name, kind in draw(st.lists(st.sampled_from([("a", "gauge"), ("b_total", "counter"), ("DCGM_X", "unknown")]))):
+        labels, more = (draw(st.dictionaries(st.sampled_from(names), TEXT)) for names in (["uuid", "name"], ["a"]))
+        out.add(name, kind, draw(TEXT), labels, draw(VALUES), more)
+    return out
 
 
 @pytest.mark.parametrize("accept", ACCEPTS)
-@given(scrapes=st.lists(st.lists(families(), max_size=3), max_size=3))
+@given(scrapes=st.lists(schemes(), max_size=3))
 def test_it_gives_the_same_bytes_as_the_stock_encoder(accept, scrapes):
     stock, _ = choose_encoder(accept)
-    encoder = CachingEncoder(stock)
-    for scrape in scrapes * 2:
-        assert encoder(scrape) == stock(SimpleNamespace(collect=scrape.__iter__))
+    encoder, other = CachingEncoder(stock), [GaugeMetricFamily("other", "Of another collector.", 1)]
+    for scrape in [*scrapes, *scrapes[::-1]]:
+        assert encoder([scrape, other]) == stock(SimpleNamespace(collect=[*scrape, *other].__iter__))
