@@ -136,7 +136,7 @@ def test_an_owner_that_has_left_loses_its_gauges_and_later_its_counters(serve):
     assert not metrics.find("workload_utilization_ratio")
     held, busy, idle = (metrics.value(f"workload_{total}_seconds_total") for total in ("held", "busy", "idle"))
     assert (busy, idle) == approx((0.6 * held, 0.4 * held))
-    exporter.scrape_until(lambda metrics: "alice" not in metrics.text)
+    exporter.scrape_until(lambda metrics: not any("_workload_" in sample.name for sample in metrics.samples))
 
 
 def test_prometheus_finds_the_idle_pod_and_a_job_that_it_never_saw_running(serve, start_prometheus):
