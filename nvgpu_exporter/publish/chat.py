@@ -10,7 +10,7 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import TimeoutError as Late
 from dataclasses import replace
 from functools import partial
@@ -61,11 +61,14 @@ class Chat:
         if not self._is_plain and not importlib.util.find_spec("apprise"):
             raise UserError("--notify.url needs Apprise for this scheme; install it with: pip install apprise")
 
-    def send(self, text: str) -> None:
-        """Raises PublishError."""
-        (self._post if self._is_plain else self._through_apprise)(text)
+    def send(self, text: str, more_keys: Mapping[str, object] | None = None) -> None:
+        """A plain URL also gets `more_keys` in its JSON. Raises PublishError."""
+        if self._is_plain:
+            self._post(text, more_keys or {})
+        else:
+            self._through_apprise(text)
 
-    def _post(self, text: str) -> None:
+    def _post(self, text: str, more_keys: Mapping[str, object]) -> None:
         from urllib.request import getproxies, proxy_bypass
 
         from urllib3 import ProxyManager
@@ -76,7 +79,7 @@ class Chat:
         if parts.username:
             headers["Authorization"] = basic_authorization(unquote(f"{parts.username}:{parts.password or ''}"))
         # Slack and Mattermost read `text`, and Discord the other two. Each ignores what it does not know.
-        body = json.dumps({"text": text, "content": text, "allowed_mentions": {"parse": []}}).encode()
+        body = json.dumps({**more_keys, "text": text, "content": text, "allowed_mentions": {"parse": []}}).encode()
         host = parts.netloc.rpartition("@")[2]
         tls = tls_context(None, None, None) if self.scheme == "https" else None
         proxy = tls and not proxy_bypass(host) and getproxies().get("https")

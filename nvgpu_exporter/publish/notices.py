@@ -16,8 +16,8 @@ _CALM_SECONDS = 6 * 3600.0
 """After this long without a message, a GPU is no longer taken to flap."""
 _DRIVER_DOWN_SECONDS = 60.0
 _NODE = "node"
-# Slack reads <!channel>, and the others @everyone. A backtick would end the code span around a name.
-_HARMLESS = str.maketrans({"@": "@\u200b", "<": "\u2039", ">": "\u203a", "`": "'"})
+# Slack reads <!channel>, and the others @everyone and [a](link). A backtick would end the code span around a name.
+_HARMLESS = str.maketrans({"@": "@\u200b", "]": "]\u200b", "<": "\u2039", ">": "\u203a", "`": "'"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,10 +104,12 @@ def _paragraph(where: str, members: list[tuple[str, Verdict | None]], *, is_ther
         return f"{where}: {titles} {f'{has} recovered' if is_there else f'{is_} no longer in the node'}."
     lines = [f"{where}: {titles} {f'{has} failed' if first.health is Health.FAILED else f'{is_} degraded'}."]
     lead = f"{members[0][0]}: " if len(members) > 1 else ""
-    lines += [lead + _plain(f"{problem.detail} {since_when(problem)}".strip()) for problem in _serious(first)[:3]]
+    lines += [
+        lead + as_plain_text(f"{problem.detail} {since_when(problem)}".strip()) for problem in _serious(first)[:3]
+    ]
     if victims := describe_victims(victim for verdict in verdicts for victim in verdict.victims):
         lines.append(f"Affected: {_quoted(victims)}.")
-    return "\n".join([*lines, *(f"Next: {_plain(step.text)}" for step in first.next_steps[:3])])
+    return "\n".join([*lines, *(f"Next: {as_plain_text(step.text)}" for step in first.next_steps[:3])])
 
 
 def _idle_tenants(gpu: Gpu) -> Iterator[tuple[str, float | None, bool | None]]:
@@ -141,12 +143,13 @@ def _idle_news(
     return tuple(still), paragraphs
 
 
-def _plain(text: str) -> str:
-    return printable(text[:400]).translate(_HARMLESS)
+def as_plain_text(text: str) -> str:
+    """For text that has names in it. None of them can then mention anybody, or be a link."""
+    return printable(text[:600]).translate(_HARMLESS).replace("://", ":\u200b//")
 
 
 def _quoted(name: str) -> str:
-    return f"`{_plain(name)}`"
+    return f"`{as_plain_text(name)}`"
 
 
 def trial_message(node: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nvgpu_exporter.catalogue import READINGS
-from nvgpu_exporter.health import ACTIONS
+from nvgpu_exporter.health.actions import ACTIONS
 from nvgpu_exporter.health.rules import RULES
 from nvgpu_exporter.health.xids import XID_CLASSES, XIDS
 from nvgpu_exporter.metrics.names import NAMES

@@ -113,11 +113,11 @@ def test_a_lab_is_told_of_a_fault_and_of_a_gpu_held_idle(start_exporter, servers
 def test_a_name_stays_text_and_a_storm_fits_into_one_message():
     notes = {"summary": "GPU 0 is idle.", "description": "User: @everyone. Command: <!here> [a](https://b)."}
     alert = {"status": "firing", "startsAt": "2026-01-02T03:04:05Z", "labels": {}, "annotations": notes}
-    message = runpy.run_path(str(RELAY))["for_a_chat"]({"alerts": [alert] * 100})
-    assert message["content"].startswith("GPU 0 is idle. Since 2026-01-02 03:04 UTC.\nUser: @")
-    assert message["content"].endswith("(100 alerts in all)") and len(message["content"]) <= 2000
+    text = runpy.run_path(str(RELAY))["text_of"]({"alerts": [alert] * 100})
+    assert text.startswith("GPU 0 is idle. Since 2026-01-02 03:04 UTC.\nUser: @")
+    assert text.endswith("(100 alerts in all)") and len(text) <= 2000
     for live in ("@everyone", "<!", "](", "://"):
-        assert live not in message["text"] + message["content"]
+        assert live not in text
 
 
 def test_without_a_webhook_alertmanager_still_starts(tmp_path):
