@@ -6,9 +6,9 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from ..model.messages import Setup
+from ..model.messages import Setup, Wanted
 from ..model.raw import RawRead, XidEvent
 from ..runtime.threads import join, start_thread
 from . import lifecycle, outcome, wire
@@ -37,12 +37,13 @@ class Supervisor:
         self._state = State(budget_seconds, released=Released(math.inf) if is_released else None)
         self._processes: dict[int, WorkerProcess] = {}
         self._reply: RawRead | None = None
+        self._wanted: Mapping[int, Wanted] | None = None
         self._closed = False
         self._ticker = start_thread(self._tick, "supervisor")
 
-    def read(self, deadline: float) -> RawRead:
+    def read(self, deadline: float, wanted: Mapping[int, Wanted] | None = None) -> RawRead:
         with self._lock:
-            self._reply = None
+            self._reply, self._wanted = None, wanted
             self._dispatch(ReadRequested(deadline))
             while (reply := self._replied.wait_for(lambda: self._reply, deadline - time.monotonic())) is None:
                 self._dispatch(Tick())
@@ -91,7 +92,8 @@ class Supervisor:
                         except OSError:
                             failed_start = StartFailed(number)
                     case Ask(number, request) if number in self._processes:
-                        self._processes[number].send(request)
+                        is_for_a_read = request.deadline is not None and number == outcome.find(self._state)
+                        self._processes[number].send(request._replace(wanted=self._wanted if is_for_a_read else None))
                     case Stop(number) if number in self._processes:
                         self._processes[number].stop()
                     case Reply(read):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .raw import Driver, RawGpu, Status
@@ -21,6 +22,15 @@ class Setup(NamedTuple):
     """Its `install()` puts a simulation, a replay or a journal below pynvml. None reads the driver directly."""
 
 
+class Wanted(NamedTuple):
+    """The part of one GPU that a read is to cover. The rest counts as skipped."""
+
+    keys: frozenset[str]
+    """Keys of the catalogue, `mig_devices` and `processes`. The processes come without their utilization."""
+    peak_pids: tuple[int, ...] = ()
+    """The processes whose peak memory to ask the driver's accounting for."""
+
+
 class ReadRequest(NamedTuple):
     """Asks a worker for one `Answer`. A worker has one request at a time."""
 
@@ -33,6 +43,8 @@ class ReadRequest(NamedTuple):
     """If the driver lists another number, the indexes above may mean other GPUs, and are ignored."""
     trace: bool = False
     """Read one GPU at a time and send its index first, so that an exit with no traceback still names the GPU."""
+    wanted: Mapping[int, Wanted] | None = None
+    """By index. A GPU that is not in it is read in full."""
 
 
 class Answer(NamedTuple):

@@ -91,6 +91,15 @@ class Process(NamedTuple):
     """As `utilization_ratio`, of the video encoder or decoder, whichever it used more."""
 
 
+class ProcessPeak(NamedTuple):
+    """What the driver's accounting remembers of a process, also after it has ended."""
+
+    pid: int
+    memory_bytes: int
+    started_seconds: float
+    """The Unix time at which it opened the GPU."""
+
+
 class MigDevice(NamedTuple):
     """A compute instance: what a job is given. Several can share one GPU instance."""
 
@@ -147,6 +156,7 @@ class RawGpu(NamedTuple):
     """As in `Gpu`. Beside the catalogue's keys, this and the next can hold `processes` and `mig_devices`."""
     skipped_readings: tuple[str, ...] = ()
     stuck_seconds: float = 0.0
+    process_peaks: tuple[ProcessPeak, ...] = ()
 
 
 class RawRead(NamedTuple):

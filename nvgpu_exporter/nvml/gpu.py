@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pynvml as nvml
 
 from ..catalogue import READINGS
+from ..model.messages import Wanted
 from ..model.raw import RawGpu, Status
 from .backoff import StartThread
 from .calls import Calls, CallTime, GpuDown, Missing, Skipped, text_of
@@ -21,7 +22,7 @@ from .gpu_read import GpuRead
 from .identity import read_identity
 from .mig import MigReader, Slices
 from .power import without_impossible_power
-from .processes import ProcessReader
+from .processes import ProcessReader, read_peaks
 from .samples import SampleReader
 from .steps import COMPUTED, Stage, Step, computed_steps, plan, run_as_one
 from .table import Table
@@ -62,8 +63,9 @@ class GpuReader:
         self._sensor_keys = frozenset(key for step in table_steps if not step.static for key in step.keys)
         self.begin(0.0, frozenset())
 
-    def begin(self, deadline: float, disabled_groups: Set[str]) -> None:
+    def begin(self, deadline: float, disabled_groups: Set[str], wanted: Wanted | None = None) -> None:
         self.calls.begin(deadline)
+        self._wanted = wanted
         self._read = GpuRead(self.calls, self._fields, self._shared.groups - disabled_groups)
         self._status = Status.UNREAD
         self._slices: Slices | None = None
@@ -107,7 +109,8 @@ class GpuReader:
 
     def _run_steps(self, steps: deque[Step], constants_only: bool, *, rotate: bool) -> None:
         for done, step in enumerate(steps):
-            if constants_only and not step.static:
+            is_unwanted = self._wanted and step.keys and self._wanted.keys.isdisjoint(step.keys)
+            if is_unwanted or (constants_only and not step.static):
                 continue
             if not self._try(step.run) and time.monotonic() >= self.calls.deadline:
                 # What was cut goes first next time. A step that was first, and was still cut, must not block the rest.
@@ -188,6 +191,7 @@ class GpuReader:
         return [
             *(Step(Stage.CORE, keys, partial(run_as_one, run, keys)) for group, keys, run in lists if group in groups),
             *computed_steps({**extras}, groups),
+            Step(Stage.EXTRA, (), self._read_process_peaks),
             Step(Stage.EXTRA, (), self._ask_unsupported_again),
         ]
 
@@ -209,7 +213,13 @@ class GpuReader:
         if self._mig_on and self._slices is None:
             raise Skipped
         mig_handles = self._slices.handles if self._slices else ()
-        read.parts["processes"] = self._processes.read(read.handle, mig_handles, read.readings)
+        read.parts["processes"] = self._processes.read(
+            read.handle, mig_handles, read.readings, with_utilization=not self._wanted
+        )
+
+    def _read_process_peaks(self, read: GpuRead) -> None:
+        if self._wanted:
+            read.parts["process_peaks"] = read_peaks(self.calls, read.handle, self._wanted.peak_pids)
 
     def _read_peaks(self, read: GpuRead) -> None:
         read.parts["samples"] = self._samples.read(read.handle)

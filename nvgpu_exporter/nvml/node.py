@@ -115,7 +115,8 @@ class NodeReader:
         if request.trace:
             self._send(reader.index)
         if stage is Stage.TEMPERATURE:
-            reader.begin(deadline, {group for index, group in request.disabled if index in (None, reader.index)})
+            disabled = {group for index, group in request.disabled if index in (None, reader.index)}
+            reader.begin(deadline, disabled, (request.wanted or {}).get(reader.index))
         is_opening = request.deadline is None
         if self._xids and is_opening and stage is Stage.VITAL:  # all have registered, and a crash would lose the events
             self._xids.listen(self._scheduler.pause_seconds / 2)

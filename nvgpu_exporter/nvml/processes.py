@@ -6,12 +6,15 @@ holds memory. So an empty GPU, or an empty MPS list, is not listed again while t
 
 from __future__ import annotations
 
+import ctypes
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import pynvml as nvml
+
 from ..catalogue import units
-from ..model.raw import Process
+from ..model.raw import Process, ProcessPeak
 from . import lists
 from .calls import Calls, Missing
 
@@ -54,6 +57,23 @@ def _lists_to_spare(used_bytes: float | None, gpu_utilization: float | None) -> 
     return ("compute", "graphics", "mps") if used_bytes else ("graphics", "mps")
 
 
+def _accounting_stats(handle: object, pid: int) -> Any:
+    """pynvml's wrapper raises a TypeError where the peak is not available."""
+    stats, function = nvml.c_nvmlAccountingStats_t(), nvml._nvmlGetFunctionPointer("nvmlDeviceGetAccountingStats")
+    nvml._nvmlCheckReturn(function(handle, ctypes.c_uint(pid), ctypes.byref(stats)))
+    return stats
+
+
+def read_peaks(calls: Calls, handle: object, pids: Sequence[int]) -> tuple[ProcessPeak, ...]:
+    """Nothing unless accounting mode is on."""
+    stats = {pid: calls.ask("AccountingStats", _accounting_stats, handle, pid) for pid in pids}
+    return tuple(
+        ProcessPeak(pid, each.maxMemoryUsage, each.startTime / 1e6)
+        for pid, each in stats.items()
+        if not isinstance(each, Missing) and 0 < each.maxMemoryUsage <= units.BYTES.high
+    )
+
+
 class ProcessReader:
     """Reads the processes of one GPU."""
 
@@ -65,7 +85,7 @@ class ProcessReader:
         self._listed_all_at = 0.0
 
     def read(
-        self, handle: object, mig_handles: Sequence[object], readings: Mapping[str, float]
+        self, handle: object, mig_handles: Sequence[object], readings: Mapping[str, float], *, with_utilization: bool
     ) -> tuple[Process, ...] | None:
         """`readings` are those that this read has found so far."""
         used_bytes, gpu_utilization = readings.get("memory_used_bytes"), readings.get("utilization_ratio")
@@ -82,7 +102,7 @@ class ProcessReader:
         kinds_by_pid = {pid: entry[0] for (pid, _), entry in listed.items()}
         shortest_seconds = _SHORTEST_SHARED_WINDOW_SECONDS if len(listed) > 1 else _SHORTEST_WINDOW_SECONDS
         window_seconds = min(max(now - (last or now), shortest_seconds), _LONGEST_WINDOW_SECONDS)
-        is_sampled = listed and not mig_handles
+        is_sampled = with_utilization and listed and not mig_handles
         ratios = self._utilization(handle, kinds_by_pid, window_seconds, gpu_utilization) if is_sampled else {}
         processes = []
         for (pid, instance), (kinds, memory, compute_instance) in listed.items():

@@ -1,0 +1,1 @@
+"""Measures one run, for `nvgpu-exporter measure` and `Monitor.measure`."""
