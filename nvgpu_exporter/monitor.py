@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ from .wiring.workloads import hides_names_from_strangers
 if TYPE_CHECKING:
     from prometheus_client.registry import Collector
 
+    from .measuring.result import Measurement
     from .metrics import Scheme
     from .web.asgi import AsgiApp
     from .web.messages import Handler
@@ -79,6 +80,17 @@ class Monitor:
     def request(self, max_age_seconds: float = 0.0) -> Future[Snapshot]:
         """Like `snapshot`, without waiting. In asyncio: `await asyncio.wrap_future(monitor.request())`."""
         return self._source.request(max_age_seconds)
+
+    def measure(self, synchronize: Callable[[], object] | None = None) -> AbstractContextManager[Measurement]:
+        """`with monitor.measure() as run:` measures what this process and its descendants do on the GPUs in the block.
+
+        `synchronize` waits for queued GPU work, as `torch.cuda.synchronize` does. It is called at both ends.
+        """
+        from .measuring.block import measure_block
+        from .wiring.measuring import open_meter
+
+        self._require_open()
+        return measure_block(partial(open_meter, self._settings, os.getpid()), synchronize, self._settings.read_timeout)
 
     def history(self) -> NodeHistory:
         """The events, and what is remembered of each GPU. It reads neither the GPUs nor the disk."""

@@ -34,5 +34,5 @@ def _own(command):
     return markdown
 
 
-_COMMANDS = ("serve", "snapshot", "check", "top", "report", "events", "clear", "reset", "notify", "record")
-serve, snapshot, check, top, report, events, clear, reset, notify, record = map(_own, _COMMANDS)
+_COMMANDS = ("serve", "snapshot", "check", "top", "report", "events", "clear", "reset", "notify", "measure", "record")
+serve, snapshot, check, top, report, events, clear, reset, notify, measure, record = map(_own, _COMMANDS)

@@ -27,6 +27,7 @@ COMMANDS = {
     "top": "show what is allocated and what is used, on a node or a cluster",
     "report": "add up GPU-hours, waste and cost, or explain one job",
     "notify": "send a test message to a chat",
+    "measure": "run a command, and sum up what it did on its GPUs",
     "record": "record the driver's answers, for a bug report",
 }
 """Each is a module here, such as `top` with `TopSettings` and `main(arguments) -> int`, imported when it runs."""
@@ -58,7 +59,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if getattr(sys, name) is None:  # started with it closed, so our next pipe or socket would get its number
             _discard(descriptor)
             setattr(sys, name, os.fdopen(descriptor, "w", closefd=False))
-    if "--version" in arguments or "-version" in arguments:
+    ours = arguments[:2] if arguments[:1] == ["measure"] else arguments  # the rest may be another program's
+    if "--version" in ours or "-version" in ours:
         print(f"nvgpu-exporter {__version__}")
         return 0
     command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "serve"

@@ -24,6 +24,7 @@ THROTTLE_REASONS = {
     "sync_boost": "its sync boost group",
 }
 """The clock event reasons that slow a job, in words. Where several hold, the first is the likeliest cause."""
+BLAME_WORDS = {"hardware": "hardware", "code": "the code", "unclear": "cause unclear"}
 
 _BLAME_BY_XID_CLASS: dict[str, Blame] = {"app": "code", "watch": "unclear", "unknown": "unclear"}
 _CONTAINED_MEMORY_ERROR = 94  # only the application has to restart, but the memory is at fault
@@ -51,6 +52,12 @@ class JobFault(NamedTuple):
     blame: Blame
     can_crash: bool
     """Whether it can end a program. One that only degrades the GPU, as heat does, cannot explain a crash."""
+
+
+def throttle_cause(reason: str, was_cool: bool) -> str:
+    """A board can raise the thermal alarm for other reasons, such as a weak power supply."""
+    cause = THROTTLE_REASONS[reason]
+    return "a thermal alarm while cool" if was_cool and cause == "heat" else cause
 
 
 def xid_blame(code: int) -> Blame:
@@ -92,6 +99,8 @@ class GpuRun:
     sm_active_ratio: float | None = None
     throttled_ratios: Mapping[str, float] = field(default_factory=dict)
     """By those of THROTTLE_REASONS that held the clocks down."""
+    was_cool: bool = False
+    """While it was throttled, it was too cool for heat to be the cause."""
     peak_memory_bytes: float | None = None
     memory_total_bytes: float | None = None
     mean_power_watts: float | None = None
@@ -149,7 +158,7 @@ def _hung(run: JobRun) -> str:
 
 def _never_opened(run: JobRun) -> str:
     count, unopened = len(run.gpus), sum(not gpu.opened for gpu in run.gpus)
-    if unopened == count:
+    if unopened == count > 0:
         return f"It never opened its GPU{'s' * (count > 1)}. Check that the program uses CUDA, or ask for no GPU."
     if unopened:
         return (
@@ -189,8 +198,8 @@ def _throttled(run: JobRun) -> str:
     for gpu in run.gpus:
         clock_ratio = _clock_ratio(gpu) or 1
         causes = [
-            cause
-            for reason, cause in THROTTLE_REASONS.items()
+            throttle_cause(reason, gpu.was_cool)
+            for reason in THROTTLE_REASONS
             if gpu.throttled_ratios.get(reason, 0) >= _THROTTLED_TIME_RATIO
             and (clock_ratio < _THROTTLED_CLOCK_RATIO or "slowdown" in reason)
         ]
@@ -238,7 +247,7 @@ def _idle_at_end(run: JobRun) -> str:
     idle = len(list(takewhile(lambda ratio: ratio is not None and ratio < _NO_WORK_RATIO, reversed(ratios))))
     if idle < len(ratios) / 4 or all((ratio or 0) < _IDLE_RATIO for ratio in ratios) or run.ends_spinning:
         return ""
-    if not _could_give_back(run, idle / len(ratios)):
+    if not run.gpus or not _could_give_back(run, idle / len(ratios)):
         return ""
     return (
         f"It ran nothing in its last {length_text(run.seconds * idle / len(ratios))}. End a job when its work is done."
@@ -246,8 +255,10 @@ def _idle_at_end(run: JobRun) -> str:
 
 
 def _fits_mig_slice(run: JobRun) -> str:
-    gpu, *others = run.gpus
-    if others or gpu.gpu_instance or gpu.shared or not (gpu.peak_memory_bytes and gpu.memory_total_bytes):
+    if len(run.gpus) != 1:
+        return ""
+    (gpu,) = run.gpus
+    if gpu.gpu_instance or gpu.shared or not (gpu.peak_memory_bytes and gpu.memory_total_bytes):
         return ""
     shares = next((shares for model, shares in _MIG_MEMORY_SHARES.items() if re.search(model, gpu.model)), ())
     is_busy = gpu.busy_ratio is None or gpu.busy_ratio >= _BUSY_RATIO

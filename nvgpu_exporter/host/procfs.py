@@ -33,13 +33,20 @@ class Stat(NamedTuple):
     is_kernel_thread: bool
     is_zombie: bool
     start_ticks: int
+    parent_pid: int
+
+
+def read_stat(procfs: Path, pid: int) -> Stat | None:
+    """None if the process is gone or hidden."""
+    try:
+        return _parse_stat((procfs / f"{pid}/stat").read_bytes())
+    except (OSError, ValueError):
+        return None
 
 
 def is_kernel_thread(procfs: Path, pid: int) -> bool:
-    try:
-        return _parse_stat((procfs / f"{pid}/stat").read_bytes()).is_kernel_thread
-    except (OSError, ValueError):
-        return False
+    stat = read_stat(procfs, pid)
+    return stat is not None and stat.is_kernel_thread
 
 
 def hides_pids(procfs: Path) -> bool:
@@ -47,10 +54,12 @@ def hides_pids(procfs: Path) -> bool:
     return os.path.lexists(procfs / "self") and not os.access(procfs / "1/stat", os.R_OK)
 
 
+def age_seconds(stat: Stat) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - stat.start_ticks / os.sysconf("SC_CLK_TCK")
+
+
 def started_since(stat: Stat, monotonic_seconds: float) -> bool:
-    uptime_seconds = time.clock_gettime(time.CLOCK_BOOTTIME)
-    age_seconds = uptime_seconds - stat.start_ticks / os.sysconf("SC_CLK_TCK")
-    return 0 <= age_seconds < time.monotonic() - monotonic_seconds
+    return 0 <= age_seconds(stat) < time.monotonic() - monotonic_seconds
 
 
 def read_process(procfs_fd: int, pid: int) -> tuple[Stat, Identity]:
@@ -74,7 +83,8 @@ def _parse_stat(data: bytes) -> Stat:
     fields = tail.split()
     if len(fields) < 20:
         raise ValueError("too few fields")
-    return Stat(head.partition(b"(")[2], bool(int(fields[6]) & _KERNEL_THREAD), fields[0] == b"Z", int(fields[19]))
+    name, flags = head.partition(b"(")[2], int(fields[6])
+    return Stat(name, bool(flags & _KERNEL_THREAD), fields[0] == b"Z", int(fields[19]), int(fields[1]))
 
 
 def needs_command_line(name: bytes) -> bool:

@@ -50,7 +50,7 @@ class FaultLog:
         """`uuids` are the run's GPUs."""
         faults = sorted(fault for (uuid, _), fault in self._faults.items() if uuid in uuids or (uuids and not uuid))
         notes = {
-            fault.uuid: f"{self._name(fault.uuid)} failed meanwhile, but the run was not seen on it: {fault.description}."
+            fault.uuid: f"{self._name(fault.uuid)} failed, but the run was not seen on it: {fault.description}."
             for fault in self._faults.values()
             if fault.uuid and fault not in faults and fault.blame == "hardware" and fault.can_crash
         }

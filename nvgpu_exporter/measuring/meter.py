@@ -173,8 +173,11 @@ class Meter:
             faults=[self._fault(fault, seconds) for fault in faults],
             faults_watched=bool(totals) and (self._driver.has_kernel_log() or all(gpu.watches_xids for gpu in totals)),
             advice=self._advice(seconds, totals, gpus, faults),
-            notes=notes if len(notes) <= _MOST_NOTES else [*notes[:_MOST_NOTES], f"And {len(notes) - _MOST_NOTES} more."],
-            is_measured=bool(self._gpus) and all(gpu.listing or as_a_whole for gpu in self._gpus.values() if not totals),
+            notes=notes
+            if len(notes) <= _MOST_NOTES
+            else [*notes[:_MOST_NOTES], f"And {len(notes) - _MOST_NOTES} more."],
+            is_measured=bool(self._gpus)
+            and all(gpu.listing or as_a_whole for gpu in self._gpus.values() if not totals),
             whole_gpus=as_a_whole and bool(gpus),
             simulated=self._driver.is_simulated,
         )
@@ -221,7 +224,9 @@ class Meter:
                 notes.append(f"GPU {gpu.index} could not be read, so the run may have used it too.")
             elif gpu in used and gpu.unread_seconds(seconds) >= min(_NOTABLE_GAP_SECONDS, max(seconds / 4, 0.5)):
                 unread = gpu.unread_seconds(seconds)
-                notes.append(f"GPU {gpu.index} could not be read for {unread:.1f} s of the run, so its figures may be low.")
+                notes.append(
+                    f"GPU {gpu.index} could not be read for {unread:.1f} s of the run, so its figures may be low."
+                )
         return notes
 
 

@@ -128,7 +128,9 @@ def _faults(run: Measurement) -> list[str]:
         kinds.setdefault(fault.reason, []).append(fault)
     lines = []
     for fault, *others in list(kinds.values())[:_MOST_FAULTS]:
-        place = ("the node" if fault.index is None else f"GPU {fault.index}") + f" and {len(others)} more" * bool(others)
+        place = ("the node" if fault.index is None else f"GPU {fault.index}") + f" and {len(others)} more" * bool(
+            others
+        )
         lines.append(f"after {_length(fault.after_seconds)}, {place}: {fault.description} ({BLAME_WORDS[fault.blame]})")
     if len(kinds) > _MOST_FAULTS:
         lines.append(f"and {len(kinds) - _MOST_FAULTS} more")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..billing.energy import EnergyMeter, measure
 from ..billing.work import load_of
 from ..health.job_advice import THROTTLE_REASONS, GpuRun
-from ..health.rules.heat import THERMAL_EVENTS, is_too_cool_to_throttle
+from ..health.rules.heat import THERMAL_EVENTS, is_cool
 from ..model import Gpu
 from ..model.raw import Process, RawGpu
 from .result import MeasuredGpu
@@ -164,7 +164,7 @@ class GpuTotals:
                 self._utilization.add_span(activity.rates[_GRAPHICS], max(at - activity.seconds, 0), at)
         for key, current in (("utilization_peak_ratio", ratio), ("power_peak_watts", readings.get("power_watts"))):
             values = [value for age_seconds, value in (gpu.samples or {}).get(key, ()) if age_seconds < at]
-            if values := values + [current] * (current is not None and at > 0):  # type: ignore[operator]
+            if values := [*values, current] if current is not None and at > 0 else values:
                 self._peaks[key] = max(self._peaks.get(key, 0), *values)
         if (used_bytes := readings.get("memory_used_bytes")) is not None:
             self._most_used_bytes = max(self._most_used_bytes or 0, used_bytes)
@@ -190,7 +190,7 @@ class GpuTotals:
                 # An idle GPU names its low clock a setting or a cap, which slows nothing.
                 is_active = readings[flag] and not readings.get("clock_event_active.gpu_idle")
                 self._sampled[reason] = self._sampled.get(reason, 0) + seconds * bool(is_active)
-        is_warm = not is_too_cool_to_throttle({**self.readings, **readings})
+        is_warm = not is_cool({**self.readings, **readings})
         self._was_warm |= is_warm
         if any(map(readings.get, THERMAL_EVENTS)):
             self._saw_thermal_event = True
@@ -217,7 +217,9 @@ class GpuTotals:
         # A process that ends during a read can look like either of these once.
         self.has_unknown_pids |= bool(before and unknown & before.unknown_pids)
         self.has_neighbours |= bool(before and is_hiding and before.has_unlisted_memory)
-        known = {process.pid for process, answer in whose if answer is False} | (before.unknown_pids if before else set())
+        known = {process.pid for process, answer in whose if answer is False} | (
+            before.unknown_pids if before else set()
+        )
         self.has_neighbours |= any(process.pid in known for process in others)
         if own:
             self._note_use(gpu, own, appeared_at)

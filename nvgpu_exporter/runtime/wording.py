@@ -1,4 +1,4 @@
-"""Lists and lengths of time, as a sentence gives them."""
+"""Lists, lengths of time and sparklines, as a line of text gives them."""
 
 from __future__ import annotations
 
@@ -24,3 +24,9 @@ def length_text(seconds: float) -> str:
     days, rest_hours = divmod(round(seconds / 3600), 24)
     parts = ((days, "d"), (rest_hours, "h")) if hours >= 24 else ((hours, "h"), (minutes, "min"))
     return " ".join(f"{count} {unit}" for count, unit in parts if count)
+
+
+def sparkline(ratios: Sequence[float | None], *, unicode: bool) -> str:
+    """From 0 to 100%, with a dot where nothing is known."""
+    levels, unknown = ("▁▂▃▄▅▆▇█", "·") if unicode else ("_,-=+*%#", ".")
+    return "".join(unknown if ratio is None else levels[round(ratio * (len(levels) - 1))] for ratio in ratios)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..host.kernel_log import KernelLog
@@ -33,7 +34,7 @@ def open_meter(settings: SamplerSettings, root_pid: int) -> Iterator[Meter]:
         )
         stack.callback(supervisor.close)
         past = start(lambda: _learn_the_past(settings, tracker), "past")  # its disk may be slow
-        stack.callback(past.add_done_callback, lambda _: (log := past.result()) and log.close())
+        stack.callback(past.add_done_callback, _close_log)
         if simulation and settings.kernel_log:
             stack.enter_context(simulation.kernel_log(tracker.report))
         owners = simulation.owners()[0] if simulation and settings.demo and not settings.sim_script else {}
@@ -46,6 +47,11 @@ def open_meter(settings: SamplerSettings, root_pid: int) -> Iterator[Meter]:
         yield Meter(driver, Family(root_pid, settings.path_procfs, [pid for pid in owners if owners[pid].slurm_job]))
 
 
+def _close_log(past: Future[KernelLog | None]) -> None:
+    if kernel_log := past.result():
+        kernel_log.close()
+
+
 def _learn_the_past(settings: SamplerSettings, tracker: Tracker) -> KernelLog | None:
     """Most users may read neither the history nor the kernel log."""
     is_real = settings.source == "nvml"
@@ -54,4 +60,6 @@ def _learn_the_past(settings: SamplerSettings, tracker: Tracker) -> KernelLog | 
             read_history(settings.state_dir, tracker)
     if not settings.kernel_log or not (is_real or "kernel_log_path" in settings.model_fields_set):
         return None
-    return KernelLog(settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, tracker.state.node.kernel_log)
+    return KernelLog(
+        settings.kernel_log_path, tracker.report_kernel_log, tracker.boot_id, tracker.state.node.kernel_log
+    )

@@ -30,7 +30,7 @@ def test_help_fits_80_lines_and_columns_and_its_examples_are_valid(command, caps
     for arguments in usage.examples:
         assert f"{usage.program} {arguments}".strip() in text
         words = shlex.split(arguments, comments=True)
-        load(settings, words[: next((at for at, word in enumerate(words) if word in ("|", ">")), None)], usage)
+        load(settings, words[: next((at for at, word in enumerate(words) if word in ("|", ">", "--")), None)], usage)
 
 
 def test_help_all_has_every_flag_and_variable(command, capsys):

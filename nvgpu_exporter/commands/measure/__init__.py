@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> int:
     settings = load_settings(MeasureSettings, own_arguments, _USAGE)
     if not command:
         raise UserError("measure needs a command, as in: nvgpu-exporter measure -- python train.py")
-    output = settings.output and _open_output(settings.output)
+    output = _open_output(settings.output) if settings.output else None
     observer = Observer(settings)
     observer.wait_until_ready()
 

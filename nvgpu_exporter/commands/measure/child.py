@@ -98,7 +98,7 @@ class _Witness:
         with suppress(OSError):
             reading, self._pipe = os.pipe()
             silenced = [(os.POSIX_SPAWN_OPEN, each, os.devnull, os.O_WRONLY, 0) for each in (1, 2)]
-            with open(reading, "rb"):
+            with os.fdopen(reading, "rb"):
                 actions = [(os.POSIX_SPAWN_DUP2, reading, 0), *silenced]
                 self._pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=actions)
 

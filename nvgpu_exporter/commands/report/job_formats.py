@@ -8,8 +8,8 @@ from dataclasses import asdict
 from datetime import tzinfo
 from typing import Any
 
-from ...health.job_advice import THROTTLE_REASONS, JobFault, advice
-from ...runtime.wording import length_text, listed
+from ...health.job_advice import BLAME_WORDS, JobFault, advice, throttle_cause
+from ...runtime.wording import length_text, listed, sparkline
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
 from .bill import HOW_TO_SHOW_NAMES
 from .bill_formats import csv_text, figure, percent, periods_json
@@ -24,7 +24,6 @@ _LEAST_NODE_WIDTH = 12
 _LABEL_WIDTH = 9
 _NOTABLE_SHARE = 0.05
 _GIB = 2**30
-_BLAME = {"hardware": "hardware", "code": "the code", "unclear": "cause unclear"}
 _COLUMNS = [
     Column("NODE"),
     Column("GPU"),
@@ -84,7 +83,7 @@ def _summary(story: JobStory, zone: tzinfo, screen: Screen) -> Iterator[tuple[st
     if (busy := usage.share(usage.busy_gpu_hours)) is None:
         yield "Busy", "unknown: the driver gave no utilization"
     else:
-        yield "Busy", f"{percent(busy)} {sparkline(story.busy_ratios, screen)}"
+        yield "Busy", f"{percent(busy)} {sparkline(story.busy_ratios, unicode=screen.unicode)}"
     if measured := [gpu for gpu in story.gpus if gpu.peak_memory_bytes is not None]:
         fullest = max(measured, key=lambda gpu: (gpu.peak_memory_bytes or 0) / (gpu.memory_total_bytes or 1))
         peak, total = fullest.peak_memory_bytes or 0, fullest.memory_total_bytes
@@ -124,17 +123,11 @@ def _clocks_text(story: JobStory) -> str:
     ratios: dict[str, dict[str, float]] = defaultdict(dict)
     for gpu in opened:
         for reason, ratio in sorted(gpu.throttled_ratios.items(), key=lambda item: item[1]):
-            ratios[THROTTLE_REASONS[reason]][gpu.title] = ratio
+            ratios[throttle_cause(reason, gpu.was_cool)][gpu.title] = ratio
     for cause, by_gpu in sorted(ratios.items(), key=lambda item: -max(item[1].values())):
         which = "" if len(by_gpu) == len(opened) else f"{min(by_gpu) if len(by_gpu) == 1 else f'{len(by_gpu)} GPUs'} "
         parts.append(f"{which}throttled {length_text(max(by_gpu.values()) * story.seconds)} by {cause}")
     return "; ".join(parts)
-
-
-def sparkline(ratios: Sequence[float | None], screen: Screen) -> str:
-    """From 0 to 100%, with a dot where nothing is known."""
-    levels, unknown = ("▁▂▃▄▅▆▇█", "·") if screen.unicode else ("_,-=+*%#", ".")
-    return "".join(unknown if ratio is None else levels[round(ratio * (len(levels) - 1))] for ratio in ratios)
 
 
 def _most_unusual(story: JobStory, count: int) -> list[JobGpu]:
@@ -184,7 +177,7 @@ def _gpu_row(gpu: JobGpu, node: str, screen: Screen) -> Row:
         scaled(gpu.peak_memory_bytes, _GIB, 1),
         scaled(gpu.mean_power_watts, 1, 0),
         scaled(gpu.mean_sm_clock_hertz, 1e6, 0),
-        sparkline(gpu.busy_ratios, screen) if gpu.opened else "never opened",
+        sparkline(gpu.busy_ratios, unicode=screen.unicode) if gpu.opened else "never opened",
     )
     return Row([Cell(text) for text in texts])
 
@@ -193,7 +186,7 @@ def _fault_text(story: JobStory, alike: Sequence[JobFault], zone: tzinfo) -> str
     fault, *others = alike
     place = next((gpu.title for gpu in story.gpus if gpu.uuid == fault.uuid), fault.node)
     place += f" and {len(others)} more" if others else ""
-    return f"{time_text(fault.timestamp_seconds, zone)} {place}: {fault.description} ({_BLAME[fault.blame]})"
+    return f"{time_text(fault.timestamp_seconds, zone)} {place}: {fault.description} ({BLAME_WORDS[fault.blame]})"
 
 
 def story_csv(story: JobStory, zone: tzinfo) -> str:

@@ -146,10 +146,14 @@ def _slow_clock(gpu: Gpu, ratio: float) -> Finding:
 
 
 def _is_too_cool_to_throttle(given: RuleInput) -> bool:
-    """Above this, a part with no sensor can be hot, such as the memory of a GeForce card."""
-    readings, found = given.gpu.readings, given.trends.found_at
+    found = given.trends.found_at
     # Without this band, a GPU at the limit would switch between two findings, and neither would last.
     limit_celsius = COOL_CELSIUS + 3 * (("slowed_while_cool" in found) - ("sw_thermal_slowdown" in found))
+    return is_cool(given.gpu.readings, limit_celsius)
+
+
+def is_cool(readings: Mapping[str, float], limit_celsius: float = COOL_CELSIUS) -> bool:
+    """Too cool for heat to slow it. Above this, a part with no sensor can be hot, such as a GeForce card's memory."""
     return (
         readings.get("temperature_celsius", math.inf) < limit_celsius
         and readings.get("memory_temperature_celsius", 0) < _COOL_MEMORY_CELSIUS

@@ -10,6 +10,7 @@ from statistics import median
 from ....catalogue import PREFIX
 from ....clients.prometheus import Prometheus, Vector
 from ....health.job_advice import THROTTLE_REASONS
+from ....health.rules.heat import is_cool
 from ..coverage import NodeData
 from ..periods import HOUR_SECONDS, Period, joined
 from ..source import GpuUsage, JobGpu, JobName, JobStory, UsageQuestion
@@ -50,7 +51,7 @@ def read_story(prometheus: Prometheus, selection: Selection, name: JobName, with
     max_clocks = _over_job(timeline, "last", "clock_max_hertz", 'clock="sm"')
     activity = _rates(timeline, "sm_active_seconds_total") + _rates(timeline, "mig_sm_active_seconds_total")
     sm_ratios, throttled = {gpu_key(labels): ratio for labels, ratio in activity}, _throttled(timeline)
-    shared = _shared_gpus(timeline)
+    shared, cool = _shared_gpus(timeline), _cool_gpus(timeline) if throttled else set()
 
     def job_gpu(key: GpuKey) -> JobGpu:
         (uuid, gpu_instance), usage, own = key, GpuUsage.total(parts[key]), timeline.gpus[key]
@@ -70,6 +71,7 @@ def read_story(prometheus: Prometheus, selection: Selection, name: JobName, with
             spinning_ratio=usage.share(spinning_hours),
             sm_active_ratio=sm_ratios.get(key),
             throttled_ratios=throttled.get(uuid, {}),
+            was_cool=uuid in cool,
             peak_memory_bytes=peaks.get(key),
             memory_total_bytes=sizes.get(key),
             mean_power_watts=watts.get(key),
@@ -135,6 +137,21 @@ def _throttled(timeline: JobTimeline) -> dict[str, dict[str, float]]:
         if ratio * timeline.period.seconds >= 1 and labels.get("reason") in THROTTLE_REASONS:
             ratios[labels["uuid"]][labels["reason"]] = ratio
     return ratios
+
+
+def _cool_gpus(timeline: JobTimeline) -> set[str]:
+    """By the worst readings under a thermal alarm, or of the whole job if no scrape saw one."""
+    alarm = timeline.selection.of(f"{PREFIX}clock_event_active", 'reason=~".w_thermal_slowdown"')
+    window = f"[{max(timeline.period.seconds, 1)}s:{timeline.step_seconds}s]"
+    worst = {"temperature_celsius": "max", "memory_temperature_celsius": "max", "temperature_margin_celsius": "min"}
+    readings: dict[str, dict[str, float]] = defaultdict(dict)
+    for name, how in worst.items():
+        under_alarm = f"{timeline.selection.of(PREFIX + name)} and on (uuid) {alarm} > 0"
+        found = _at_end(timeline, f"{how} by (uuid) ({how}_over_time(({under_alarm}){window}))")
+        values = _over_job(timeline, how, name) | {gpu_key(labels): value for labels, value in found}
+        for (uuid, _), value in values.items():
+            readings[uuid][name] = value
+    return {uuid for uuid, each in readings.items() if is_cool(each)}
 
 
 def _peak_memory(timeline: JobTimeline) -> dict[GpuKey, float]:
