@@ -22,6 +22,8 @@ class Limits(NamedTuple):
     """A change of P-state can set the hardware slowdown bit for a moment."""
     fabric_partitions: bool = False
     """The fabric manager connects a GPU only while its partition is active."""
+    booted_at: float | None = None
+    """For a command that looks once, and so cannot watch for `fabric_seconds`: the boot, by the monotonic clock."""
 
 
 class HealthConfig(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import threading
 import time
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _START_SECONDS = 3.0
 """How long the constructor waits for the first look back."""
+_HUNG_SECONDS = 5.0
 _MAX_RETRY_SECONDS = 60.0
 _LIVE_SECONDS = 10.0
 
@@ -40,8 +42,8 @@ class KernelLog:
         self._missing_at_seconds = 0.0
         self.is_searching = True
         """Whether the look back is under way. A fault of this boot may then still be unknown."""
-        self.cause = f"The kernel log {path} is still being searched; if this lasts, check the disk that holds it."
-        """Why the log is not up, and what to do. Empty while it is up."""
+        self._cause = f"The kernel log {path} is still being searched; if this lasts, check the disk that holds it."
+        self._hung_at = math.inf
         self._tried, self._closing = threading.Event(), threading.Event()
         self._wake_reader, self._wake_writer = os.pipe()
         self._thread: threading.Thread | None = None
@@ -51,6 +53,12 @@ class KernelLog:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def cause(self) -> str:
+        """Why the log is not up, and what to do. Empty while it is up."""
+        is_hung = time.monotonic() >= self._hung_at
+        return self._cause or f"The disk with the kernel log {self._path} does not answer." * is_hung
 
     @property
     def up(self) -> bool:
@@ -63,7 +71,7 @@ class KernelLog:
             join(self._thread)
             os.close(self._wake_writer)
             os.close(self._wake_reader)
-            self.cause = "The kernel log has been closed."
+            self._cause = "The kernel log has been closed."
 
     def _run(self) -> None:
         retry_seconds = FILE_POLL_SECONDS
@@ -88,9 +96,10 @@ class KernelLog:
         if self._closing.is_set():  # half a look back must not leave a cursor
             return
         self._deliver(reader, reader.reports.take(), may_be_live=bool(self._missing_at_seconds))
-        self._missing_at_seconds, self.cause, self.is_searching = 0.0, "", False
+        self._missing_at_seconds, self._hung_at, self._cause, self.is_searching = 0.0, math.inf, "", False
         self._tried.set()
         while not self._closing.is_set():
+            self._hung_at = time.monotonic() + _HUNG_SECONDS if reader.is_file else math.inf  # a device waits for lines
             pause_seconds = reader.follow(self._wake_reader)
             if reports := reader.reports.take():
                 self._deliver(reader, reports, may_be_live=True)
@@ -109,10 +118,12 @@ class KernelLog:
             cure = "let the exporter read it"
             if self._path.name == "kmsg":
                 cure = "give the exporter the device and CAP_SYSLOG"
-            self.cause = f"Cannot read the kernel log {self._path} ({error.strerror}); {cure}, or pass --no-kernel-log."
+            self._cause = (
+                f"Cannot read the kernel log {self._path} ({error.strerror}); {cure}, or pass --no-kernel-log."
+            )
             log.info("Xids that reach only the kernel log are missed. %s", self.cause, extra={"once": SOURCE})
         else:
-            self.cause = f"Reading the kernel log failed with {type(error).__name__}; please report this as a bug."
+            self._cause = f"Reading the kernel log failed with {type(error).__name__}; please report this as a bug."
             log.error("reading the kernel log failed; trying again", exc_info=error)
         self.is_searching = False
         self._tried.set()

@@ -41,6 +41,10 @@ class LogReader:
         self._rotated: LogFile | None = None
         self._rotated_exists_seconds = 0.0
 
+    @property
+    def is_file(self) -> bool:
+        return self._file.is_regular
+
     def close(self) -> None:
         self._file.close()
         self._keep_rotated(None)

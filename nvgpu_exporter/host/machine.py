@@ -1,5 +1,6 @@
 """Which machine this is, which boot of it, and which programs have a GPU open."""
 
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,14 @@ def read_boot_id(procfs: Path = Path("/proc")) -> str:
             return file.read(64).strip()
     except OSError:
         return ""
+
+
+def read_uptime_seconds(procfs: Path) -> float:
+    """Infinite where it cannot be read."""
+    try:
+        return float((procfs / "uptime").read_bytes().partition(b" ")[0])
+    except (OSError, ValueError):
+        return math.inf
 
 
 def read_host_facts(sysfs: Path) -> dict[str, str]:

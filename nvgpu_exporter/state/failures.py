@@ -17,6 +17,8 @@ REPEAT_OFFENDER = "repeat_offender"
 REPEAT_WINDOW_DAYS = 28
 _MAX_FAILURES = 100
 _OFF_THE_BUS = ("xid_79", "fell_off_bus", "lost", "gone")
+_UNTIL_A_RESET = ("reset_required", "recovery_reset", "recovery_reboot", "ecc_uncorrectable")
+"""The driver shows these until a reset. So when one has ended there was a reset, even if nobody told us."""
 _TOGETHER_SECONDS = 15.0
 _NOTE_SECONDS = 120.0
 """How long after an unplugging or a resume its failure can come, or be noticed."""
@@ -106,11 +108,16 @@ def _excuse_of(problem: Problem, record: GpuRecord) -> str:
 
 def _unrepaired(state: TrackerState, record: GpuRecord) -> str:
     repaired_at = [at for kind, at in state.cures_of(record).items() if CURES[kind].actions]
+    repaired_at += [each.began_at for each in record.failures if _ended_by_a_reset(each, state.node.boot_id)]
     for failure in record.failures:
         is_counted = failure.boot_id == state.node.boot_id and not failure.excuse
         if is_counted and not any(at >= failure.began_at for at in repaired_at):
             return "Nothing was repaired since the failure before it."
     return ""
+
+
+def _ended_by_a_reset(failure: Failure, boot_id: str) -> bool:
+    return failure.boot_id == boot_id and failure.reason in _UNTIL_A_RESET and failure.ended_at is not None
 
 
 def excuse_last(record: GpuRecord, reason: str, excuse: str) -> GpuRecord:

@@ -10,6 +10,7 @@ from ..health.reports import merge_reports
 from .cures import apply_cures, note_boot
 from .events import merge_events
 from .failures import merge_failures
+from .inventory import take_out
 from .problems import update_gpu, with_victims
 from .records import REMOVED, GpuRecord, History, NodeRecord, StateConfig, TrackerState
 from .reports import place_reports
@@ -22,6 +23,9 @@ def merge_history(
     last_shown_id = max([state.last_shown_id, *(event.id for event in history.events[-1:])])
     theirs = note_boot(TrackerState(*history), state.node.boot_id, booted_unix_seconds, now)
     gpus = {uuid: record for uuid, record in theirs.gpus.items() if _is_worth_keeping(record, state)}
+    if any(not each.absence for uuid, each in gpus.items() if uuid not in state.gpus):
+        state = _without_stand_ins(state, now)
+    in_both = [uuid for uuid in state.gpus if uuid in gpus]
     for uuid, record in state.gpus.items():
         gpus[uuid] = _merge_gpu(record, gpus[uuid]) if uuid in gpus else record
     state = state._replace(
@@ -31,8 +35,16 @@ def merge_history(
         last_shown_id=state.last_shown_id if state.awaiting_victims else last_shown_id,
     )
     state = place_reports(apply_cures(state, now), config, now)
-    for uuid in state.gpus:
+    for uuid in in_both:  # the others stay as they were judged, since `events` lacks the exporter's settings
         state = update_gpu(state, config, state.gpus[uuid], now)
+    return state
+
+
+def _without_stand_ins(state: TrackerState, now: Now) -> TrackerState:
+    """The history may know the GPU that gave us no UUID. The next read matches the two."""
+    for record in state.gpus.values():
+        if record.identity.is_stand_in:
+            state = take_out(state, record, REMOVED, "The history may say which GPU this is.", now)
     return state
 
 

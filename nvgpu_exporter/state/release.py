@@ -9,6 +9,7 @@ from __future__ import annotations
 import fcntl
 import json
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -45,7 +46,8 @@ def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
 def driver_released(folder: StateFolder, uuid: str) -> Iterator[None]:
     """For `reset`. Raises RefusedError and OSError."""
     request, answer = _files(folder)
-    with request.open("a+") as lease:
+    # We are root, and the folder is another user's, so a link there must not lead us to any other file.
+    with os.fdopen(os.open(request, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644), "w", encoding="utf-8") as lease:
         try:
             fcntl.flock(lease, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -53,7 +55,7 @@ def driver_released(folder: StateFolder, uuid: str) -> Iterator[None]:
         try:
             answer.unlink(missing_ok=True)
             with suppress(PermissionError):  # the exporter's user is seldom ours
-                request.chmod(0o644)
+                os.fchmod(lease.fileno(), 0o644)
             lease.truncate(0)
             print(json.dumps(uuid), file=lease, flush=True)
             _wait_until(lambda: answer.exists() or not folder.is_in_use(), ANSWER_SECONDS)

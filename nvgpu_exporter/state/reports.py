@@ -81,7 +81,8 @@ def _for_gpu(
     victims = recent_owners(state, record, now) if is_live else ()
     event = replace(_event(config, report, reason, burst), uuid=record.identity.uuid, victims=victims)
     state = _recorded(state, event, times_before, now, is_live)
-    if burst.severity == HARMLESS:  # NVML may have reported it first, without the line that says so
+    began_it = record.failures and record.failures[-1].began_at >= burst.first_at
+    if burst.severity == HARMLESS and began_it:  # NVML reported it first, without the line that says so
         record = excuse_last(record, reason, "Its Xid was harmless.")
     found = reported_problem(config.health, reason, bursts, cures, now)
     if found and found.problem.health is Health.FAILED and record.absence == HIDDEN:

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from nvgpu_exporter import __version__
+from nvgpu_exporter.commands import snapshot as snapshot_command
 from tests.support.exporter import COMMAND, Metrics, environment, run
 
 
@@ -46,6 +47,16 @@ def test_snapshot_prints_json_and_logs_json():
     snapshot = json.loads(result.stdout)
     assert (result.returncode, snapshot["source"], len(snapshot["gpus"])) == (0, "demo", 8)
     assert {"time", "level", "message"} == {key for line in result.stderr.splitlines() for key in json.loads(line)}
+
+
+def test_snapshot_waits_for_a_driver_that_is_slow_to_open(tmp_path, monkeypatch, capsys):
+    script = {"order": [0], "changes": [{"call": "nvmlInit*", "delay_seconds": 0.7}]}
+    (tmp_path / "script").write_text(json.dumps(script))
+    settings = snapshot_command.SnapshotSettings(demo=True, sim_script=tmp_path / "script", read_timeout=0.2)
+    settings.model_fields_set.remove("read_timeout")  # as the default, but quicker
+    monkeypatch.setattr(snapshot_command, "load_settings", lambda *_: settings)
+    monkeypatch.setattr(snapshot_command.logs, "configure", lambda *_: None)
+    assert (snapshot_command.main([]), Metrics(capsys.readouterr().out).value("health_status")) == (0, 0)
 
 
 def test_without_a_library_snapshot_says_so_and_fakes_nothing(tmp_path):

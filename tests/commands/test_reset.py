@@ -75,6 +75,14 @@ def test_the_driver_is_released_meanwhile_and_taken_back_even_if_reset_is_killed
     (broken.folder / "asked").unlink()
 
 
+def test_a_link_in_the_state_folder_does_not_lead_root_to_another_file(broken):
+    (broken.folder / "other").write_text("kept")
+    (link := broken.state / "release.json").symlink_to(broken.folder / "other")
+    done = broken.reset(1)
+    link.unlink(missing_ok=True)
+    assert (done.returncode, (broken.folder / "other").read_text()) == (2, "kept")
+
+
 def test_a_reset_repairs_that_gpu_alone(broken):
     done = broken.reset(1, "", "--note", "ticket 7")
     assert (done.returncode, done.stdout) == (0, f"GPU 1 ({UUIDS[1]}) was reset.\n"), done.stderr

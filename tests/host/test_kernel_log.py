@@ -254,3 +254,16 @@ def test_a_hung_file_does_not_hold_the_start_and_half_a_search_leaves_no_cursor(
     disk_returns.set()
     wait_for(lambda: not run.log._thread.is_alive() if is_stopped else run.log.up)
     assert (run.counts, run.cursor is None) == (({}, True) if is_stopped else ({79: 1}, False))
+
+
+def test_a_file_that_hangs_later_is_down_until_it_answers_and_a_quiet_pipe_is_not(path, follow, monkeypatch):
+    disk_returns, pread = threading.Event(), os.pread
+    monkeypatch.setattr(kernel_log, "_HUNG_SECONDS", 0.2)
+    os.mkfifo(pipe := path.with_name("pipe"))
+    quiet, run = follow(pipe), follow(path)
+    monkeypatch.setattr(os, "pread", lambda *arguments: disk_returns.wait() and pread(*arguments))
+    append(path, line(79))
+    wait_for(lambda: "does not answer" in run.log.cause)
+    assert quiet.log.up
+    disk_returns.set()
+    wait_for(lambda: run.log.up and run.counts == {79: 1})

@@ -154,3 +154,24 @@ def test_a_failure_keeps_the_readings_of_its_own_time():
     node.restart()
     (failure,) = node.tracker.history().gpus[0].failures
     assert (failure.reason, failure.readings) == ("ecc_uncorrectable", {"ecc_errors_total.uncorrected.volatile": 3})
+
+
+@pytest.mark.parametrize(
+    "fault", [Status.RESET_REQUIRED, {"recovery_action": 1}, {"ecc_errors_total.uncorrected.volatile": 1}]
+)
+def test_a_fault_that_only_a_reset_ends_makes_an_offender_even_if_nobody_told_us_of_the_resets(fault):
+    node = started()
+    for _ in range(3):
+        node.faults["a"] = fault
+        node.read()
+        node.faults["a"] = {"recovery_action": 0, "ecc_errors_total.uncorrected.volatile": 0}
+        node.read()
+    assert node.problems() == {"a": ["repeat_offender"]}
+
+
+def test_a_harmless_xid_does_not_excuse_an_earlier_one_that_did_harm():
+    node = started()
+    node.xid("a", 74, line="NVRM: Xid 74")
+    node.wait(60)
+    node.xid("a", 74, line="NVRM: Xid 74", harmless=True)
+    assert [failure.excuse for failure in node.state.gpus["a"].failures] == [""]

@@ -1,5 +1,7 @@
 """A history that loads late, or that another exporter wrote."""
 
+from nvgpu_exporter.health.config import HealthConfig
+from nvgpu_exporter.model import Status
 from tests.state.node import started
 
 
@@ -42,3 +44,22 @@ def test_a_clear_that_only_the_other_exporter_took_counts():
     second.wait(5)
     second.load(first.saved())
     assert second.problems() == {}
+
+
+def test_a_reader_without_the_exporters_settings_sees_the_history_as_it_was_judged():
+    node, reader = started(health=HealthConfig(xid_classes={31: "reset", 48: "ignore"})), started("")
+    node.xid("a", 31)
+    node.xid("b", 48)
+    reader.now, reader.tracker = node.now, reader.new_tracker()
+    reader.load(node.saved())
+    assert reader.tracker.history().gpus == node.tracker.history().gpus
+    assert reader.events("problem", "resolved") == node.events("problem", "resolved")
+
+
+def test_a_lost_gpu_gets_its_name_from_a_late_history_and_is_not_listed_twice():
+    node = started()
+    text = node.saved()
+    node.tracker, node.faults["b"] = node.new_tracker(), Status.LOST
+    assert node.problems() == {"unknown-1": ["lost"]}
+    node.load(text)
+    assert node.problems() == {"b": ["lost"]}

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from nvgpu_exporter.model import DriverState, Health
+from nvgpu_exporter.model import DriverState, Health, Status
 from nvgpu_exporter.model.raw import KernelNote, XidEvent
 from tests.state.node import Node, address, on_the_bus
 
 CURED_BY = {48: {"reset", "reload", "reboot", "clear"}, 79: {"reboot", "clear"}, 142: {"clear"}}
+SILENT_REASONS = {Status.LOST: {"lost"}, Status.STUCK: {"hung"}}
 
 
 @dataclass
@@ -18,6 +19,10 @@ class Card:
 
     faults: set = field(default_factory=set)
     failures: int = 0
+    """By its own fault."""
+    plain_failures: int = 0
+    """Those that an exporter saw begin, while no other card failed."""
+    excused_failures: int = 0
     reset_at: float = 0.0
 
 
@@ -32,6 +37,8 @@ class World:
         """The card in each physical slot."""
         self.dead, self.hidden, self.in_vms, self.shelf = set(), set(), set(), []
         self.log, self.requests, self.logged_up_to, self.is_running = [], [], 0, True
+        self.silent, self.second = {}, None
+        """The status of each card that gives no UUID until a reboot; a second exporter, which cannot save."""
         self.shifts_addresses = self.dice.random() < 0.5
         self._plug()
         self._read()
@@ -44,7 +51,7 @@ class World:
         self.node.bus = tuple(on_the_bus(slot, drivers[name]) for name, slot in self.places.items())
 
     def _pick(self):
-        return self.dice.choice(sorted(self.node.slots))
+        return self.dice.choice(sorted(self.node.slots.keys() - self.silent.keys()))
 
     def _cure(self, how, names):
         for name in names:
@@ -56,6 +63,8 @@ class World:
         self.log.append(report)
         if self.is_running:
             self._catch_up(is_live=True)
+        if self.second:
+            self.second.report(report)
 
     def _catch_up(self, is_live):
         for report in self.log[self.logged_up_to :]:
@@ -73,6 +82,7 @@ class World:
             return
         node, text, requests = self.node, self.saved, self.requests
         node.tracker, node.unknown_past, self.requests, self.is_running = node.new_tracker(), "loading", [], True
+        takes_over, self.second = self.second, None
 
         def load():
             node.load(text)
@@ -81,7 +91,10 @@ class World:
 
         is_late = self.dice.random() < 0.4
         self.logged_up_to *= not is_late  # without the cursor, the whole log is searched again
-        for step in [lambda: self._catch_up(False), self._read, load][:: 1 if is_late else -1]:
+        steps = [lambda: self._catch_up(False), self._read, load][:: 1 if is_late else -1]
+        if takes_over:
+            node.tracker, self.logged_up_to, steps = takes_over, len(self.log), [load]
+        for step in steps:
             step()
         node.unknown_past = ""
         self._read()
@@ -89,7 +102,7 @@ class World:
     def _read(self):
         node = self.node
         uptimes = {name: {"uptime_seconds": node.now.at + 15 - self.cards[name].reset_at} for name in node.slots}
-        node.faults = uptimes if self.has_uptime else {}
+        node.faults = (uptimes if self.has_uptime else {}) | self.silent
         snapshot = node.read()
         if node.unknown_past:
             assert all(gpu.verdict is None or gpu.verdict.health for gpu in snapshot.gpus)
@@ -97,13 +110,13 @@ class World:
         assert node.gpus.keys() == node.slots.keys() | self.dead
         assert snapshot.verdict.health is Health.OK or self.hidden | self.in_vms
         for name, gpu in node.gpus.items():
+            card = self.cards[name]
             failed = {each.reason for each in gpu.verdict.problems if each.health is Health.FAILED}
-            assert failed == {f"xid_{code}" for code in self.cards[name].faults} | (
-                {"missing"} if name in self.dead else set()
-            )
-            assert sum(gpu.faults_total.values()) <= self.cards[name].failures
+            others = {"missing"} if name in self.dead else SILENT_REASONS.get(self.silent.get(name), set())
+            assert failed == {f"xid_{code}" for code in card.faults} | others
+            assert card.plain_failures <= sum(gpu.faults_total.values()) <= card.failures + card.excused_failures
             is_offender = any(each.reason == "repeat_offender" for each in gpu.verdict.problems)
-            assert not is_offender or self.cards[name].failures >= 3
+            assert card.failures >= 3 if is_offender else card.plain_failures < 3
         ids = [event.id for event in node.state.events]
         assert ids == sorted(set(ids))
 
@@ -112,14 +125,62 @@ class World:
         node = self.node
         node.boots, node.now = node.boots + 1, node.now._replace(at=60.0, unix_seconds=node.now.unix_seconds + 200)
         self._cure("reboot", self.cards)
-        self.log, self.logged_up_to, self.in_vms = [], 0, set()
+        self.log, self.logged_up_to, self.in_vms, self.silent, self.second = [], 0, set(), {}, None
         self._plug()
         if self.node.slots and self.dice.random() < 0.3:
             self.fault()
         self._start()
 
+    def _alone(self, name):
+        """Whether the card is seen to work, and what it does next is apart from all that happened before."""
+        self.read()
+        self.node.wait(200)
+        self._read()
+        return not self.cards[name].faults
+
     def fault(self):
-        name, code, node = self._pick(), self.dice.choice([48, 48, 79, 142, 31]), self.node
+        self._xid(self._pick(), self.dice.choice([48, 48, 79, 142, 31]))
+
+    def fail_in_plain_sight(self):
+        name = min(self.node.slots.keys() - self.silent.keys())  # mostly the same one, so that it becomes an offender
+        self.cards[name].plain_failures += self._alone(name)
+        self._xid(name, 48)
+        self._read()
+        self.node.wait(20)
+        self._cure("reset", [name])
+        self._ask("reset", name)
+
+    def fall_silent(self):
+        if self.silent or self.dead or len(self.node.slots) < 2:
+            return
+        works = self._alone(name := self._pick())
+        self.cards[name].failures += works
+        self.cards[name].plain_failures += works
+        self.silent[name] = self.dice.choice(list(SILENT_REASONS))
+        self.node.faults |= self.silent
+        for _ in range(6):
+            self.node.read()
+        self._read()
+
+    def unplug(self):
+        if self._alone(name := self._pick()):
+            self._write(KernelNote("unplugged", "", self.node.now.unix_seconds))
+            self._xid(name, 79)
+            self.cards[name].failures -= 1
+            self.cards[name].excused_failures += 1
+            self.node.wait(200)
+
+    def start_a_second_exporter(self):
+        """It lists the GPUs and follows the log. When the first one is killed, it takes the folder over."""
+        self.read()
+        node, first, text = self.node, self.node.tracker, self.node.saved()
+        node.tracker = self.second = node.new_tracker()
+        node.load(text)
+        self._read()
+        node.tracker = first
+
+    def _xid(self, name, code):
+        node = self.node
         card = self.cards[name]
         if code in CURED_BY:
             card.failures += not card.faults
@@ -129,6 +190,7 @@ class World:
         self._write(XidEvent(code, 1, node.now.unix_seconds, "kernel_log", pci_bus_id=address(node.slots[name])))
 
     def reset(self):
+        self.node.wait(11)  # an uptime is only trusted to 10 s
         self._cure("reset", [name := self._pick()])
         if not (self.has_uptime and self.dice.random() < 0.5):
             self._ask("reset", name)
@@ -138,6 +200,8 @@ class World:
             self._read()
 
     def reload(self):
+        if self.silent:  # the module cannot be unloaded
+            return
         self._cure("reload", self.cards)
         self._write(KernelNote("driver_loaded", "", self.node.now.unix_seconds))
 
@@ -196,13 +260,19 @@ class World:
 
     def pass_to_a_vm_or_back(self):
         self._start()
-        if not self.dead:
+        if not (self.dead or self.silent):
             self.in_vms = set() if self.in_vms or len(self.node.slots) < 2 else {self._pick()}
             self._plug()
             self._read()
 
 
-STEPS = [name for name in vars(World) if not name.startswith("_")] + ["fault", "fault", "read", "kill"]
+STEPS = [name for name in vars(World) if not name.startswith("_")] + [
+    "fault",
+    "fault",
+    "fail_in_plain_sight",
+    "read",
+    "kill",
+]
 
 
 @pytest.mark.parametrize("seed", range(60))

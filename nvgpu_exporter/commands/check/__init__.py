@@ -14,7 +14,9 @@ from functools import partial
 from pydantic import model_validator
 
 from ...clients.http import Address, RemoteError
+from ...health.config import HealthConfig
 from ...health.node_health import UNKNOWN_EXIT_STATUS, NodeHealth, check_node, is_in_doubt
+from ...host.machine import read_uptime_seconds
 from ...model import DriverState, Health, Snapshot, Status
 from ...monitor import Monitor
 from ...runtime import logs
@@ -63,6 +65,13 @@ class CheckSettings(RemoteSettings, LogSettings, SamplerSettings, VerdictSetting
     def wait_seconds(self) -> float:
         """Whoever sets only the read timeout relies on it as the limit for the whole check."""
         return 0.0 if self.model_fields_set & {"read_timeout", "wait"} == {"read_timeout"} else self.wait or 0.0
+
+    @property
+    def health_config(self) -> HealthConfig:
+        config = super().health_config
+        is_this_machine = self.source == "nvml" or "path_procfs" in self.model_fields_set
+        booted_at = time.monotonic() - read_uptime_seconds(self.path_procfs) if is_this_machine else -math.inf
+        return config._replace(limits=config.limits._replace(booted_at=booted_at))
 
     @model_validator(mode="after")
     def _exporter_or_simulator(self) -> CheckSettings:
@@ -132,7 +141,6 @@ def _check_driver(settings: CheckSettings, deadline: float) -> NodeHealth:
     stuck_seconds = _STUCK_SECONDS if settings.wait_seconds else settings.read_timeout / 4
     one_look = {
         "health_stuck_timeout": min(stuck_seconds, settings.health_stuck_timeout),
-        "health_fabric_timeout": 0.0,
         "health_slowdown_timeout": min(SLOWDOWN_SECONDS, settings.health_slowdown_timeout),
         "collector_disable": (*settings.collector_disable, "gpm", "peaks", "mig"),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from ...catalogue import FABRIC_HEALTH_SHIFTS
@@ -93,7 +94,16 @@ def nvlink_wait_seconds(given: RuleInput) -> float:
         is_waiting = not any(map(_links_up, given.all_gpus)) or "nvlink_down" in given.trends.found_at
         is_new = readings.get("uptime_seconds", timeout_seconds) < timeout_seconds
         is_training = is_new or (is_waiting and not baseline.nvlink_was_up)
-    return timeout_seconds if is_training else 0.0
+    return _training_seconds(given) if is_training else 0.0
+
+
+def _training_seconds(given: RuleInput) -> float:
+    """The exporter counts from when it first sees the links down. One look counts from when the GPU last started."""
+    limits = given.limits
+    if limits.booted_at is None:
+        return limits.fabric_seconds
+    started_at = max([limits.booted_at, *(given.cures[kind] for kind in ("reset", "reload") if kind in given.cures)])
+    return math.inf if given.now_at - started_at < limits.fabric_seconds else 0.0
 
 
 def _links_up(gpu: Gpu) -> float:
@@ -112,7 +122,7 @@ def fabric_not_ready(given: RuleInput) -> Finding:
 def fabric_wait_seconds(given: RuleInput) -> float:
     """Only a first registration that is still under way gets time."""
     has_ended = given.baseline.fabric_was_ready or given.gpu.readings.get("fabric_state") == _FABRIC_COMPLETE
-    return 0.0 if has_ended else given.limits.fabric_seconds
+    return 0.0 if has_ended else _training_seconds(given)
 
 
 def fabric_unhealthy(given: RuleInput) -> Finding:
