@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..model.json import encode
@@ -18,30 +20,37 @@ _MEANS = ", ".join(
     f"total({name} * (stop - start)), total(({name} IS NOT NULL) * (stop - start))" for name in CHARTED[:3]
 )
 
+Line = Iterable[float | None]
+
 
 def chart(look: Look, uuid: str) -> dict[str, Any]:
     """The steps lie on whole multiples, so that a line keeps its shape from one request to the next."""
     step_ms = -(-(look.until - look.since) // (POINTS * 1000)) * 1000
     look = look.during(look.since // step_ms * step_ms, look.until)
     count = -(-(look.until - look.since) // step_ms)
-    sums: dict[str, list[list[Any]]] = {}
+    sums: dict[str, list[array[float]]] = {}
     columns = f"uuid, {look.bins_sql(step_ms)}, max(temperature_celsius), {_MEANS}"
-    for gpu, first, last, hottest, *means in look.by_day(
-        "readings", columns, "AND :uuid IN ('', uuid) GROUP BY 1, 2, 3", uuid=uuid
-    ):
+    rows = look.in_pieces("readings", columns, "AND :uuid IN ('', uuid) GROUP BY 1, 2, 3", uuid=uuid)
+    for gpu, first, last, celsius, *amounts in rows:
         if gpu not in sums:
-            sums[gpu] = [[None, *[0.0] * len(means)] for _ in range(count)]
-        for point in sums[gpu][min(first, count - 1) : last + 1]:
-            if hottest is not None:
-                point[0] = hottest if point[0] is None else max(point[0], hottest)
-            point[1:] = (old + new / (last - first + 1) for old, new in zip(point[1:], means, strict=True))
+            sums[gpu] = [array("d", [start]) * count for start in (-math.inf, *[0.0] * len(amounts))]
+        hottest, *totals = sums[gpu]
+        for at in range(min(first, count - 1), min(last + 1, count)):
+            if celsius is not None and celsius > hottest[at]:
+                hottest[at] = celsius
+            for total, amount in zip(totals, amounts, strict=True):
+                total[at] += amount / (last - first + 1)
     lines = {
-        gpu: [[*(each[at] / each[at + 1] if each[at + 1] else None for at in (1, 3, 5)), each[0]] for each in points]
-        for gpu, points in sums.items()
+        gpu: [*map(_means, totals[::2], totals[1::2]), (None if each == -math.inf else each for each in hottest)]
+        for gpu, (hottest, *totals) in sums.items()
     }
     middles = (min(look.since + step_ms * number + step_ms // 2, look.until) for number in range(count))
     faults = look.faults("AND (uuid = '' OR :uuid IN ('', uuid))", _MAX_FAULTS, uuid=uuid)
     return _answer(look, step_ms // 1000, [*map(seconds, middles)], lines, faults)
+
+
+def _means(totals: Iterable[float], weights: Iterable[float]) -> Line:
+    return (total / weight if weight else None for total, weight in zip(totals, weights, strict=True))
 
 
 def chart_of_event(look: Look, event_id: int) -> dict[str, Any]:
@@ -68,19 +77,19 @@ def chart_of_event(look: Look, event_id: int) -> dict[str, Any]:
     if not reads:
         raise NoAnswerError(NOT_FOUND, "no readings were kept from the minutes before this event")
     nothing = [None] * len(CHARTED)
-    lines = {uuid: [by_time.get(time, nothing) for time in times] for uuid, by_time in reads.items()}
+    lines = {uuid: [*zip(*(own.get(time, nothing) for time in times), strict=True)] for uuid, own in reads.items()}
     faults = look.faults("AND id = :id", id=event_id)
     return _answer(look, max(seconds(times[-1] - times[0]) // len(times), 1), [t / 1000 for t in times], lines, faults)
 
 
 def _answer(
-    look: Look, step_seconds: int, times: Values, lines: Mapping[str, Any], faults: tuple[BookedFault, ...]
+    look: Look, step_seconds: int, times: Values, lines: Mapping[str, Sequence[Line]], faults: tuple[BookedFault, ...]
 ) -> dict[str, Any]:
     names = ("uuid", "index", "name", "memory_total_bytes", "power_limit_watts")
     query = 'SELECT uuid, "index", name, memory_total_bytes, power_limit_watts FROM cards ORDER BY written'
     cards = {row[0]: dict(zip(names, row, strict=True)) for row in look.rows(query) if row[0] in lines}
-    for uuid, points in lines.items():
-        for name, digits, line in zip(CHARTED, _DIGITS, zip(*points, strict=True), strict=True):
+    for uuid, own in lines.items():
+        for name, digits, line in zip(CHARTED, _DIGITS, own, strict=True):
             cards[uuid][name] = [None if value is None else round(value, digits) for value in line]
     return {
         "since": seconds(look.since),

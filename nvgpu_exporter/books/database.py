@@ -11,7 +11,7 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,6 +33,11 @@ ACCOUNT_LABELS = (*Owner._fields, "account", "partition", "array_task")
 
 _APPLICATION_ID = 0x4E564750
 _BUSY_SECONDS = 5.0
+_LIMITS = ("memory_total_bytes", "power_limit_watts", "max_clock_hertz")
+_MAX_FAULTS = 20_000
+"""So that a storm of Xids cannot push out the bills. Failures go last."""
+
+_Ids = Mapping[BookedGpu | BookedOwner | None, int]
 
 
 def _periods_table(table: PeriodTable) -> str:
@@ -41,13 +46,15 @@ def _periods_table(table: PeriodTable) -> str:
         CREATE INDEX {table.name}_by_start ON {table.name} (start);"""
 
 
+# `hours` has each hour with data, in the order of writing. `written` is its newest serial at a row's last change.
+# `subject` is a card or an account. A fault is listed while the history has its event.
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE node (id TEXT, name TEXT, source TEXT, labels TEXT, last_batch INTEGER);
     INSERT INTO node VALUES (lower(hex(randomblob(8))), '', '', '', 0);
     CREATE TABLE hours (serial INTEGER PRIMARY KEY, hour INTEGER UNIQUE, step INTEGER);
     CREATE TABLE cards (id INTEGER PRIMARY KEY, uuid TEXT, "index" INTEGER, slot TEXT, name TEXT, serial TEXT,
-        memory_total_bytes REAL, power_limit_watts REAL, max_clock_hertz REAL, written INTEGER);
+        {", ".join(f"{name} REAL" for name in _LIMITS)}, written INTEGER);
     CREATE TABLE accounts (id INTEGER PRIMARY KEY, card INTEGER, gpu_instance TEXT,
         {", ".join(f'"{label}" TEXT' for label in ACCOUNT_LABELS)},
         instance_bytes REAL, start INTEGER, stop INTEGER, written INTEGER);
@@ -161,69 +168,71 @@ class Writer:
 
     def write(self, batch: Batch, number: int) -> None:
         """All of it or nothing. A commit can succeed and still report an error, so a number is taken only once."""
-        run, run_many = self.connection.execute, self.connection.executemany
+        run = self.connection.execute
         with self._transaction():
             if self._one("SELECT last_batch FROM node") == number:
                 return
             names = _text(batch.node), batch.source, self._labels, number
             run("UPDATE node SET name = ?, source = ?, labels = ?, last_batch = ?", names)
             rows = [row for each in batch.rows.values() for row in each.values()]
-            starts = [row.start for row in rows] + [each.end for each in batch.verdicts.get(None, ())]
-            for hour in sorted({start // HOUR_MS for start in starts}):
+            times = [row.start for row in rows] + [each.end for each in batch.verdicts.get(None, ())]
+            for hour in sorted({each // HOUR_MS for each in times}):
                 run("DELETE FROM hours WHERE hour = ? AND step > 0", (hour,))  # the clock has come back to it
                 run("INSERT OR IGNORE INTO hours (hour, step) VALUES (?, 0)", (hour,))
             serial = self._newest_serial()
             ids = {subject: _id(subject) for subject in {None, *batch.limits, *(row.subject for row in rows)}}
-            run_many(
-                """INSERT INTO cards VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (id) DO UPDATE SET
-                memory_total_bytes = ifnull(?7, memory_total_bytes), power_limit_watts = ifnull(?8, power_limit_watts),
-                max_clock_hertz = ifnull(?9, max_clock_hertz), written = ?10""",
-                (
-                    (ids[card], _text(card.uuid), card.number, *map(_text, card[2:]), *limits, serial)
-                    for card, limits in batch.limits.items()
-                ),
-            )
-            spans: dict[BookedOwner, tuple[int, int]] = {}
-            for subject, start, end, _ in rows:
-                if isinstance(subject, BookedOwner):
-                    first, last = spans.get(subject, (start, end))
-                    spans[subject] = min(first, start), max(last, end)
-            run_many(
-                f"""INSERT INTO accounts VALUES ({_marks(len(ACCOUNT_LABELS) + 7)}) ON CONFLICT (id) DO UPDATE SET
-                start = min(start, excluded.start), stop = max(stop, excluded.stop), written = excluded.written""",
-                (
-                    (
-                        *(ids[each], ids[each.card], "" if each.gpu_instance is None else str(each.gpu_instance)),
-                        *(*_labels(each), batch.instance_bytes.get((each.card, each.gpu_instance)), *span, serial),
-                    )
-                    for each, span in spans.items()
-                ),
-            )
+            self._write_cards(batch, ids, serial)
+            self._write_accounts(batch, ids, serial)
             for table in (READINGS, USAGE):
-                run_many(
+                self.connection.executemany(
                     f"INSERT INTO {table.name} VALUES ({_marks(len(table.columns) + 3)})",
                     ((ids[row.subject], row.start, row.end, *row.values) for row in batch.rows[table.name].values()),
                 )
             for card, health, start, end in (each for runs in batch.verdicts.values() for each in runs):
-                values = ids[card], health, start, end, serial
-                longer = "UPDATE verdicts SET stop = ?4, written = ?5 WHERE card = ?1 AND health = ?2 AND stop = ?3"
-                if not run(longer, values).rowcount:
-                    run("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)", values)
-            run_many(
-                "INSERT OR IGNORE INTO faults VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?)",
-                (
-                    (
-                        *(each.id, round(each.timestamp_seconds * 1000), _text(each.uuid), each.kind.value),
-                        *(each.reason, each.action, int(each.health or 0), _text(each.detail)),
-                        *(json.dumps(each.victims), serial),
-                    )
-                    for each in batch.faults
-                ),
+                before = "SELECT rowid FROM verdicts WHERE card = ? AND health = ? AND stop = ?"
+                longer = f"UPDATE verdicts SET stop = ?, written = ? WHERE rowid = ({before})"
+                if not run(longer, (end, serial, ids[card], health, start)).rowcount:
+                    run("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)", (ids[card], health, start, end, serial))
+            for each in batch.faults:
+                when = each.id, round(each.timestamp_seconds * 1000), _text(each.uuid)
+                what = each.kind.value, each.reason, each.action, int(each.health or 0), _text(each.detail)
+                fault = *when, *what, json.dumps(each.victims), True, serial
+                run(f"INSERT OR IGNORE INTO faults VALUES ({_marks(len(fault))})", fault)
+
+    def _write_cards(self, batch: Batch, ids: _Ids, serial: int) -> None:
+        limits = ", ".join(f"{name} = ifnull(excluded.{name}, {name})" for name in _LIMITS)
+        self.connection.executemany(
+            f"""INSERT INTO cards VALUES ({_marks(10)})
+            ON CONFLICT (id) DO UPDATE SET {limits}, written = excluded.written""",
+            (
+                (ids[card], _text(card.uuid), card.number, *map(_text, card[2:]), *values, serial)
+                for card, values in batch.limits.items()
+            ),
+        )
+
+    def _write_accounts(self, batch: Batch, ids: _Ids, serial: int) -> None:
+        spans: dict[BookedOwner, tuple[int, int]] = {}
+        for subject, start, end, _ in batch.rows[USAGE.name].values():
+            assert isinstance(subject, BookedOwner)
+            first, last = spans.get(subject, (start, end))
+            spans[subject] = min(first, start), max(last, end)
+        for each, span in spans.items():
+            place = ids[each], ids[each.card], "" if each.gpu_instance is None else str(each.gpu_instance)
+            account = *place, *_labels(each), batch.instance_bytes.get((each.card, each.gpu_instance)), *span, serial
+            self.connection.execute(
+                f"""INSERT INTO accounts VALUES ({_marks(len(account))}) ON CONFLICT (id) DO UPDATE SET
+                start = min(start, excluded.start), stop = max(stop, excluded.stop), written = excluded.written""",
+                account,
             )
 
     def tidy(self, listed_event_ids: Collection[int]) -> None:
         """Makes older hours coarser, and drops the oldest. It has work once an hour, or in a nearly full file."""
         newest = self._newest_serial()
+        while self._is_nearly_full() and (oldest := self._oldest_serial()) < newest:
+            if not self._has_warned:
+                log.warning("the books have reached their size limit, so their oldest hours are dropped")
+            self._has_warned = True
+            self._drop(oldest + (newest - oldest) // 100)
         if newest != self._tidied_serial:
             self._unlist_faults(listed_event_ids)
             for age, step_ms in reversed(STEP_MS_BY_AGE_HOURS.items()):
@@ -233,11 +242,6 @@ class Writer:
             if self._oldest_serial() <= newest - KEPT_HOURS - 24:
                 self._drop(newest - KEPT_HOURS)
             self._tidied_serial = newest
-        while self._is_nearly_full() and (oldest := self._oldest_serial()) < newest:
-            if not self._has_warned:
-                log.warning("the books have reached their size limit, so their oldest hours are dropped")
-            self._has_warned = True
-            self._drop(oldest + (newest - oldest) // 100)
 
     def age_by_the_clock(self) -> None:
         """For the demo, whose past is written after its first reads."""
@@ -256,6 +260,10 @@ class Writer:
             with self._transaction():
                 self.connection.executemany("UPDATE faults SET is_listed = 0 WHERE id = ?", gone)
                 self.connection.execute(f"DELETE FROM fault_readings WHERE NOT {_NEAR_A_FAULT}")
+                self.connection.execute(
+                    f"""DELETE FROM faults WHERE id IN (SELECT id FROM faults WHERE NOT is_listed
+                    ORDER BY kind = 'problem' AND health = 2 DESC, id DESC LIMIT -1 OFFSET {_MAX_FAULTS})"""
+                )
 
     def _coarsen(self, hour: int, step_ms: int, is_whole: bool) -> None:
         run, in_hour = self.connection.execute, _in_hour(hour)
@@ -279,8 +287,8 @@ class Writer:
             for (hour,) in run("SELECT hour FROM hours WHERE serial <= ?", (last_serial,)).fetchall():
                 for table in (READINGS, USAGE):
                     run(f"DELETE FROM {table.name} WHERE {_in_hour(hour)}")
-                later = "UPDATE verdicts SET start = ?1 WHERE stop > ?1 AND start >= ?2 AND start < ?1"
-                run(later, ((hour + 1) * HOUR_MS, hour * HOUR_MS))
+                end = (hour + 1) * HOUR_MS
+                run(f"UPDATE verdicts SET start = {end} WHERE {_in_hour(hour)} AND +stop > {end}")
             run("DELETE FROM hours WHERE serial <= ?", (last_serial,))
             for name in ("accounts", "verdicts"):
                 run(f"DELETE FROM {name} WHERE written <= ?", (last_serial,))

@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..health.job_advice import THROTTLE_REASONS
 from ..health.xids import XIDS
 from ..model import Event, EventKind, Health, Owner
 from ..model.pci import slot_of
 from ..model.redaction import redact_owner
 from ..sim.demo import demo_history, demo_machine
 from .database import AFTER_FAULT_MS, BEFORE_FAULT_MS, Writer
-from .entries import HOUR_MS, READINGS, USAGE, Batch, BookedGpu, BookedOwner, Entry, VerdictRun
+from .entries import HOUR_MS, READINGS, THROTTLE_REASONS, USAGE, Batch, BookedGpu, BookedOwner, Entry, VerdictRun
 
 _WEEK_HOURS = 7 * 24
 _GAP_HOURS = (80, 75)
@@ -27,7 +26,7 @@ _CLOCK_HERTZ = 1.98e9
 _USERS = ("research", "amara", "chen", "lucia", "noor")
 
 
-class _Job(NamedTuple):
+class _MadeUpJob(NamedTuple):
     owner: Owner
     first_hour: float
     last_hour: float
@@ -39,29 +38,33 @@ def _pod(user: str, command: str, namespace: str, pod: str, container: str) -> O
     return Owner(user, command, container, namespace, pod)
 
 
-def _queue(first_number: int, first_hour: float, last_hour: float) -> Iterator[_Job]:
+def _queue(first_number: int, first_hour: float, last_hour: float) -> Iterator[_MadeUpJob]:
     """Slurm jobs, with pauses between them."""
     chance, hour = random.Random(first_number), first_hour
     for number in range(first_number, first_number + 100):
         end = max(hour - chance.choice((2, 3, 6, 11, 17)), last_hour)
         owner = Owner(chance.choice(_USERS), "python3", slurm_job=str(number))
-        yield _Job(owner, hour, end, chance.choice((0.35, 0.8, 0.93, 0.93)), chance.randrange(18, 74))
+        yield _MadeUpJob(owner, hour, end, chance.choice((0.35, 0.8, 0.93, 0.93)), chance.randrange(18, 74))
         if (hour := end - chance.choice((0.5, 1, 4))) <= last_hour:
             return
 
 
-def _jobs() -> list[list[_Job]]:
+def _jobs() -> list[list[_MadeUpJob]]:
     """By GPU."""
-    running = _Job(Owner("research", "python3", slurm_job="48213"), 9, 0, 0.93, 69.8)
-    crashed = _Job(Owner("chen", "python3", slurm_job="48150"), 62, _FAILED_HOURS[0], 0.95, 72)
+    running = _MadeUpJob(Owner("research", "python3", slurm_job="48213"), 9, 0, 0.93, 69.8)
+    crashed = _MadeUpJob(Owner("chen", "python3", slurm_job="48150"), 62, _FAILED_HOURS[0], 0.95, 72)
     pair = [*_queue(47900, _WEEK_HOURS, 10), running]
     others = [*_queue(48000, _WEEK_HOURS, 63), crashed, *_queue(48160, 44, 10), running]
     chat = _pod("root", "vllm", "serving", "chat-api-7d9c6b5f4-x2k8q", "vllm")
     notebook = _pod("jovyan", "python3", "notebooks", "jupyter-lab-0", "notebook")
     embeddings = _pod("root", "tritonserver", "serving", "embeddings-5f7b8c9d6-m4t7z", "triton")
-    renders = [_Job(Owner("media", "ffmpeg"), hour + 7, hour, 0.42, 44.3) for hour in range(0, _WEEK_HOURS, 24)]
-    idle_since = [_Job(notebook, 70, 66, 0.6, 57.6), _Job(notebook, 66, 0, 0, 57.6)]
-    serving = [_Job(chat, _WEEK_HOURS, 0, 0.5, 64.7)], idle_since, [_Job(embeddings, _WEEK_HOURS, 0, 0.4, 38.3)]
+    renders = [_MadeUpJob(Owner("media", "ffmpeg"), hour + 7, hour, 0.42, 44.3) for hour in range(0, _WEEK_HOURS, 24)]
+    idle_since = [_MadeUpJob(notebook, 70, 66, 0.6, 57.6), _MadeUpJob(notebook, 66, 0, 0, 57.6)]
+    serving = (
+        [_MadeUpJob(chat, _WEEK_HOURS, 0, 0.5, 64.7)],
+        idle_since,
+        [_MadeUpJob(embeddings, _WEEK_HOURS, 0, 0.4, 38.3)],
+    )
     return [pair, pair, others, others, *serving, renders]
 
 

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from ..health.job_advice import THROTTLE_REASONS
 from ..model import Event, EventKind, Gpu, Owner, SlurmJob, Snapshot, Verdict
 from ..model.pci import slot_of
 from ..model.redaction import redact_owner
@@ -17,6 +16,11 @@ LONGEST_ROW_MS = 2 * HOUR_MS
 NO_VERDICT = -1
 MAX_ROWS = 10_000
 """Of each kind, in memory. While the disk takes none, they are first joined by the hour, and then dropped."""
+THROTTLE_REASONS = (
+    *("sw_thermal_slowdown", "hw_thermal_slowdown", "hw_power_brake_slowdown", "hw_slowdown", "sw_power_cap"),
+    *("applications_clocks_setting", "sync_boost"),
+)
+"""Those that a job's advice knows. Each is a column, so a change is a new format."""
 
 Values = Sequence[float | None]
 
@@ -173,8 +177,8 @@ class Entries:
         end = round((snapshot.timestamp_seconds + snapshot.duration_seconds) * 1000)
         elapsed_ms = round((read_at - self._last[0]) * 1000) if self._last else 0
         start = end - max(min(elapsed_ms if elapsed_ms <= self._max_gap_ms else 0, HOUR_MS), 1)
-        if self._last and abs(start - self._last[1]) < 1000 and self._last[1] < end:
-            start = self._last[1]
+        if self._last and abs(start - self._last[1]) < 1000:
+            start, end = self._last[1], max(end, self._last[1] + 1)
         self._last = read_at, end
         batch.node, batch.source = snapshot.node, snapshot.source
         batch.add_verdict(VerdictRun(None, _health(snapshot.verdict), start, end))

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..health.job_advice import THROTTLE_REASONS
 from .answers import HIDDEN, BookedFault, JobAnswer, JobPart, NoAnswerError
-from .entries import NO_VERDICT, Values
+from .entries import NO_VERDICT, THROTTLE_REASONS, Values
 from .look import BILLED, HOUR_SECONDS, SHARE, Look, added, in_unit, limited, seconds, sums_sql, use_of
 
 PARTS = 48
@@ -36,8 +35,9 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
     )
     whole = f"SELECT min(start), max(stop) FROM accounts WHERE stop > :since AND start < :until AND {own}"
     first, last = next(look.rows(whole, **values))
+    not_here = JobAnswer(**look.during(look.until - 1000, look.until).about())
     if first is None:
-        return JobAnswer(**look.about())
+        return not_here
 
     sums: dict[Place, Values] = {}
     facts: dict[Place, list[Any]] = {}
@@ -45,7 +45,7 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
     near = look.during(max(first, look.since), min(last, look.until))
     columns = f"""uuid, gpu_instance, user, "index", name, ifnull(instance_bytes, memory_total_bytes), max_clock_hertz,
         min(period.start), max(period.stop), max(peak_memory_bytes), {sums_sql(_SUMS)}"""
-    for row in near.by_day("usage", columns, f"AND {own} GROUP BY 1, 2, 3", **values):
+    for row in near.in_pieces("usage", columns, f"AND {own} GROUP BY 1, 2, 3", **values):
         place, (start, stop, peak) = row[:2], row[7:10]
         sums[place], users[row[2]] = added(sums.get(place), row[10:]), None
         known = facts.get(place, row[3:10])
@@ -53,7 +53,7 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
         facts[place] = [*row[3:7], min(known[4], start), max(known[5], stop), peak]
         limited(users)
     if not sums:
-        return JobAnswer(**look.about())
+        return not_here
 
     start = max(min(each[4] for each in facts.values()), look.since)
     job = look.during(start, min(max(each[5] for each in facts.values()), look.until))
@@ -97,7 +97,7 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
 
     after = look.during(job.since, job.until + AFTER_END_SECONDS * 1000)
     return JobAnswer(
-        **look.about(),
+        **after.about(),
         gpus=tuple(map(part, sums)),
         users=tuple(sorted(filter(None, users))) if look.may_show("user") else (),
         faults=(*_standing_problems(job), *after.faults(f"AND id IN (SELECT id FROM ({_FIRST_FAULTS}))")),
@@ -116,7 +116,9 @@ def _standing_problems(job: Look) -> Iterator[BookedFault]:
 def _timelines(job: Look, own: str, values: Mapping[str, Any]) -> dict[Place, tuple[list[float], list[float]]]:
     lines: dict[Place, tuple[list[float], list[float]]] = {}
     columns = f"uuid, gpu_instance, {job.bins_sql((job.until - job.since) / PARTS)}, {sums_sql(('busy', 'wasted'))}"
-    for uuid, instance, first, last, *sums in job.by_day("usage", columns, f"AND {own} GROUP BY 1, 2, 3, 4", **values):
+    for uuid, instance, first, last, *sums in job.in_pieces(
+        "usage", columns, f"AND {own} GROUP BY 1, 2, 3, 4", **values
+    ):
         parts = range(min(first, PARTS - 1), min(last + 1, PARTS))
         for line, amount in zip(lines.setdefault((uuid, instance), ([0.0] * PARTS, [0.0] * PARTS)), sums, strict=True):
             for number in parts:
@@ -128,7 +130,7 @@ def _endings(job: Look, own: str, values: Mapping[str, Any]) -> dict[Place, Valu
     found: dict[Place, Values] = {}
     columns = f"uuid, gpu_instance, {sums_sql(('held', 'busy', 'spinning'))}"
     last = job.during(max(job.since, job.until - _LAST_MS), job.until)
-    for row in last.by_day("usage", columns, f"AND {own} GROUP BY 1, 2", **values):
+    for row in last.in_pieces("usage", columns, f"AND {own} GROUP BY 1, 2", **values):
         found[row[:2]] = added(found.get(row[:2]), row[2:])
     return found
 
@@ -138,7 +140,7 @@ def _readings(job: Look) -> dict[str, tuple[float, Values]]:
     weight = f"{SHARE} * (stop - start)"
     means = ", ".join(f"total({name} * {weight}), total(({name} IS NOT NULL) * {weight})" for name in _MEANS)
     sums: dict[str, Any] = {}
-    for uuid, *row in job.by_day("readings", f"uuid, total(unknown_owner * {SHARE}), {means}", "GROUP BY 1"):
+    for uuid, *row in job.in_pieces("readings", f"uuid, total(unknown_owner * {SHARE}), {means}", "GROUP BY 1"):
         sums[uuid] = added(sums.get(uuid), row)
     return {
         uuid: (row[0], [total / time if time else None for total, time in zip(row[1::2], row[2::2], strict=True)])
@@ -150,7 +152,7 @@ def _shared(job: Look, own: str, values: Mapping[str, Any]) -> set[Place]:
     """Where another owner was billed both before and after the job's middle."""
     middle = (job.since + job.until) // 2
     before, after = (
-        set(half.by_day("usage", "DISTINCT uuid, gpu_instance", f"AND opened > 0 AND NOT ({own})", **values))
+        set(half.in_pieces("usage", "DISTINCT uuid, gpu_instance", f"AND opened > 0 AND NOT ({own})", **values))
         for half in (job.during(job.since, middle), job.during(middle, job.until))
     )
     return before & after

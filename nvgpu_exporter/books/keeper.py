@@ -86,6 +86,8 @@ class Bookkeeper:
     def add(self, snapshot: Snapshot, read_at: float) -> None:
         """It only changes memory."""
         with self._lock:
+            if self._skipped and len(self._skipped[0].gpus) != len(snapshot.gpus):  # its totals may be the last
+                self._enter()
             self._skipped = snapshot, read_at
             if read_at - self._entered_at >= _ENTRY_SECONDS:
                 self._enter()
@@ -194,8 +196,9 @@ class Bookkeeper:
                 return True
         if "readonly" in why:  # SQLite opens such a file for reading, and would never try again
             self._disconnect()
+        if is_bug := not (is_damage(error) or isinstance(error, OSError | UserError | sqlite3.OperationalError)):
+            self._unwritten = None  # or it would hold up every later batch
         if why != self._error:
-            is_bug = not isinstance(error, OSError | UserError | sqlite3.OperationalError)
             what = "the books are not kept" if isinstance(error, NewerBooksError) else f"cannot write {path}"
             log.warning("%s: %s", what, why, exc_info=is_bug)
         self._error = why

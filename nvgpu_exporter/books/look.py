@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..model import Health, Owner
 from ..model.redaction import redact_owner
 from .answers import TOO_LARGE, BookedFault, NoAnswerError, Periods, Use
-from .entries import HOUR_MS, LONGEST_ROW_MS, Values
+from .entries import HOUR_MS, LONGEST_ROW_MS, USAGE, Values
 
 MAX_ROWS = 5000
 """In one answer."""
@@ -23,6 +23,7 @@ _JOINS = {  # CROSS keeps this order
     "usage": "CROSS JOIN accounts ON accounts.id = subject CROSS JOIN cards ON cards.id = card",
     "readings": "CROSS JOIN cards ON cards.id = subject",
 }
+_STEPS_IN_PIECE = 48
 _OF_SLURM = ("account", "partition", "array_task")
 
 Rows = TypeVar("Rows", bound=Sized)
@@ -49,18 +50,31 @@ class Look:
     def few_rows(self, query: str, **values: object) -> list[Any]:
         return limited(list(self.rows(f"{query} LIMIT {MAX_ROWS + 1}", **values)))
 
-    def by_day(self, table: str, columns: str, rest: str, **values: object) -> Iterator[Any]:
-        """Groups a day's rows at a time, since SQLite sorts in memory. `rest` goes on with the WHERE clause."""
-        first = self.since - LONGEST_ROW_MS
-        days = "SELECT DISTINCT hour / 24 FROM hours WHERE hour BETWEEN ? AND ?"
-        for (day,) in self.connection.execute(days, (first // HOUR_MS, self.until // HOUR_MS)).fetchall():
-            yield from self.rows(
-                f"""SELECT {columns} FROM {table} AS period {_JOINS[table]}
-                WHERE period.start >= :first AND period.start < :last AND period.stop > :since {rest}""",
-                first=max(first, day * 24 * HOUR_MS),
-                last=min(self.until, (day + 1) * 24 * HOUR_MS),
-                **values,
-            )
+    def in_pieces(self, table: str, columns: str, rest: str, **values: object) -> Iterator[Any]:
+        """Groups a piece of the range at a time, since SQLite sorts in memory. `rest` goes on with the WHERE clause."""
+        query = f"""SELECT {columns} FROM {table} AS period {_JOINS[table]}
+            WHERE period.start >= :first AND period.start < :last AND period.stop > :since {rest}"""
+        for first, last in self._pieces():
+            yield from self.rows(query, first=first, last=min(last, self.until), **values)
+
+    def _pieces(self) -> Iterator[tuple[int, int]]:
+        """They cover the hours with data, and each has about as many rows."""
+        hours = "SELECT hour, step FROM hours WHERE hour BETWEEN ? AND ? ORDER BY hour"
+        piece = None
+        for hour, step_ms in self.connection.execute(
+            hours, ((self.since - LONGEST_ROW_MS) // HOUR_MS, self.until // HOUR_MS)
+        ):
+            start, end = hour * HOUR_MS, (hour + 1) * HOUR_MS
+            length_ms = _STEPS_IN_PIECE * (step_ms or USAGE.finest_ms)
+            if piece and end - piece[0] <= length_ms:
+                piece = piece[0], end
+                continue
+            for first in range(start, end, length_ms):
+                if piece:
+                    yield piece
+                piece = first, min(first + length_ms, end)
+        if piece:
+            yield piece
 
     def bins_sql(self, step_ms: float) -> str:
         """The first and last step that a row stands for: that of its middle, and all whose own middle it covers."""

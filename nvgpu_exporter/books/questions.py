@@ -45,7 +45,7 @@ def answer(
     if since >= until:
         raise _bad("since must be before until")
     deadline = time.monotonic() + limit_seconds
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+    connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
     connection.execute("BEGIN")  # so that all its queries see the same books
     try:
         return _answer(Look(connection, since * 1000, until * 1000, labels), topic, given)
@@ -80,7 +80,7 @@ def _usage(look: Look, by: Sequence[str], limit: int) -> UsageAnswer:
     shown = [label for label in by if label != "node" and look.may_show(label)]
     keys = ", ".join(["''", *(f'"{label}"' for label in shown)])
     groups: dict[tuple[Any, ...], Values] = {}
-    for row in look.by_day("usage", f"{keys}, {sums_sql(BILLED)}", f"GROUP BY {keys}"):
+    for row in look.in_pieces("usage", f"{keys}, {sums_sql(BILLED)}", f"GROUP BY {keys}"):
         group = row[1 : len(shown) + 1]
         groups[group] = added(groups.get(group), row[len(shown) + 1 :])
         limited(groups)
@@ -90,7 +90,7 @@ def _usage(look: Look, by: Sequence[str], limit: int) -> UsageAnswer:
 
     models: dict[str, Values] = {}
     capacity = sums_sql(("seconds", "joules", "unallocated", "unallocated_failed", "unknown_owner"))
-    for name, *sums in look.by_day("readings", f"name, {capacity}", "GROUP BY name"):
+    for name, *sums in look.in_pieces("readings", f"name, {capacity}", "GROUP BY name"):
         models[name] = added(models.get(name), sums)
     return UsageAnswer(
         **look.about(),

@@ -48,7 +48,9 @@ def story_of(name: JobName, within: Period, answers: Mapping[str, JobAnswer]) ->
         period=period,
         seconds=period.seconds,
         began_earlier=any(part.began_earlier for _, part in parts if part.start == period.start),
-        is_running=any(max(latest[node], within.end - _LAG_SECONDS) <= on_node[node].end for node in answers),
+        is_running=any(
+            max(min(latest[node], within.end), within.end - _LAG_SECONDS) <= on_node[node].end for node in answers
+        ),
         ends_spinning=any(part.last_spinning_ratio > 0.9 for _, part in parts)
         and not any(part.last_busy_ratio > 0.1 for _, part in parts),
         gpus=gpus,
