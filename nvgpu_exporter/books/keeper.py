@@ -205,15 +205,18 @@ class Bookkeeper:
         return False
 
     def _reply(self, question: _Question) -> None:
+        """An error is made anew. Its traceback would hand a cursor to another thread, which could then wait on it."""
         try:
             question.reply.set_result(json.dumps(self._answer(question), separators=(",", ":")).encode() + b"\n")
-        except (sqlite3.Error, OSError, NewerBooksError) as error:
+        except NoAnswerError as error:
+            question.reply.set_exception(NoAnswerError(error.status, str(error)))
+        except Exception as error:
             if is_damage(error):
                 self._handle(error)
+            elif not isinstance(error, sqlite3.Error | NewerBooksError):
+                log.exception("a question to the books failed; please report this")
             why = "they are from a newer version" if isinstance(error, NewerBooksError) else error
             question.reply.set_exception(NoAnswerError(UNAVAILABLE, f"the exporter cannot read its books: {why}"))
-        except Exception as error:
-            question.reply.set_exception(error)
 
     def _answer(self, question: _Question) -> object:
         if self._writer:
