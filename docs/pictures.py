@@ -1,6 +1,6 @@
 """Retakes the pictures in docs/images from the demo: .venv/bin/python -m docs.pictures
 
-It needs Chromium, util-linux's `script`, and for the same look the fonts Inter and DejaVu Sans Mono.
+It needs Chromium, pngquant, util-linux's `script`, and for the same look the fonts Inter and DejaVu Sans Mono.
 """
 
 import io
@@ -19,6 +19,7 @@ from tests.support.exporter import COMMAND, Exporter, environment
 IMAGES = Path(__file__).parent / "images"
 NODE = ["--node-name=gpu-node-01", "--read-timeout=30s"]
 SPARKLINE_SECONDS = 60
+WIDTH, MARGIN = 1400, 12
 COLUMNS = 124
 # Black, red, green, yellow, blue, magenta, cyan and white.
 COLOURS = [(130, 137, 151), (255, 125, 132), (72, 211, 156), (245, 185, 74),
@@ -30,12 +31,21 @@ TERMINAL = (
 )
 
 
+def save(png, name):
+    """With 256 colours, a picture is about a third of the size."""
+    small = subprocess.run(["pngquant", "--nofs", "--strip", "-"], input=png, capture_output=True, check=True).stdout
+    (IMAGES / f"{name}.png").write_bytes(small)
+
+
 def status_page(browser):
-    options = {"viewport": {"width": 1400, "height": 800}, "device_scale_factor": 1.25, "color_scheme": "dark"}
+    options = {"viewport": {"width": WIDTH, "height": 800}, "device_scale_factor": 1.25, "color_scheme": "dark"}
     with Exporter("--demo", "--demo.fault=overheat:7", *NODE) as exporter, new_page(browser, **options) as page:
         page.goto(exporter.url)
         time.sleep(SPARKLINE_SECONDS)
-        page.screenshot(path=IMAGES / "status-page.png", full_page=True)
+        history, events = (page.locator(name).bounding_box()["y"] - MARGIN for name in ("#history", "#events"))
+        for name, start, end in (("status-page", 0, history), ("history", history, events)):
+            clip = {"x": 0, "y": start, "width": WIDTH, "height": end - start}
+            save(page.screenshot(full_page=True, clip=clip), name)
 
 
 def top(browser):
@@ -48,7 +58,7 @@ def top(browser):
     html = console.export_html(theme=THEME, inline_styles=True, code_format=TERMINAL)
     with new_page(browser, device_scale_factor=1.5) as page:
         page.set_content(html.replace("\n</pre>", "</pre>"))
-        page.locator("pre").screenshot(path=IMAGES / "top.png")
+        save(page.locator("pre").screenshot(), "top")
 
 
 if __name__ == "__main__":

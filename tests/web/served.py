@@ -53,7 +53,7 @@ class Source:
 class Served:
     """The real web server and routes, over a snapshot that the test sets."""
 
-    def __init__(self, snapshot=NODE, config_file=None, limits=None, padding_bytes=0, events=()):
+    def __init__(self, snapshot=NODE, config_file=None, limits=None, padding_bytes=0, events=(), books=None):
         self.source = Source(snapshot)
         self.renderings = []
         self.may_render = threading.Event()
@@ -62,7 +62,9 @@ class Served:
         settings = WebSettings(web_listen_address="127.0.0.1:0", web_config_file=config_file)
         self.server = build_web_server(settings, limits)
         self._render_thread = WorkerThread("render")
-        app = App(Routes(self.source, self.render, self._render_thread, lambda: NodeHistory("node-a", (), events)))
+        app = App(
+            Routes(self.source, self.render, self._render_thread, lambda: NodeHistory("node-a", (), events), books)
+        )
         self.port = self.server.address.port
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"

@@ -106,10 +106,14 @@ function notice(tone, title, text, ...more) {
   return html("div", `notice ${tone}`, html("p", "", html("strong", "", title), " ", text), more);
 }
 
-/** A list whose rows after the first few can be opened. `id` keeps it open from one refresh to the next. */
+/** More rows, which can be opened. `id` keeps them open from one refresh to the next. */
+function fold(id, count, content) {
+  const more = withId(id, html("details", "", withId(`${id}-more`, html("summary", "", `and ${count} more`)), content));
+  more.open = document.getElementById(id)?.open ?? false;
+  return more;
+}
+
 function foldedList(id, rows, shown) {
   const rest = rows.slice(shown);
-  const more = withId(id, html("details", "", withId(`${id}-more`, html("summary", "", `and ${rest.length} more`)), html("ul", "", rest)));
-  more.open = document.getElementById(id)?.open ?? false;
-  return [html("ul", "", rows.slice(0, shown)), rest.length > 0 && more];
+  return [html("ul", "", rows.slice(0, shown)), rest.length > 0 && fold(id, rest.length, html("ul", "", rest))];
 }

@@ -14,13 +14,14 @@ function eventSubject({ driver, gpus }, { uuid, index }) {
   return `${driver.state === "up" ? "Former GPU" : "GPU"} ${index}`;
 }
 
-function eventRow(snapshot, event) {
+function eventRow(snapshot, event, link) {
   const { timestamp_seconds: time, kind, detail, health, victims = [], times } = event;
   const tone = kind === "resolved" ? "ok" : health && health !== "ok" ? health : "unknown";
   return html("li", "event",
     html("span", "quiet", clockTime(time)),
     html("strong", tone, eventSubject(snapshot, event)),
     html("span", "", detail, times > 1 && ` ${whole(times)} times.`, " ", kind !== "resolved" && namesSentence("Affected", victims)),
+    link,
   );
 }
 
@@ -40,7 +41,8 @@ function showEvents(snapshot) {
   // An Xid that is found late, as in the kernel log at the start, is recorded after newer events.
   const events = distinctEvents([...byId.values()]).sort((a, b) => b.timestamp_seconds - a.timestamp_seconds || b.id - a.id);
   const failures = events.slice(shown).filter(({ kind, health }) => kind === "problem" && health === "failed");
-  const rows = (some) => html("ul", "", some.map((event) => eventRow(snapshot, event)));
+  const row = (event) => eventRow(snapshot, event, ["problem", "xid"].includes(event.kind) && minutesBeforeLink(event));
+  const rows = (some) => html("ul", "", some.map(row));
   show("events",
     html("h2", "", "Events"),
     events.length > 0 ? rows(events.slice(0, shown)) : html("p", "quiet", "None so far."),

@@ -52,17 +52,17 @@ const sliceId = (gpu, instance) => `slice-${gpu.uuid}-${instance}`;
 const gpuTitle = (gpu) => `${gpu.status === "gone" ? "Former GPU" : "GPU"} ${gpu.index}`;
 
 /** A time without readings is a gap in the line. */
-function sparkline(history, uuid, key, top) {
+function sparkline(recent, uuid, key, top) {
   const runs = [];
   let previous = -Infinity;
-  for (const { seconds, readings } of history) {
+  for (const { seconds, readings } of recent) {
     const value = readings.get(uuid)?.[key];
     if (known(value) && seconds - previous > SPARKLINE_SECONDS.gap) runs.push([]);
     if (known(value)) runs.at(-1).push([seconds, value]);
     previous = known(value) ? seconds : -Infinity;
   }
-  const now = history.at(-1).seconds;
-  const span = Math.max(SPARKLINE_SECONDS.least, now - history[0].seconds);
+  const now = recent.at(-1).seconds;
+  const span = Math.max(SPARKLINE_SECONDS.least, now - recent[0].seconds);
   const highest = Math.max(top ?? 0, ...runs.flat().map(([, value]) => value)) || 1;
   const shapes = runs.map((run) => {
     const points = run.map(([seconds, value]) => [100 - (100 * (now - seconds)) / span, 28 - (26 * value) / highest]);
@@ -79,11 +79,11 @@ function absence(gpu, key) {
   return gpu.skipped_readings.includes(key) ? "no time to read" : "not reported";
 }
 
-function gauges(gpu, history) {
+function gauges(gpu, recent) {
   const tiles = Object.entries(gaugesOf([gpu])).map(([name, { label, key, text, top }]) => {
     const [value, limit] = [gpu.readings[key], top(gpu.readings)];
     const shown = known(value) ? figure(...text(value, limit)) : figure("–", absence(gpu, key));
-    const trend = sparkline(history, gpu.uuid, key, limit);
+    const trend = sparkline(recent, gpu.uuid, key, limit);
     return html("div", `gauge ${name}`, html("dt", "", label), html("dd", "", shown, trend));
   });
   return html("dl", "gauges", tiles);
@@ -154,7 +154,7 @@ function xidList({ timestamp_seconds: now }, gpu) {
   return rows.length > 0 && section("Xid errors", foldedList(`xids-${gpu.uuid}`, rows, OWNERS_SHOWN));
 }
 
-function gpuPanel(snapshot, gpu, history) {
+function gpuPanel(snapshot, gpu, recent) {
   const health = healthOf(gpu);
   const isFree = availabilityOf(gpu, null).state === "free";
   return withId(panelId(gpu), html("article", `gpu ${health}`,
@@ -165,8 +165,11 @@ function gpuPanel(snapshot, gpu, history) {
     ),
     advice(gpu),
     gpu.no_verdict_reason && html("p", "quiet", sentence(gpu.no_verdict_reason)),
-    gpu.up ? [gauges(gpu, history), usage(gpu)] : occupantList(gpu),
+    gpu.up ? [gauges(gpu, recent), usage(gpu)] : occupantList(gpu),
     xidList(snapshot, gpu),
-    html("footer", "uuid", html("div", "", gpu.info.pci_bus_id), html("div", "", gpu.uuid)),
+    html("footer", "uuid",
+      html("div", "row", html("span", "", gpu.info.pci_bus_id), past.isKept && pastLink([past.view.range ?? "day", gpu.uuid], "History")),
+      html("div", "", gpu.uuid),
+    ),
   ));
 }

@@ -97,7 +97,8 @@ function freeLink(gpu) {
   const free = gpu.availability.filter(({ state }) => state === "free").map(({ gpu_instance }) => gpu_instance);
   if (free.length === 0) return false;
   if (!known(free[0])) return linkTo(panelId(gpu), gpuTitle(gpu));
-  return linkTo(sliceId(gpu, free[0]), `${counted(free.length, "slice")} of ${gpuTitle(gpu)}`);
+  const { profile } = gpu.mig_instances.find(({ gpu_instance }) => gpu_instance === free[0]);
+  return linkTo(sliceId(gpu, free[0]), `${free.length > 1 ? `${free.length} slices` : profile} on ${gpuTitle(gpu)}`);
 }
 
 function freeTile({ gpus }) {
@@ -121,6 +122,6 @@ function totalTile(gpus, name) {
   const tops = reporting.map(({ readings }) => top(readings));
   const [amount, unit] = text(value, tops.every(known) ? sum(tops) : null);
   const scope = reporting.length < gpus.length && `${reporting.length} of ${gpus.length} GPUs`;
-  const shown = reporting.length > 0 ? figure(amount, joined(unit, scope)) : "–";
+  const shown = reporting.length > 0 ? [figure(amount, unit), " ", scope && html("small", "", scope)] : "–";
   return tile(divisor > 1 ? "Mean utilization" : label, "", shown);
 }

@@ -4,17 +4,28 @@ const REFRESH_MS = 2000;
 const SLOW_ANSWER_MS = 5000;
 
 let latest = null;
-let history = [];
+let recent = [];
 
 function showState(tone, state, title = state) {
   show("link", pill(tone, state));
   document.title = joined(title, latest?.snapshot.node, "nvgpu-exporter");
 }
 
+/** The browser looks for the address's anchor only once, while the page is still empty. */
+const scrollToAddress = () => document.getElementById(location.hash.slice(1).split("/")[0])?.scrollIntoView();
+
+async function refreshPast(view) {
+  const isFirst = !document.getElementById("history").hasChildNodes();
+  if (!(await loadPast(view))) return;
+  showPast(latest.snapshot);
+  if (isFirst && past.isKept) scrollToAddress();
+}
+
 function accept(snapshot) {
   const { node, source, driver, gpus, timestamp_seconds: seconds } = snapshot;
-  history = history.filter((past) => past.seconds < seconds && past.seconds >= seconds - SPARKLINE_SECONDS.most);
-  history.push({ seconds, readings: new Map(gpus.map((gpu) => [gpu.uuid, gpu.readings])) });
+  past.view ??= viewInAddress() ?? firstView(snapshot);
+  recent = recent.filter((each) => each.seconds < seconds && each.seconds >= seconds - SPARKLINE_SECONDS.most);
+  recent.push({ seconds, readings: new Map(gpus.map((gpu) => [gpu.uuid, gpu.readings])) });
   const versions = [driver.version && `Driver ${driver.version}`, driver.cuda_version && `CUDA\u00a0${driver.cuda_version}`];
   show("identity", html("h1", "", node), html("p", "", joined("nvgpu-exporter", ...versions)));
   show("source", SOURCES[source] && notice("note", ...SOURCES[source]));
@@ -22,10 +33,10 @@ function accept(snapshot) {
   show("totals", gpus.length > 0 && [
     healthTile(snapshot), freeTile(snapshot), ["utilization", "memory", "power"].map((name) => totalTile(gpus, name)),
   ]);
-  show("gpus", gpus.map((gpu) => gpuPanel(snapshot, gpu, history)));
+  show("gpus", gpus.map((gpu) => gpuPanel(snapshot, gpu, recent)));
   showEvents(snapshot);
-  // The browser looked for the address's anchor while the page was still empty.
-  if (!latest) document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  if (!latest) scrollToAddress();
+  if (Date.now() - past.askedAt > PAST_REFRESH_MS) refreshPast(past.view);
   latest = { snapshot, at: new Date() };
   const light = gpus.some(({ up }) => up) ? ["ok", "Live"] : ["unknown", driver.reason === "asleep" ? "Asleep" : "No readings"];
   showState(...light, headline(snapshot) ?? "No GPUs");
@@ -40,7 +51,7 @@ function withdrawReadings(tone, state, warning) {
   const lists = { mig_instances: [], availability: [], occupants: [], xids: [] };
   const blank = { up: false, verdict: null, no_verdict_reason: "No current readings.", ...lists };
   const gpus = latest?.snapshot.gpus ?? [];
-  show("gpus", gpus.map((gpu) => gpuPanel(latest.snapshot, { ...gpu, ...blank }, history)));
+  show("gpus", gpus.map((gpu) => gpuPanel(latest.snapshot, { ...gpu, ...blank }, recent)));
 }
 
 function showLost(why) {
@@ -83,6 +94,21 @@ document.getElementById("events").addEventListener("click", async ({ target }) =
   await loadOlderEvents();
   if (!isLost) showEvents(latest.snapshot);
 });
+
+for (const type of ["pointerdown", "pointermove", "pointerleave", "keydown"]) {
+  document.getElementById("history").addEventListener(type, followPointer);
+}
+
+addEventListener("hashchange", async () => {
+  if (!latest) return;
+  const view = viewInAddress() ?? (past.view.event && firstView(latest.snapshot));
+  if (!view) return;
+  await refreshPast(view);
+  if (!document.activeElement.closest(".choices")) scrollToAddress();
+});
+
+// A link to the view that is already in the address changes no hash.
+addEventListener("click", ({ target }) => target.closest("a:not(.choices a)")?.hash === location.hash && scrollToAddress());
 
 for (;;) {
   await refresh().catch((error) => showLost(`Its answer cannot be shown (${error.message}).`));

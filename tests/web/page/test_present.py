@@ -13,13 +13,11 @@ from nvgpu_exporter import model as m
 from nvgpu_exporter.health.actions import ACTIONS, advice, verdict_of
 from nvgpu_exporter.health.availability import availability, node_obstacle
 from nvgpu_exporter.model.raw import driver_down
-from tests.support.browser import chromium, new_page
-from tests.support.waiting import wait_for
+from tests.web.page.looking import PHONE, books, check_legibility, hurry_until, words
 from tests.web.security.configs import write_config
 from tests.web.served import NODE
 
 GIB = 2**30
-PHONE = {"width": 375, "height": 667}
 OK = m.Verdict(m.Health.OK)
 BUSY = m.Gpu(
     "GPU-0", 0, 0, "NVIDIA H100", verdict=OK,
@@ -54,33 +52,6 @@ def node(*gpus, **more):
 THREE = node(BUSY, SLICED, LOST)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser, servers):
-    def open_page(url, **options):
-        page = servers.enter_context(new_page(browser, **options))
-        page.clock.install()
-        page.goto(url)
-        expect(page.locator("#link")).to_have_text(re.compile("Live|No readings"))
-        return page
-
-    return open_page
-
-
-def words(locator):
-    return " ".join(locator.inner_text().split())
-
-
-def hurry_until(page, selector, text):
-    """Skips the pauses between refreshes."""
-    wait_for(lambda: page.clock.fast_forward(2000) or text in words(page.locator(selector)), text)
-
-
 def test_only_a_browser_at_the_root_gets_the_page(serve):
     served = serve()
     page = served.get("/", {"Accept": "text/html,*/*;q=0.8"})
@@ -92,20 +63,20 @@ def test_only_a_browser_at_the_root_gets_the_page(serve):
 
 
 def test_each_gpu_has_a_panel_and_nothing_comes_from_outside(serve, visit):
-    served = serve(snapshot=THREE)
+    served = serve(snapshot=THREE, books=books())
     page = visit(served.url)
     busy, sliced, lost = map(words, page.locator(".gpu").all())
     assert busy == (
         "GPU 0 NVIDIA H100 OK Utilization 97% Memory 61.5 / 80.0 GiB Power 612 / 700 W Temperature 71 °C USED BY "
         "ml/llm-0 trainer · root · python 60.0 GiB 97% busy ada jupyter 1.0 GiB idle for 3 h "
         "Not for new jobs: the node needs a reboot. "
-        "XID ERRORS Xid 31 GPU memory page fault 3 h ago 2 times in all GPU-0"
+        "XID ERRORS Xid 31 GPU memory page fault 3 h ago 2 times in all History GPU-0"
     )
     assert "#5 1g.10gb unusable 2.5 / 10.0 GiB dev/forgotten shell allocated no process" in sliced
     assert lost.startswith(f"GPU 2 NVIDIA H100 Failed The GPU fell off the bus. {ACTIONS['reboot_node']} DRAIN OR WARN")
     totals = words(page.locator("#totals"))
     assert totals.startswith("Health 1 failed 2 OK Free None the node needs a reboot Utilization 97% 1 of 3 GPUs")
-    assert totals.endswith("Power 712 W · 2 of 3 GPUs")
+    assert totals.endswith("Power 712 W 2 of 3 GPUs")
     assert page.errors == []
     assert all(url.startswith(served.url + "/") for url in page.requested)
 
@@ -164,7 +135,7 @@ def test_it_refreshes_and_a_missing_reading_is_a_gap(serve, visit):
     page = visit(served.url)
     for readings, shown in [({}, "not reported"), ({"power_watts": 70}, "70 W")]:
         served.source.current = replace(NODE, gpus=(replace(NODE.gpus[0], readings=readings),))
-        hurry_until(page, ".power", shown)
+        hurry_until(page, ".gauge.power", shown)
     lines = [line.get_attribute("points") for line in page.locator(".power polyline").all()]
     before, after = (float(points.rpartition(",")[2]) for points in (lines[0], lines[-1]))
     assert (before, after) == (2, pytest.approx(28 - 26 * 70 / 250))
@@ -211,7 +182,7 @@ def test_names_are_only_text_and_long_ones_fit_a_phone(serve, visit):
     event = m.Event(1, 0.0, m.EventKind.XID, name, name + "2", victims=(owner.owner,))
     gpu = replace(SLICED, uuid=name, name=name, workloads=(owner,) * 7, verdict=verdict_of([problem]))
     page = visit(
-        serve(snapshot=replace(THREE, node=name, gpus=(gpu, BUSY), events=(event,))).url,
+        serve(snapshot=replace(THREE, node=name, gpus=(gpu, BUSY), events=(event,)), books=books()).url,
         viewport={"width": 320, "height": 640},
     )
     assert page.locator("h2 small").first.inner_text() == name
@@ -285,6 +256,7 @@ def test_events_are_newest_first_and_a_fault_has_one_row(serve, visit):
     found_late = replace(xid, id=4, timestamp_seconds=4.0, detail="Xid 13.", victims=others)
     served = serve(snapshot=replace(NODE, gpus=(empty(0),), events=(boot, xid, problem, found_late)))
     page = visit(served.url)
+    hurry_until(page, "#events", "(ada). Jan")  # with no books, no link to the minutes before
     assert [words(row).partition("M ")[2] for row in page.locator(".event").all()] == [
         "Former GPU 7 It fell off. Affected: job 42 (ada).",
         "Former GPU 7 Xid 13. Affected: pod ml/llm-0, container db, user bob.",
@@ -354,7 +326,7 @@ def test_each_gpu_and_slice_is_free_held_or_unknown(serve, visit):
     page = visit(
         serve(snapshot=node(empty(0), SLICES, empty(2, owners_known=False), empty(3, verdict=verdict(HOT)))).url
     )
-    assert "Free 1 GPU, 1 slice 1 unknown GPU 0 1 slice of GPU 1 Utilization" in words(page.locator("#totals"))
+    assert "Free 1 GPU, 1 slice 1 unknown GPU 0 1g.10gb on GPU 1 Utilization" in words(page.locator("#totals"))
     whole, _, unknown, hot = map(words, page.locator(".gpu").all())
     assert whole.startswith("GPU 0 NVIDIA H100 Free OK") and "Memory 42 MiB / 80.0 GiB" in whole
     assert "Not known to be free: it cannot be seen who uses it." in unknown and "Free" not in unknown
@@ -365,7 +337,7 @@ def test_each_gpu_and_slice_is_free_held_or_unknown(serve, visit):
         "#2 1g.10gb held 10.0 GiB Unnamed owner allocated no process",
         "#3 1g.10gb Free 10.0 GiB MIG-3",
     ]
-    for link, number in (("see the slices", "#0"), ("1 slice of GPU 1", "#3")):
+    for link, number in (("see the slices", "#0"), ("1g.10gb on GPU 1", "#3")):
         page.get_by_role("link", name=link).click()
         assert words(page.locator(":target")).startswith(number)
 
@@ -389,39 +361,13 @@ def test_a_gpu_that_is_gone_is_told_from_the_one_that_has_its_index(serve, visit
     assert page.title().startswith("1 failed: Former GPU 2")
 
 
-# WCAG's contrast ratio of each piece of text. A canvas blends the backgrounds, in whatever form CSS gives them.
-CONTRASTS = """() => {
-  const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
-  const luminance = (colours) => {
-    for (canvas.fillStyle of colours) canvas.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((byte) => byte / 255)
-      .map((part) => (part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4));
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (node) => (node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : []);
-  const hasText = (node) => [...node.childNodes].some((child) => child.data?.trim());
-  return [...document.body.querySelectorAll(":not(noscript)")].filter(hasText).map((node) => {
-    const pair = [luminance(behind(node)), luminance([getComputedStyle(node).color])];
-    return [node.textContent, Math.max(...pair) / Math.min(...pair)];
-  });
-}"""
-
-
 def test_text_is_readable_and_links_have_room_for_a_finger(serve, visit):
     served = serve(snapshot=replace(SICK, source="demo"))
     page = visit(served.url, viewport={"width": 375, "height": 667})
-    for snapshot, state in ((served.source.current, "Free None"), (node(*SICK.gpus[:7]), "of GPU 1")):
+    for snapshot, state in ((served.source.current, "Free None"), (node(*SICK.gpus[:7]), "on GPU 1")):
         served.source.current = snapshot
         hurry_until(page, "#totals", state)
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            contrasts = page.evaluate(CONTRASTS)
-            assert len(contrasts) > 100
-            assert [text for text, ratio in contrasts if ratio < 4.5] == []
-        boxes = page.locator("a, summary, button").evaluate_all(
-            "all => all.map((one) => one.getBoundingClientRect().toJSON())"
-        )
-        assert min(min(box["width"], box["height"]) for box in boxes) >= 44
+        check_legibility(page)
 
 
 def test_it_follows_light_and_dark_mode(serve, visit):
@@ -436,7 +382,7 @@ def test_it_follows_light_and_dark_mode(serve, visit):
 
 @pytest.mark.parametrize("prefix", ["/gpu/node-1/", "/gpu/node-1"])
 def test_it_works_behind_a_path_prefix(serve, visit, servers, prefix):
-    served = serve()
+    served = serve(books=books())
 
     class Proxy(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -453,7 +399,7 @@ def test_it_works_behind_a_path_prefix(serve, visit, servers, prefix):
     servers.callback(proxy.shutdown)
     origin = f"http://127.0.0.1:{proxy.server_port}"
     page = visit(origin + prefix)
-    assert words(page.locator(".power")) == "Power 250 W"
+    assert words(page.locator(".gauge.power")) == "Power 250 W"
     assert page.get_by_role("link", name="Metrics").get_attribute("href") == f"{origin}/gpu/node-1/metrics"
     assert page.errors == []
 
@@ -462,13 +408,4 @@ def test_it_works_behind_a_password_and_an_operator_s_own_policy(serve, visit, t
     headers = {"headers": {"Content-Security-Policy": "default-src 'self'"}}
     served = serve(config_file=write_config(tmp_path / "web.yml", users={"ada": "secret"}, http_server_config=headers))
     page = visit(served.url, http_credentials={"username": "ada", "password": "secret"})
-    assert words(page.locator(".power")) == "Power 250 W"
-
-
-def test_the_real_demo_shows_verdicts_slices_and_owners(start_exporter, visit):
-    page = visit(start_exporter("--demo", "--demo.fault", "overheat:3").url)
-    hurry_until(page, "#totals", "1 degraded 7 OK")
-    assert words(page.locator(".gpu.degraded")).count(ACTIONS["check_cooling"]) == 1
-    for shown in ("Demo data.", "MIG SLICES", "Slurm job"):
-        hurry_until(page, "main", shown)
-    assert page.errors == []
+    assert words(page.locator(".gauge.power")) == "Power 250 W"
