@@ -65,6 +65,11 @@ function gaps(past, found) {
   return starts.map((each, at) => [each, ends[at]]).filter(([from, to]) => to - from > half);
 }
 
+function gapMark(start, end) {
+  const label = end - start > 30 && svg("text", { class: "no-data", x: `${(start + end) / 2}%`, y: "50%" }, "No data");
+  return [svg("rect", { class: "gap", x: `${start}%`, width: `${end - start}%`, height: "100%" }), label];
+}
+
 function faultMark(past, { timestamp_seconds: time, health, detail }) {
   const x = along(past, time);
   return svg("g", { class: `mark ${health === "ok" ? "unknown" : health}` },
@@ -80,9 +85,7 @@ function plot(past, gpu, key, top, ticks, levels) {
     return [svg("polygon", { points: area.join(" ") }), svg("polyline", { points: [points[0], ...points].join(" ") })];
   });
   return svg("svg", { class: "plot" },
-    gaps(past, found).map(([start, end]) =>
-      svg("rect", { class: "gap", x: `${along(past, start)}%`, width: `${along(past, end) - along(past, start)}%`, height: "100%" }),
-    ),
+    gaps(past, found).map((gap) => gapMark(...gap.map((seconds) => along(past, seconds)))),
     ticks.map(({ x }) => upright(x, { class: "grid" })),
     levels.slice(1, -1).map((level) => svg("line", { class: "grid", x2: "100%", y1: percent(level), y2: percent(level) })),
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, shapes),
@@ -107,7 +110,8 @@ function chart(past, name, titleOf) {
       html("span", "value"),
     ),
   );
-  const times = svg("svg", { class: "times" }, ticks.map(({ x, label }) => svg("text", { x: `${x}%`, y: 14 }, label)));
+  const labelled = ticks.filter(({ x }) => !isTall || x < 96); // a tall row has no margin on its right
+  const times = svg("svg", { class: "times" }, labelled.map(({ x, label }) => svg("text", { x: `${x}%`, y: 14 }, label)));
   const caption = html("figcaption", "", figure(label, !isTall && `each row: 0 to ${inUnits(kind, top)}`), html("span", "when"));
   const card = html("figure", `chart ${name} ${isTall ? "tall" : "short"}`, caption, rows, html("div", "lane", times));
   return fill(card, { id: `chart-${name}`, tabindex: 0 }, []);

@@ -98,7 +98,7 @@ function freeLink(gpu) {
   if (free.length === 0) return false;
   if (!known(free[0])) return linkTo(panelId(gpu), gpuTitle(gpu));
   const { profile } = gpu.mig_instances.find(({ gpu_instance }) => gpu_instance === free[0]);
-  return linkTo(sliceId(gpu, free[0]), `${free.length > 1 ? `${free.length} slices` : profile} on ${gpuTitle(gpu)}`);
+  return linkTo(sliceId(gpu, free[0]), `${(free.length === 1 && profile) || counted(free.length, "slice")} on ${gpuTitle(gpu)}`);
 }
 
 function freeTile({ gpus }) {

@@ -24,8 +24,8 @@ def test_a_chart_has_axes_gaps_faults_and_values_to_point_at(serve, visit):
     page = visit(serve(books=books(HOUR)).url + "/#history", timezone_id="Asia/Kathmandu", locale="en-GB")
     power = page.locator("#chart-power")
     expect(power).to_be_in_viewport()
-    assert words(power).startswith("Power Mean GPU 0 800 W 600 W 400 W 200 W 0 300 W")
-    assert power.locator("text").all_text_contents() == ["5:30", "5:40", "5:50", "6:00", "6:10", "6:20", "6:30"]
+    assert words(power).startswith("Power Mean GPU 0 800 W 600 W 400 W 200 W 0 No data 300 W")
+    assert power.locator(".times text").all_text_contents() == ["5:30", "5:40", "5:50", "6:00", "6:10", "6:20"]
     assert attributes(power.locator("polyline"), "points") == [
         ("8.33,75.0 8.33,75.0 25.00,50.0",),
         ("75.00,25.0 75.00,25.0 91.67,100.0",),
