@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nvgpu_exporter.health.actions import ACTIONS
-from tests.web.page.looking import PHONE, books, check_legibility, hurry_until, words
+from tests.web.page.looking import PHONE, books, check_legibility, words
 
 NONE = "\N{EN DASH}"
 HOUR = {
@@ -82,7 +82,7 @@ def test_it_says_why_there_is_no_chart_or_hides_the_history(serve, visit):
 def test_the_real_demo_on_a_phone_has_verdicts_a_week_and_the_minutes_before_a_fault(start_exporter, visit):
     exporter = start_exporter("--demo", "--demo.fault", "overheat:3")
     page = visit(exporter.url, viewport=PHONE, has_touch=True)
-    hurry_until(page, "#totals", "1 degraded 7 OK")
+    expect(page.locator("#totals")).to_contain_text("1 degraded 7 OK")
     for answer in (".sick", ".free"):
         expect(page.locator(answer)).to_be_in_viewport(ratio=1)
     assert "Affected: job 48213 (research)." in words(page.locator(".sick"))
