@@ -73,6 +73,11 @@ class Monitor:
         """Every output reads from one of these. None is given the sampler itself."""
         return _RedactedSource(self._sampler, partial(redact, labels=labels, with_pids=with_pids), self._require_open)
 
+    def _public(self) -> tuple[SnapshotSource, Collection[str]]:
+        """For strangers, with the owner labels that it keeps."""
+        view = PublicView(self._settings.workloads_labels, self._settings.collector_processes)
+        return _RedactedSource(self._sampler, view, self._require_open), view.labels
+
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         """Read the GPUs, or reuse a snapshot that is at most this old. Returns within the read timeout."""
         return self._source.snapshot(max_age_seconds)
@@ -101,11 +106,16 @@ class Monitor:
 
     @property
     def collector(self) -> Collector:
-        """For a prometheus-client registry. Each collection reads the GPUs. After `close`, it gives no metrics."""
+        """For a prometheus-client registry. Each collection reads the GPUs. After `close`, it gives no metrics.
+
+        It cannot know who scrapes, so it shows the names of users and programs only if `workloads_labels` was given.
+        """
         from .metrics import GpuCollector
 
         with self._lock:
-            self._collector = self._collector or GpuCollector(self.snapshot, self._schemes())
+            if self._collector is None:
+                source = self._public()[0] if hides_names_from_strangers(self._settings) else self._source
+                self._collector = GpuCollector(source.snapshot, self._schemes())
             return self._collector
 
     @property
@@ -120,9 +130,7 @@ class Monitor:
                 schemes = self._schemes()
                 routes = self._routes(self._source, settings.workloads_labels, schemes, thread)
                 if hides_names_from_strangers(settings):
-                    view = PublicView(settings.workloads_labels, settings.collector_processes)
-                    source = _RedactedSource(self._sampler, view, self._require_open)
-                    routes = by_trust(routes, self._routes(source, view.labels, schemes, thread))
+                    routes = by_trust(routes, self._routes(*self._public(), schemes, thread))
                 self._app = App(routes)
             return self._app
 

@@ -47,9 +47,13 @@ def _default_folders() -> list[Path]:
     """systemd's, the system's, and the user's. Nodes can share a home folder, so that one has the host's name."""
     systemd = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
     state_home = os.environ.get("XDG_STATE_HOME", "")
-    home = Path(state_home if state_home.startswith("/") else os.path.expanduser("~/.local/state"))  # noqa: PTH111  # Path raises for a user with no home
-    users = [home / "nvgpu-exporter" / socket.gethostname()] if home.is_absolute() else []
+    users = _folders_under(state_home if state_home.startswith("/") else "~/.local/state")
     return [*([Path(systemd)] if systemd else []), SYSTEM_FOLDER, *users]
+
+
+def _folders_under(state_home: str) -> list[Path]:
+    home = Path(os.path.expanduser(state_home))  # noqa: PTH111  # Path raises for a user with no home
+    return [home / "nvgpu-exporter" / socket.gethostname()] if home.is_absolute() else []
 
 
 def folder_to_write() -> Path:
@@ -64,9 +68,15 @@ def folder_to_write() -> Path:
 
 
 def folder_to_read() -> Path:
-    """The default folder that an exporter wrote in last, even if we may not look into it."""
-    written = {}
-    for folder in _default_folders():
+    """The first default folder whose exporter is running, else the one written last, even if we may not look into it.
+
+    Under sudo, that can be the folder of the user who ran sudo.
+    """
+    written, sudo_user = {}, os.environ.get("SUDO_USER")
+    for folder in _default_folders() + (_folders_under(f"~{sudo_user}/.local/state") if sudo_user else []):
+        with suppress(OSError):
+            if StateFolder(folder).is_in_use():
+                return folder
         with suppress(OSError):
             if not os.access(folder, os.R_OK | os.X_OK) or any(folder.glob("*.json")):
                 written[folder] = (folder.stat() if os.access(folder, os.F_OK) else folder.lstat()).st_mtime
@@ -129,6 +139,7 @@ class StateFolder:
         descriptor = os.open(self._lock_file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o660)
         with suppress(OSError):  # so that another user of our group can take over; only the file's owner may do this
             os.fchmod(descriptor, 0o660)
+        give_to_owner_of(self.path, descriptor)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -201,6 +212,14 @@ def _read_json(path: Path) -> object:
         return json.loads(file.read())
 
 
+def give_to_owner_of(folder: Path, descriptor: int) -> None:
+    """So that one run as root does not lock the service's user out of its own files. Only root can do this."""
+    with suppress(OSError):
+        status = folder.stat()
+        if os.fstat(descriptor).st_nlink == 1:  # else it could be any file
+            os.fchown(descriptor, status.st_uid, -1)
+
+
 def replace_file(path: Path, text: str, mode: int) -> None:
     """After a crash or a power cut, the file is whole: either the old text or the new."""
     draft = path.with_name(f"{path.name}.new")
@@ -208,6 +227,7 @@ def replace_file(path: Path, text: str, mode: int) -> None:
     try:
         with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             os.fchmod(file.fileno(), mode)  # whatever the umask is
+            give_to_owner_of(path.parent, file.fileno())
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

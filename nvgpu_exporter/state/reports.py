@@ -108,7 +108,7 @@ def _for_address(
     state = state._replace(node=node._replace(unplaced={**node.unplaced, address: {**reports, reason: bursts}}))
     event = _event(config, report, reason, burst)
     state = _recorded(state, event, times_before, now, is_live)
-    if event.health is Health.OK:
+    if reason != "nvswitch_fatal":  # only a read can tell whether a GPU at this address is unlisted
         return state
     expected = [record.identity for record in state.gpus.values() if not record.absence]
     unread = [replace(gpu, status=Status.UNREAD) for gpu in expected]

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -195,6 +196,26 @@ def test_the_default_folder_is_systemds_else_the_systems_else_this_hosts_in_the_
     assert keep() == "system"
     monkeypatch.setenv("STATE_DIRECTORY", f"{tmp_path}/systemd:/other")
     assert keep() == "systemd"
+
+
+def test_sudo_finds_the_exporter_that_its_user_started_and_a_running_one_comes_first(tmp_path, open_store, monkeypatch):
+    monkeypatch.setattr(folder_module, "SYSTEM_FOLDER", tmp_path / "system")
+    monkeypatch.setattr("socket.gethostname", lambda: "one")
+    monkeypatch.setattr("pwd.getpwnam", lambda name: SimpleNamespace(pw_dir=f"{tmp_path}/{name}"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "root"))
+    monkeypatch.setenv("SUDO_USER", "erin")
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
+    open_store(erins := tmp_path / "erin/.local/state/nvgpu-exporter/one")
+    (tmp_path / "system").mkdir()
+    (tmp_path / "system/history.json").touch()
+    assert folder_module.folder_to_read() == erins
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
+def test_a_run_as_root_leaves_its_files_to_the_folders_owner(tmp_path, open_store):
+    os.chown(tmp_path, 4711, 4711)
+    open_store(tmp_path)
+    assert [(tmp_path / name).stat().st_uid for name in ("history.json", "lock")] == [4711, 4711]
 
 
 def test_a_failure_counts_as_saved_before_the_disk_has_flushed_it(tmp_path, open_store, monkeypatch):

@@ -1,7 +1,11 @@
 """A client that is neither on this machine nor logged in sees no user's or program's name, and the same totals."""
 
-import pytest
+import json
 
+import pytest
+from prometheus_client import generate_latest
+
+from nvgpu_exporter import Monitor
 from nvgpu_exporter.model import Driver, DriverState, Gpu, Owner, Snapshot, Workload
 from nvgpu_exporter.model.public_view import PublicView
 from nvgpu_exporter.web.asgi import read_request
@@ -35,6 +39,14 @@ def test_a_stranger_sees_the_pod_and_no_name_on_any_route(start_exporter):
     assert exporter.get("/api/v1/snapshot", PROXIED).json()["hidden_labels"] == ["user", "command"]
     assert Metrics(exporter.get("/metrics", PROXIED).body.decode()).value("workload_held_seconds_total", pod="llm-0")
     assert "to show them to all, pass --workloads.labels user," in exporter.log
+
+
+@pytest.mark.parametrize(("settings", "is_named"), [({}, False), ({"workloads_labels": ["user", "pod"]}, True)])
+def test_the_collector_for_another_registry_names_users_only_if_asked(tmp_path, settings, is_named):
+    (tmp_path / "script").write_text(json.dumps(SCRIPT))
+    with Monitor(replay=NODE[1], sim_script=tmp_path / "script", read_timeout=60, **settings) as monitor:
+        text = generate_latest(monitor.collector).decode()
+    assert ("llm-0" in text, ADA["user"] in text, ADA["command"] in text) == (True, is_named, False)
 
 
 @pytest.mark.parametrize("how", ["login", "labels"])
