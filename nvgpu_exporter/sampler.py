@@ -150,6 +150,8 @@ class Sampler:
         snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past))
         causes = {source: source.why_down() for source in self._side_sources if source.why_down}
         sources = {**facts.sources, **{source.name: not cause for source, cause in causes.items()}}
+        unseen = [f"{source.loss}: {cause}" for source, cause in causes.items() if cause]
+        unseen += dict.fromkeys(note for raw in read.gpus for note in raw.notes)  # what the driver keeps from this user
         if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
         snapshot = replace(
@@ -158,7 +160,7 @@ class Sampler:
             timestamp_seconds=timestamp_seconds,
             duration_seconds=time.monotonic() - began,
             sources=sources,
-            blind_spots=tuple(f"{source.loss}: {cause.rstrip('.')}." for source, cause in causes.items() if cause),
+            blind_spots=tuple(f"{line[0].upper()}{line[1:].rstrip('.')}." for line in unseen),
         )
         self.sleep.after_read(snapshot.gpus)
         log_changes(self._previous, snapshot, read)

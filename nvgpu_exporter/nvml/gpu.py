@@ -207,7 +207,8 @@ class GpuReader:
             self._forget_unsupported()
         self._mig_on = mig_on
         slices = self._slices = self._mig.read(read.handle, read.readings) if mig_on else Slices()
-        read.parts.update(mig_devices=slices.devices, mig_instances=slices.instances, notes=slices.notes)
+        notes = (*read.parts.get("notes", ()), *slices.notes)
+        read.parts.update(mig_devices=slices.devices, mig_instances=slices.instances, notes=notes)
 
     def _read_processes(self, read: GpuRead) -> None:
         if self._mig_on and self._slices is None:

@@ -140,3 +140,13 @@ def test_the_counter_of_every_reason_is_there_at_zero_before_a_first_failure():
     after = scraped(node.read()).by("reason", "faults_total")
     assert (set(before.values()), after) == ({0}, before | {"xid_145": 1})
     assert {"lost", "xid_79", "xid_145", "fell_off_bus"} <= before.keys()
+
+
+def test_a_vital_reading_that_only_root_may_take_is_named_beside_the_verdict(machine):
+    script = machine.folder / "script.json"
+    script.write_text('{"order": [0, 1], "changes": [{"call": "nvmlDeviceGetSramEccErrorStatus", "error": 4}]}')
+    with machine.monitor(sim_script=script) as monitor:
+        for _ in range(2):
+            assert monitor.snapshot().blind_spots == (
+                "The SRAM error threshold is not watched, because the driver shows it only to root.",
+            )
