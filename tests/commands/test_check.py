@@ -27,10 +27,11 @@ def check(capfd, monkeypatch):
 def test_a_sick_gpu_is_named_with_its_reason_and_next_step():
     result = run("check", PATIENT, "--demo", "--demo.fault=overheat:1", env={"PYTHONIOENCODING": "ascii"})
     lines = result.stdout.splitlines()
-    assert (result.returncode, result.stderr, len(lines)) == (1, "", 12)
+    assert (result.returncode, result.stderr, len(lines)) == (1, "", 13)
     assert lines[0] == "DEGRADED: GPU 1 too_hot (check_cooling) [demo data]"
-    assert lines[3] == "    too_hot: The GPU is at 91 ?C; its slowdown point is 89 ?C."
-    assert lines[5] == "    next, check_cooling: Check the fans, the airflow and the inlet temperature."
+    assert lines[3].startswith("    too_hot: The GPU is at 91 ?C; its slowdown point is 89 ?C. First noticed at 20")
+    assert lines[5] == "    Affected: job 48213 (research)."
+    assert lines[6] == "    next, check_cooling: Check the fans, the airflow and the inlet temperature."
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
@@ -56,6 +57,8 @@ def test_json_has_each_problem_and_a_card_that_vanished_before_the_start(check):
             "detail": "A bad memory row could not be replaced by a spare.",
             "action": "replace_gpu",
             "next_step": "Take the GPU out of service and have it replaced.",
+            "since_seconds": pytest.approx(time.time(), abs=300),
+            "since_is_exact": False,
         }
     ]
 

@@ -63,7 +63,7 @@ def test_bytes_that_the_kafka_client_cannot_take_are_named_and_not_shown(tmp_pat
     ca_file = Authority(tmp_path).cert_file.rename(tmp_path / "caf\udce9.crt")
     with pytest.raises(UserError, match=r"its ssl\.ca\.location is not valid UTF-8$"):
         build([KAFKA, f"--kafka.ca-file={ca_file}"])
-    with pytest.raises(UserError, match=r"its sasl\.password is not valid UTF-8$"):
+    with pytest.raises(UserError, match=r"^--kafka\.password: it is not UTF-8$"):
         build([KAFKA, "--kafka.username=a", "--kafka.password=caf\udce9"])
 
 
