@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from .monitor import Monitor
     from .runtime.errors import UserError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Monitor", "Snapshot", "UserError", "__version__"]
 
 # Imported on first use: the worker process imports this package too, and must stay small.
