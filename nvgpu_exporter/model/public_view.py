@@ -53,7 +53,9 @@ class PublicView:
         self._sums: dict[tuple[object, ...], _Sum] = {}
 
     def __call__(self, snapshot: Snapshot) -> Snapshot:
-        earlier, self._sums = self._sums, {}
+        # A GPU is not listed while the driver is released or down. Its accounts go on afterwards, and so must its sums.
+        earlier, listed = self._sums, {gpu.uuid for gpu in snapshot.gpus}
+        self._sums = {key: each for key, each in earlier.items() if key[0] not in listed}
         gpus = []
         for gpu in snapshot.gpus:
             workloads = (_one_workload(*each) for each in self._summed(gpu.uuid, gpu.workloads, earlier))

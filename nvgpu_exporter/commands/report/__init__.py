@@ -28,7 +28,7 @@ from .. import load_settings, print_error
 from ..table import Line, Screen
 from ..top.exporters import read_addresses
 from ..top.terminal import Output
-from .bill import BillRequest, read_bill
+from .bill import HIDDEN_NAMES, BillRequest, read_bill
 from .bill_formats import bill_csv, bill_json, bill_table
 from .job_formats import story_csv, story_json, story_page
 from .nodes import NodesSource
@@ -125,6 +125,7 @@ def _print_story(settings: ReportSettings, source: Source, period: Period, zone:
         print_error(
             f"{name.title} held no GPU that is on record from {period_text(period, zone)} {zone}; "
             "check the name, and that nvidia_gpu_owners_known is 1 on its nodes"
+            + (f". {HIDDEN_NAMES}" if settings.report_user else "")
         )
         return _NOTHING_FOUND
     story = replace(story, gpus=[replace(gpu, usage=prices.charged(gpu.usage, gpu.model)) for gpu in story.gpus])

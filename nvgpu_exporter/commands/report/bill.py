@@ -13,12 +13,17 @@ from ...model import Owner
 from ...runtime.errors import UserError
 from ...runtime.wording import listed
 from .coverage import Coverage
+from .formats import figure
 from .periods import Period, time_text
 from .prices import Prices
 from .source import FleetUsage, GpuUsage, Group, PeriodUsage, Progress, Source, UsageQuestion
 from .teams import TEAM_KEYS, Teams
 
 HOW_TO_SHOW_NAMES = f"--workloads.labels {','.join(Owner._fields)}"
+HIDDEN_NAMES = (
+    "The exporter hides users and programs from a client that is neither on its machine nor logged in. "
+    f"To show them from now on, start it with {HOW_TO_SHOW_NAMES}."
+)
 _NOTABLE_SHARE = 0.005
 _MAY_BE_EMPTY = (*Owner._fields, "uuid", "gpu_instance", "name", "node", "index", "workload")
 _HINTS = {
@@ -169,22 +174,19 @@ def _notes_on_owners(
     if (hours := sum(found.unknown_owner_hours.values())) > notable_hours:
         most = sorted(found.unknown_owner_hours, key=lambda place: (-found.unknown_owner_hours[place], place))
         yield (
-            f"The owners are unknown for {hours:,.1f} GPU-hours, on {listed(most)}. "
+            f"The owners are unknown for {figure(hours, 1)} GPU-hours, on {listed(most)}. "
             "Use that no scheduler reported is then missing, or has no name. The exporter's log says why."
         )
     counted = ((model, fleet.unallocated_gpu_hours) for model, fleet in found.fleet_by_model.items())
     hours = sum(unallocated[model].gpu_hours - free for model, free in counted if free is not None)
     if hours > max(notable_hours, 0.05):
-        yield f"{hours:,.1f} of the unallocated GPU-hours were held, by owners of whom there is no data."
+        yield f"{figure(hours, 1)} of the unallocated GPU-hours were held, by owners of whom there is no data."
     for label in ("user", "command") if without_team or {"user", "command"} & {*shown} else ():
-        # An allocation that was never opened has no program, and in Kubernetes no user.
         nameless = GpuUsage.total(usage for values, usage in uses if values.get(label) == "")
-        if nameless.gpu_hours - (nameless.reclaimable_gpu_hours or 0.0) > notable_hours:
-            yield (
-                f"{nameless.gpu_hours:,.1f} GPU-hours have no {label}. The exporter hides users and programs from a "
-                "client that is neither on its machine nor logged in. To show them from now on, start it with "
-                f"{HOW_TO_SHOW_NAMES}."
-            )
+        # An allocation that was never opened has no program, and in Kubernetes no user. All its time is reclaimable.
+        was_opened = nameless.gpu_hours - (nameless.reclaimable_gpu_hours or 0.0) > notable_hours
+        if was_opened or (nameless.gpu_hours and not any(values.get(label) for values, _ in uses)):
+            yield f"{figure(nameless.gpu_hours, 1)} GPU-hours have no {label}. {HIDDEN_NAMES}"
             break
     if without_team:
         yield f"These are in no team: {listed(without_team)}."
@@ -193,6 +195,6 @@ def _notes_on_owners(
 def _notes_on_readings(usages: Sequence[GpuUsage]) -> Iterator[str]:
     total = GpuUsage.total(usages)
     if (hours := total.unmeasured_gpu_hours) > _NOTABLE_SHARE * total.gpu_hours:
-        yield f"{hours:,.1f} GPU-hours are neither busy nor wasted: the driver gave no utilization for them."
+        yield f"{figure(hours, 1)} GPU-hours are neither busy nor wasted: the driver gave no utilization for them."
     if (hours := sum(usage.gpu_hours for usage in usages if usage.kwh is None)) > _NOTABLE_SHARE * total.gpu_hours:
-        yield f"The energy of {hours:,.1f} GPU-hours is unknown, and is not in the kWh."
+        yield f"The energy of {figure(hours, 1)} GPU-hours is unknown, and is not in the kWh."

@@ -2,32 +2,16 @@
 
 from __future__ import annotations
 
-import csv
-import io
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import tzinfo
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...runtime.logs import printable
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
 from .bill import Bill, BillRow
-from .coverage import Coverage
-from .periods import Period, iso_text, period_text
+from .formats import coverage_json, csv_text, figure, percent, period_json
+from .periods import iso_text, period_text
 from .source import GpuUsage
 
-_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # the last four are the full-width forms
 _FIGURES = ("GPU-HOURS", "BUSY", "WASTED", "WASTED %", "RECLAIMABLE", "FAILED", "KWH", "COST")
-
-
-def figure(value: float | None, decimals: int) -> str:
-    """An amount that would round to nothing shows that it is there."""
-    if value is None:
-        return "-"
-    return f"<{10**-decimals:.{decimals}f}" if 1e-9 < value < 0.5 * 10**-decimals else f"{value:,.{decimals}f}"
-
-
-def percent(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.0%}"
 
 
 def bill_table(bill: Bill, screen: Screen) -> list[Line]:
@@ -98,29 +82,10 @@ def bill_csv(bill: Bill, with_unallocated: bool) -> str:
     return csv_text([*request.labels, *GpuUsage._fields, "from", "to", "covered_ratio", "prices"], map(cells, rows))
 
 
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> str:
-    text = io.StringIO()
-    plain = csv.writer(text, lineterminator="\n")
-    # A spreadsheet that splits at semicolons would start a new cell inside a name that has no quotes around it.
-    quoting = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    plain.writerow(header)
-    for row in rows:
-        cells = [_as_text(cell) if isinstance(cell, str) else cell for cell in row]
-        (quoting if any(";" in str(cell) for cell in cells) else plain).writerow(cells)
-    return text.getvalue()
-
-
-def _as_text(name: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a name as a formula, also after a semicolon inside it."""
-    parts = printable(name).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)
-
-
 def bill_json(bill: Bill) -> dict[str, Any]:
     request = bill.request
     return {
-        "from": iso_text(request.period.start, request.zone),
-        "to": iso_text(request.period.end, request.zone),
+        **period_json(request.period, request.zone),
         "timezone": str(request.zone),
         "by": list(request.labels),
         "rows": [dict(zip(request.labels, row.group, strict=True)) | row.usage._asdict() for row in bill.rows],
@@ -136,16 +101,3 @@ def bill_json(bill: Bill) -> dict[str, Any]:
         "unknown_owner_gpu_hours": bill.unknown_owner_hours,
         "notes": bill.notes,
     }
-
-
-def coverage_json(coverage: Coverage, zone: tzinfo) -> dict[str, Any]:
-    return {
-        "covered_ratio": coverage.ratio,
-        "is_partial": coverage.is_partial,
-        "gaps": periods_json(coverage.gaps, zone),
-        "missing_seconds_by_node": coverage.missing_seconds_by_node,
-    }
-
-
-def periods_json(periods: Iterable[Period], zone: tzinfo) -> list[dict[str, str]]:
-    return [{"from": iso_text(start, zone), "to": iso_text(end, zone)} for start, end in periods]

@@ -12,7 +12,7 @@ from ...health.job_advice import BLAME_WORDS, JobFault, advice, throttle_cause
 from ...runtime.wording import length_text, listed, sparkline
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
 from .bill import HOW_TO_SHOW_NAMES
-from .bill_formats import csv_text, figure, percent, periods_json
+from .formats import csv_text, figure, percent, period_json
 from .periods import iso_text, period_text, time_text
 from .source import GpuUsage, JobGpu, JobStory
 
@@ -206,15 +206,14 @@ def story_json(story: JobStory, zone: tzinfo) -> dict[str, Any]:
     return {
         "title": story.title,
         "users": story.users,
-        "from": iso_text(story.period.start, zone),
-        "to": iso_text(story.period.end, zone),
+        **period_json(story.period, zone),
         "began_earlier": story.began_earlier,
         "is_running": story.is_running,
         **story.usage._asdict(),
         "busy_ratios": story.busy_ratios,
         "gpus": list(map(gpu_json, story.gpus)),
         "faults": [fault._asdict() for fault in story.faults] if story.faults or story.faults_watched else None,
-        "gaps": periods_json(story.gaps, zone),
+        "gaps": [period_json(gap, zone) for gap in story.gaps],
         "unknown_owner_gpu_hours": story.unknown_owner_hours,
         "advice": advice(story),
     }

@@ -20,6 +20,12 @@ _SYMBOLS = {"$": "USD CAD AUD NZD SGD HKD TWD MXN BRL", "€": "EUR", "£": "GBP
 _CURRENCIES = " ".join([*_SYMBOLS.values(), "CHF SEK NOK DKK PLN CZK HUF RON RUB TRY ILS AED SAR ZAR KRW"]).split()
 _UNIT_WORDS = re.compile(r"1|20\d\d|per|a|an|in|each|gpu|gpuh|h|hrs?|hours?|hourly|net|gross|(ex|in)cl|vat|credits?|su")
 """What may stand beside a currency in a price's unit."""
+_OTHER_PERIOD = re.compile(
+    r"(?:\D*(?:\bper |/ ?))?(?:second|minute|day|week|month|year)(?: ?\(.*)?"
+    r"|(?:# ?)?(?:dai|week|month|year)ly(?: prices?\b.*)?",
+    re.IGNORECASE,
+)
+"""A remark such as `month`, `Prices per day` or `Monthly prices`. `1800/month` is only a second price."""
 _TRAITS = {"form": r"sxm|pcie|nvl", "memory": r"\d+gb", "memory type": r"hbm\de?"}
 _SPELLINGS = {
     r"\b(\d{1,3}) ?gi?b?\b": r"\1gb",
@@ -120,8 +126,9 @@ def read_prices(path: Path | None, flags: Iterable[str], per_kwh: str) -> Prices
     rows = read_sheet(path, keys, "price", units) if path else []
     if path and not rows:
         raise UserError(f"{path} has no prices")
-    for place, cells, unit in rows:
-        for text in (unit, *(cells.get(column, "") for column in units)):
+    for place, cells, unit, remarks in rows:
+        meant = (text for text in remarks if text in (*_CURRENCIES, *_SYMBOLS) or _OTHER_PERIOD.fullmatch(text[:200]))
+        for text in (unit, *(cells.get(column, "") for column in units), *meant):
             _check_unit(text, place, currencies)
         amount = _number(cells.get("price", ""), place, currencies)
         if "model" not in cells:

@@ -19,6 +19,9 @@ STATES = ("ok", "degraded", "failed", "unknown")
 _SAME_FAILURE_SECONDS = 330
 """A fault and the verdict that it causes can be a scrape apart."""
 
+_Span = tuple[int, int | None]
+"""A failure's start, and its end if it has one."""
+
 
 class FailureSpan(NamedTuple):
     """One time that a GPU stopped working, or with no `card`, a whole node."""
@@ -148,15 +151,10 @@ def _failures(
 def _episodes(
     failed: Sequence[Period], working: Sequence[Period], faults: Sequence[Fault]
 ) -> Iterator[tuple[int, int | None, str, list[Owner]]]:
-    """Each failure's start, end, reason and victims. Only a working verdict ends one, and unknown time does not."""
-    repairs = sorted(part.start for part in working)
-    starts: dict[int | None, int] = {}  # by its end
-    for part in sorted(failed):
-        after = bisect_right(repairs, part.start)
-        starts.setdefault(repairs[after] if after < len(repairs) else None, part.start)
-    spans = [(start, end) for end, start in starts.items()]
-    signs: dict[tuple[int, int | None], list[Fault]] = {span: [] for span in spans}
-    short: tuple[int, int] | None = None
+    """Each failure's start, end, reason and victims. `faults` are in order of time."""
+    spans = _failed_spans(failed, working, [fault.seconds for fault in faults if fault.is_new_failure])
+    signs: dict[_Span, list[Fault]] = {span: [] for span in spans}
+    short: _Span | None = None
     for fault in faults:
         at = bisect_right(spans, float(fault.seconds), key=lambda span: math.inf if span[1] is None else span[1])
         if at < len(spans) and spans[at][0] - _SAME_FAILURE_SECONDS <= fault.seconds:
@@ -164,10 +162,28 @@ def _episodes(
         elif at and spans[at - 1][1] == fault.seconds:
             signs[spans[at - 1]].append(fault)
         else:  # it was over before the next verdict
-            short = (
-                short if short and fault.seconds - short[0] <= _SAME_FAILURE_SECONDS else (fault.seconds, fault.seconds)
-            )
+            if not short or fault.seconds - short[0] > _SAME_FAILURE_SECONDS:
+                short = fault.seconds, fault.seconds
             signs.setdefault(short, []).append(fault)
     for (start, end), own in signs.items():
         victims = sorted({victim for fault in own for victim in fault.victims})
         yield start, end, own[0].reason if own else "unknown", victims
+
+
+def _failed_spans(failed: Sequence[Period], working: Sequence[Period], new_failures: Sequence[int]) -> list[_Span]:
+    """A failure ends at the next working verdict, or where the exporter counted another. Unknown time ends none."""
+    repairs = sorted(part.start for part in working)
+    start_by_end: dict[int | None, int] = {}
+    for part in sorted(failed):
+        after = bisect_right(repairs, part.start)
+        start_by_end.setdefault(repairs[after] if after < len(repairs) else None, part.start)
+    spans: list[_Span] = []
+    for end, start in start_by_end.items():
+        for seconds in new_failures[bisect_right(new_failures, start) :]:
+            if end is not None and seconds >= end:
+                break
+            if seconds - start > _SAME_FAILURE_SECONDS:
+                spans.append((start, seconds))
+                start = seconds
+        spans.append((start, end))
+    return spans

@@ -11,7 +11,7 @@ from typing import Any
 from ...model.victims import describe_victims
 from ...runtime.wording import length_text, listed
 from ..table import Cell, Column, Line, Row, Screen, paragraph, table
-from .bill_formats import coverage_json, csv_text, figure
+from .formats import coverage_json, csv_text, figure, period_json
 from .periods import iso_text, period_text
 from .reliability import STATES, FailureSpan, Reliability
 
@@ -105,7 +105,7 @@ def _sentences(found: Reliability) -> Iterable[str]:
     if waiting := len(found.failures) - len(seconds):
         yield f"Not yet repaired: {waiting} of {len(found.failures)}."
     if jobs := _jobs_hit(found.failures):
-        yield f"Jobs hit: {len(jobs)}: {listed(jobs)}."
+        yield f"Jobs hit ({len(jobs)}): {listed(jobs)}."
 
 
 def reliability_csv(found: Reliability) -> str:
@@ -128,8 +128,7 @@ def reliability_json(found: Reliability) -> dict[str, Any]:
         }
 
     return {
-        "from": iso_text(found.period.start, found.zone),
-        "to": iso_text(found.period.end, found.zone),
+        **period_json(found.period, found.zone),
         "timezone": str(found.zone),
         "total": _figures(found, None),
         "by_model": [{"model": model} | _figures(found, model) for model in found.models],

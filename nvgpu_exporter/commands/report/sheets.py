@@ -24,13 +24,15 @@ class SheetRow(NamedTuple):
     cells: dict[str, str]
     unit: str
     """What the value's title has in brackets, such as `USD/h`."""
+    remarks: list[str]
+    """Its cells in the other columns. The first row also has the lines above the header."""
 
 
 def read_sheet(path: Path, keys: dict[str, str], value: str, others: Iterable[str] = ()) -> list[SheetRow]:
     """The rows below the header, which is the first line that names the column `value` and a key column.
 
-    `keys` gives the name to use for each accepted title of a key column. `others` are optional columns, and the rest
-    is ignored. Raises UserError.
+    `keys` gives the name to use for each accepted title of a key column. `others` are optional columns.
+    Raises UserError.
     """
     text = read_saved_text(path, _MAX_BYTES)
     titles = keys | {title: title for title in (value, *others)}
@@ -51,7 +53,10 @@ def read_sheet(path: Path, keys: dict[str, str], value: str, others: Iterable[st
                     raise UserError(f"{path}, line {lines[at][0]}: two columns can be the {twice[0]}; rename one")
                 rows = (line for line in lines[at + 1 :] if _is_data(line[1], header))
                 unit = "".join(_UNIT.findall(header[names.index(value)]))
-                return [_row(f"{path}, line {number}", names, cells, unit) for number, cells in rows]
+                found = [_row(f"{path}, line {number}", names, cells, unit) for number, cells in rows]
+                if found:
+                    found[0].remarks.extend(cell for _, cells in lines[:at] for cell in cells)
+                return found
     choices = " or ".join(f"'{name},{value}'" for name in dict.fromkeys(keys.values()))
     raise UserError(f"{path} has no header line; start it with {choices}, and save it as CSV")
 
@@ -63,4 +68,6 @@ def _is_data(cells: list[str], header: list[str]) -> bool:
 def _row(place: str, names: list[str], cells: list[str], unit: str) -> SheetRow:
     if any(cells[len(names) :]):
         raise UserError(f"{place}: it has more cells than the header; put quotes around a cell with a separator in it")
-    return SheetRow(place, {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}, unit)
+    filled = [(name, cell) for name, cell in zip(names, cells, strict=False) if cell]
+    remarks = [cell for name, cell in filled if not name]
+    return SheetRow(place, {name: cell for name, cell in filled if name}, unit, remarks)

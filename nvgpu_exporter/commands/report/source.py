@@ -173,6 +173,8 @@ class Fault(NamedTuple):
     uuid: str
     reason: str
     victims: Collection[Owner] = ()
+    is_new_failure: bool = False
+    """The exporter counted a failure, so an earlier one was over, even if no verdict shows that."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def read_teams(path: Path) -> Teams:
     """Raises UserError."""
     exact: dict[tuple[str, str], str] = {}
     patterns: dict[tuple[str, str], str] = {}
-    for place, cells, _ in read_sheet(path, {key: key for key in TEAM_KEYS}, "team"):
+    for place, cells, *_ in read_sheet(path, {key: key for key in TEAM_KEYS}, "team"):
         keys = cells.get("namespace", ""), cells.get("user", "")
         if "team" not in cells or not any(keys):
             raise UserError(f"{place}: a row needs a team, and a namespace or a user")

@@ -62,9 +62,15 @@ def job_samples():
     yield from gauge("switch", "node_problem", HOUR, reason="nvswitch_fatal", action="reboot_node")
     yield from node_samples("shared", [Job(0, 0, HOUR, slurm(12)), Job(0, 0, HOUR, slurm(13, "bob"))])
     yield from xid("shared", 13, 1000)
-    hang = [Job(gpu, 0, HOUR, slurm(14), busy=1) for gpu in (0, 1)]
-    hang += [Job(gpu, HOUR, 2 * HOUR, slurm(14), busy=0, spinning=1) for gpu in (0, 1)]
-    yield from node_samples("hung", hang, gpus=2)
+    # Both end with a GPU that spins. In the second, the other GPU runs no kernel either, but copies a checkpoint.
+    for name, number, end, copies in (("hung", 14, 2 * HOUR, 0), ("copies", 24, HOUR + 720, 1)):
+        jobs = [Job(gpu, 0, HOUR, slurm(number), busy=1) for gpu in (0, 1)]
+        jobs += [Job(gpu, HOUR, end, slurm(number), busy=0, spinning=int(gpu >= copies)) for gpu in (0, 1)]
+        yield from node_samples(name, jobs, gpus=2)
+        node = Node(name, [], [Scrape(-HOUR, END)])
+        for job in jobs:
+            labels = node.gpu_labels(job.gpu) | job.owner
+            yield from node.gauge("workload_working", labels, 1 - job.spinning, job.start + 1, job.end)
     # The first rank writes a checkpoint, and the others spin until it is done.
     waiting = [Job(gpu, 0, HOUR, slurm(15), busy=0.2 if gpu else 0.03, spinning=0.75 * bool(gpu)) for gpu in range(4)]
     yield from node_samples("checkpoints", waiting, gpus=4)

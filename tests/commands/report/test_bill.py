@@ -110,6 +110,7 @@ def current_samples():
         "seldom": node("seldom", paused, (-HOUR + 5, 12 * HOUR), interval=300, gpus=3),
         "in-outage": node("in-outage", in_outage, (-HOUR, 2 * HOUR), (6 * HOUR, 11 * HOUR), gpus=2),
         "hidden": node("hidden", [Job(0, 0, HOUR, {"command": "", "slurm_job": "7"})], gpus=1),
+        "hidden-idle": node("hidden-idle", [Job(0, 0, HOUR, {"command": ""}, busy=0)], gpus=1),
         "slurm": node("slurm", slurm, gpus=3),
         "pods": node("pods", pods, gpus=5),
     }
@@ -335,7 +336,9 @@ def test_a_job_that_began_in_an_outage_is_billed_in_full_and_one_that_also_ended
 
 
 def test_it_says_how_to_show_hidden_names(bill):
-    assert "start it with --workloads.labels user,command," in bill("hidden").json()["notes"][0]
+    advice = "start it with --workloads.labels user,command,"
+    assert advice in bill("hidden").json()["notes"][0] and advice in bill("hidden-idle").json()["notes"][0]
+    assert advice in bill("hidden", "--user=ada").err
     assert bill("hidden", "--by=slurm_job").json()["notes"] == bill("mixed").json()["notes"] == []
 
 

@@ -89,6 +89,7 @@ def price(prices, model):
         ('"Model","Price","Note"\r\n"H100","$3.50","new, fast"\r\n,,\r\n"*","1",""', "utf-8-sig"),
         ("Prices for 2026;\r\n\r\nPrice;GPU\r\n3,50 €;h100\r\n1;*\r\n", "cp1252"),
         ("model\tprice\r\n# old: 4\r\nH100 \t 3.5\r\n*\t1\r\n", "utf-16"),
+        ("model,price,reserved,term\nH100,3.5,1800/month,1 year\n*,1\n", "utf-8"),
         ("Model,GPU,Price (USD/h)\nH100,8,3.50E+00\n*,4,1\n", "utf-8"),
     ],
 )
@@ -143,6 +144,10 @@ def test_the_closest_name_sets_the_price_and_a_flag_wins(tmp_path):
         ("model,price (EUR per month)\nH100,1500\n", "line 2: the unit 'EUR per month' is not known"),
         ("model,price [cents/h]\nH100,250\n", "the unit 'cents/h' is not known"),
         ("model,price,unit\nH100,24,node-hour\n", "the unit 'node-hour' is not known"),
+        ("model,price,billed\nH100,1500,per month\n", "the unit 'per month' is not known"),
+        ("Monthly prices 2026\nmodel,price\nH100,1500\n", "the unit 'Monthly prices 2026' is not known"),
+        ("# EUR/day\nmodel,price\nH100,60\n", "the unit '# EUR/day' is not known"),
+        ("model,price,ccy\nL4,1,EUR\nH100,3,USD\n", "line 3 is in USD"),
         ("model,price\nL4,£1\nH100,3 USD\n", "line 3 is in USD, but .* line 2 is in £"),
         ("model,price,currency\nL4,1,CAD\nH100,3,USD\n", "line 3 is in USD"),
         ("model,price (USD/h)\nH100,3€\n", "line 2 is in €"),

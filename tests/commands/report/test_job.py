@@ -29,9 +29,24 @@ def prometheus():
         yield server
 
 
+@pytest.fixture(scope="module")
+def stories():
+    return {}
+
+
 @pytest.fixture
-def story(prometheus):
+def story(prometheus, stories, monkeypatch):
+    """Prometheus is asked about each job only once, for all tests and formats. That takes most of the time."""
+    read = PrometheusSource.job
+
     def ask(job, *flags, form="json"):
+        def read_once(source, name, within):
+            key = job, within, *(flag for flag in flags if flag.startswith("--where"))
+            if key not in stories:
+                stories[key] = read(source, name, within)
+            return stories[key]
+
+        monkeypatch.setattr(PrometheusSource, "job", read_once)
         flag = "--pod" if "/" in str(job) else "--job"
         printed = report(prometheus, flag, job, f"--format={form}", *flags, end=END)
         return printed.json() if form == "json" else printed
@@ -96,6 +111,7 @@ def test_a_fault_of_the_node_hits_its_jobs(story):
         (7, ["It ran nothing in its last 3 h."]),
         (12, ["A program faulted on a shared GPU, so it may be a neighbour's."]),
         (14, ["In its last minutes it looked busy at idle power"]),
+        (24, []),
         (15, ["Its GPUs spun without work for 75% of the time. They wait for one rank"]),
         (23, ["capped GPU 0 was throttled by the power limit, to 1,400 of 1,980 MHz."]),
         (19, ["The code is the likely cause", "The hardware was degraded, which may have slowed the job."]),

@@ -22,6 +22,8 @@ OUTAGES = {
         Outage(0, 5 * DAY, 5 * DAY + 6 * HOUR, job="42"),
         Outage(0, 9 * DAY, 12 * DAY, "ecc_uncorrectable", down=(10 * DAY, 11 * DAY)),
     ],
+    # Its repair lasts for less than a scrape interval.
+    "relapse": [Outage(0, 14 * DAY, 15 * DAY + 10, "xid_119"), Outage(0, 15 * DAY + 100, 17 * DAY, "xid_120")],
     "before": [Outage(1, -600, 4 * HOUR)],
     "between-scrapes": [Outage(1, 20 * DAY + 10, 20 * DAY + 100, "hung")],
     "still": [Outage(1, 28 * DAY, 40 * DAY, "row_remap_failed")],
@@ -55,13 +57,13 @@ def month(prometheus):
 
 
 def test_every_hour_has_one_state_and_a_node_that_is_off_is_unknown(month):
-    failed, unknown = 1 + 6 + 48 + 4 + 48 + 2 * 2 + 24, 2 * 24 + 2 * 240
-    hours = {"failed": failed, "unknown": unknown, "degraded": 24, "ok": 13 * 720 - failed - unknown - 24}
+    failed, unknown = 1 + 6 + 48 + 72 + 4 + 48 + 2 * 2 + 24, 2 * 24 + 2 * 240
+    hours = {"failed": failed, "unknown": unknown, "degraded": 24, "ok": 15 * 720 - failed - unknown - 24}
     assert {state: month["total"][f"{state}_gpu_hours"] for state in hours} == approx(hours, abs=0.5)
-    assert month["total"]["gpu_hours"] == approx(13 * 720)
+    assert month["total"]["gpu_hours"] == approx(15 * 720)
     assert [(each["model"], each["unknown_ratio"]) for each in month["by_model"]] == [
         (A100, approx(1 / 3, abs=0.001)),
-        (H100, approx(48 / (11 * 720), abs=0.001)),
+        (H100, approx(48 / (13 * 720), abs=0.001)),
     ]
 
 
@@ -70,12 +72,14 @@ def test_each_failure_counts_once_with_its_reason_and_time_to_repair(month):
     assert found == {
         "xid_79": (2, approx(3.5 * HOUR, abs=300)),
         "ecc_uncorrectable": (1, approx(3 * DAY, abs=300)),
+        "xid_119": (1, approx(DAY, abs=300)),
+        "xid_120": (1, approx(2 * DAY, abs=300)),
         "hung": (1, 0),
         "row_remap_failed": (1, None),
         "nvswitch_fatal": (1, approx(2 * HOUR, abs=300)),
         "memory_unrepairable": (1, approx(DAY, abs=300)),
     }
-    assert month["total"]["failures_per_1000_gpu_days"] == approx(7000 / (13 * 30 - 22), rel=0.001)
+    assert month["total"]["failures_per_1000_gpu_days"] == approx(9000 / (15 * 30 - 22), rel=0.001)
 
 
 def test_the_worst_card_has_its_serial_and_the_jobs_are_named(month):
@@ -91,7 +95,7 @@ def test_the_table_and_csv(prometheus):
     page = week("table")
     print(page)
     assert "again-serial-0  again GPU 0         1           6.0\n" in page
-    assert "Time to repair: median 6 h, mean 6 h, longest 6 h.\nJobs hit: 1: job 42.\n" in page
+    assert "Time to repair: median 6 h, mean 6 h, longest 6 h.\nJobs hit (1): job 42.\n" in page
     assert [(row["model"], row["failures"]) for row in csv.DictReader(io.StringIO(week("csv")))] == [
         (A100, "0"),
         (H100, "1"),

@@ -83,7 +83,8 @@ def read_health(prometheus: Prometheus, selection: Selection, period: Period, pr
                 # A series that appears has risen from 0, unless it was there before, or the GPU came with it.
                 is_new = points[0][0] > max(piece.period.start, first_seen[uuid] + 2 * step)
                 before = counts.get((uuid, reason), 0 if is_new else points[0][1])
-                faults += [Fault(time - step, cards[uuid].node, uuid, reason) for time in _rises(before, points)]
+                times = (time - step for time in _rises(before, points))
+                faults += [Fault(time, cards[uuid].node, uuid, reason, is_new_failure=True) for time in times]
                 counts[uuid, reason] = points[-1][1]
         problems += [
             each._replace(node=cards[each.uuid].node) if each.uuid in cards else each for each in piece.problems

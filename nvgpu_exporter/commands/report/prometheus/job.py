@@ -14,9 +14,9 @@ from ....health.rules.heat import is_cool
 from ..coverage import NodeData
 from ..periods import HOUR_SECONDS, Period, joined
 from ..source import GpuUsage, JobGpu, JobName, JobStory, UsageQuestion
-from .counters import BUSY, HELD, SPINNING
+from .counters import HELD, SPINNING
 from .job_faults import read_faults
-from .job_timeline import GpuKey, GpuTimeline, JobPattern, JobTimeline, find_job, gpu_key
+from .job_timeline import GpuKey, JobPattern, JobTimeline, find_job, gpu_key
 from .piece import PLACE_LABELS
 from .queries import ACCOUNT_LABELS, Selection, label_list
 from .targets import RESOLUTION_SECONDS
@@ -107,13 +107,13 @@ def _at_end(timeline: JobTimeline, query: str) -> Vector:
 def _over_job(timeline: JobTimeline, how: str, name: str, *matchers: str) -> dict[GpuKey, float]:
     """A GPU's own reading, over the time in which the job ran."""
     selector = timeline.selection.of(PREFIX + name, *matchers)
-    series = f"{how}_over_time({selector}[{max(timeline.period.seconds, 1)}s]) or {selector}"
+    series = f"{how}_over_time({selector}[{timeline.seconds}s]) or {selector}"
     return {gpu_key(labels): value for labels, value in _at_end(timeline, f"max by (uuid, gpu_instance) ({series})")}
 
 
 def _rates(timeline: JobTimeline, name: str) -> Vector:
     """The share of the job's time that a GPU's own counter of seconds counted."""
-    rate = f"rate({timeline.selection.of(PREFIX + name)}[{max(timeline.period.seconds, 1)}s])"
+    rate = f"rate({timeline.selection.of(PREFIX + name)}[{timeline.seconds}s])"
     return _at_end(timeline, f"clamp_max(max by (uuid, gpu_instance, reason) ({rate}), 1)")
 
 
@@ -121,16 +121,14 @@ def _clocks_in_use(timeline: JobTimeline) -> dict[GpuKey, float]:
     """The mean of the times at which the GPU ran a kernel, if there are any."""
     clock = timeline.selection.of(f"{PREFIX}clock_hertz", 'clock="sm"')
     in_use = f"max by (uuid) ({clock} and on (uuid) {timeline.selection.of(f'{PREFIX}utilization_ratio')} > 0.1)"
-    mean = f"avg_over_time(({in_use})[{max(timeline.period.seconds, 1)}s:{timeline.step_seconds}s])"
+    mean = f"avg_over_time(({in_use})[{timeline.seconds}s:{timeline.step_seconds}s])"
     while_used = {gpu_key(labels): hertz for labels, hertz in _at_end(timeline, mean)}
     return _over_job(timeline, "avg", "clock_hertz", 'clock="sm"') | while_used
 
 
 def _throttled(timeline: JobTimeline) -> dict[str, dict[str, float]]:
     """Where the driver does not count the time of a reason, the share of the scrapes that saw it stands in."""
-    active = (
-        f"avg_over_time({timeline.selection.of(f'{PREFIX}clock_event_active')}[{max(timeline.period.seconds, 1)}s])"
-    )
+    active = f"avg_over_time({timeline.selection.of(f'{PREFIX}clock_event_active')}[{timeline.seconds}s])"
     sampled = _at_end(timeline, f"max by (uuid, reason) ({active})")
     ratios: dict[str, dict[str, float]] = defaultdict(dict)
     for labels, ratio in (*sampled, *_rates(timeline, "clock_event_seconds_total")):
@@ -142,7 +140,7 @@ def _throttled(timeline: JobTimeline) -> dict[str, dict[str, float]]:
 def _cool_gpus(timeline: JobTimeline) -> set[str]:
     """By the worst readings under a thermal alarm, or of the whole job if no scrape saw one."""
     alarm = timeline.selection.of(f"{PREFIX}clock_event_active", 'reason=~".w_thermal_slowdown"')
-    window = f"[{max(timeline.period.seconds, 1)}s:{timeline.step_seconds}s]"
+    window = f"[{timeline.seconds}s:{timeline.step_seconds}s]"
     worst = {"temperature_celsius": "max", "memory_temperature_celsius": "max", "temperature_margin_celsius": "min"}
     readings: dict[str, dict[str, float]] = defaultdict(dict)
     for name, how in worst.items():
@@ -179,15 +177,12 @@ def _shared_gpus(timeline: JobTimeline) -> set[str]:
 
 
 def _ends_spinning(timeline: JobTimeline) -> bool:
-    """Its GPUs did no work in its last minutes, and at least one of them spun."""
+    """In its last minutes one of its GPUs spun, and the exporter saw none work, be it only by copying a checkpoint."""
     last = Period(timeline.period.end - max(_LAST_SECONDS, 2 * timeline.step_seconds), timeline.period.end)
-
-    def spun(gpu: GpuTimeline) -> bool:
-        return gpu.seconds(SPINNING, last) > 0.9 * gpu.seconds(HELD, last)
-
-    gpus = timeline.gpus.values()
-    worked = any(gpu.seconds(BUSY, last) > 0.1 * gpu.seconds(HELD, last) for gpu in gpus)
-    return any(map(spun, gpus)) and not worked
+    if not any(gpu.seconds(SPINNING, last) > 0.9 * gpu.seconds(HELD, last) for gpu in timeline.gpus.values()):
+        return False
+    working = _at_end(timeline, timeline.own_series("avg", f"{PREFIX}workload_working", f"[{last.seconds}s]"))
+    return bool(working) and all(ratio <= 0.1 for _, ratio in working)
 
 
 def _sample_seconds(timeline: JobTimeline) -> float:

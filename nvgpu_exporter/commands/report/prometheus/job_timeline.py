@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, product
+from functools import cached_property
+from itertools import accumulate, pairwise, product
 
 from ....clients.prometheus import Labels, Matrix, Prometheus, quoted
 from ....runtime.errors import UserError
@@ -76,10 +78,20 @@ class GpuTimeline:
 
     def seconds(self, counter: BilledCounter, period: Period) -> float:
         """The counter's growth in the period. The first sample stands for all the time before it."""
-        steps = self.growth.get(counter, {})
-        first_sample = min(min(each) for each in self.growth.values() if each)
-        end = max(period.end, first_sample) if period.end > self.period.start else period.end
-        return sum(value for time, value in steps.items() if period.start < time <= end)
+        times, totals = self._running_totals
+        if counter not in totals:
+            return 0.0
+        end = max(period.end, times[0]) if period.end > self.period.start else period.end
+        return totals[counter][bisect_right(times, end)] - totals[counter][bisect_right(times, period.start)]
+
+    @cached_property
+    def _running_totals(self) -> tuple[list[int], dict[BilledCounter, list[float]]]:
+        """The times of all samples, and each counter's growth before the first of them and up to each."""
+        times = sorted({time for steps in self.growth.values() for time in steps})
+        return times, {
+            counter: list(accumulate((steps.get(time, 0.0) for time in times), initial=0.0))
+            for counter, steps in self.growth.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -94,10 +106,15 @@ class JobTimeline:
     step_seconds: int
     gpus: dict[GpuKey, GpuTimeline] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def period(self) -> Period:
         periods = [gpu.period for gpu in self.gpus.values()]
         return Period(min(start for start, _ in periods), max(end for _, end in periods))
+
+    @property
+    def seconds(self) -> int:
+        """For a range in a query, which cannot be 0."""
+        return max(self.period.seconds, 1)
 
     @property
     def window(self) -> str:
@@ -122,7 +139,7 @@ class JobTimeline:
         counted = [gpu for gpu in gpus if BUSY in gpu.growth or HELD not in gpu.growth]
         samples = max(len(steps) for gpu in self.gpus.values() for steps in ({}, *gpu.growth.values()))
         parts = min(most_parts, max(samples // 2, 1))  # so that each part has a sample of each GPU
-        start, seconds = self.period.start, max(self.period.seconds, 1)
+        start, seconds = self.period.start, self.seconds
         ratios: list[float | None] = []
         for part in map(Period._make, pairwise(start + seconds * edge // parts for edge in range(parts + 1))):
             given = sum(max(gpu.seconds(HELD, part), gpu.seconds(ALLOCATED, part)) for gpu in counted)
