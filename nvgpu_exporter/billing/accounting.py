@@ -8,21 +8,21 @@ from itertools import count
 
 from ..model import Allocation, AllocationTotal, Capacity, Gpu, Health, Owner, SlurmJob, Workload
 from ..model.owner_facts import OwnerFacts
-from .accounts import (
+from .energy import EnergyMeter, mean_watts, measure
+from .shares import Division, Key, Share, TenantUse, divide, kernel_ratio_of
+from .tenants import find_observers, is_placeholder, tenant_of
+from .totals import (
     Account,
     AccountingLimits,
     Accounts,
     BillingStep,
-    Books,
+    GpuTotals,
     admit,
     balance,
     bill,
     close_overlapped,
     has_same_owners,
 )
-from .energy import EnergyMeter, mean_watts, measure
-from .shares import Division, Key, Share, TenantUse, divide, kernel_ratio_of
-from .tenants import find_observers, is_placeholder, tenant_of
 from .work import IdleClock, load_of, tick
 
 _UNKNOWN = Owner()
@@ -35,7 +35,7 @@ class GpuAccounts:
 
     workloads: Accounts = field(default_factory=dict)
     allocations: Accounts = field(default_factory=dict)
-    books: Books = field(default_factory=Books)
+    totals: GpuTotals = field(default_factory=GpuTotals)
     meter: EnergyMeter = field(default_factory=EnergyMeter)
     clocks: Mapping[Key, IdleClock] = field(default_factory=dict)
     """By tenant, as are the next two."""
@@ -84,9 +84,9 @@ def account(
             after, gpu = _bill_gpu(before, gpu, facts, mean_watts(before.meter, meter), step, limits)
         else:
             after, gpu = _wait_for_gpu(before, gpu, step, limits)
-        books = balance(after.books, [*after.workloads.values(), *after.allocations.values()], step, limits)
+        totals = balance(after.totals, [*after.workloads.values(), *after.allocations.values()], step, limits)
         jobs = _slurm_jobs(after, gpu, facts) if "slurm_job" in limits.labels else {}
-        accounts[gpu.uuid] = after = replace(after, books=books, meter=meter, slurm_jobs=jobs)
+        accounts[gpu.uuid] = after = replace(after, totals=totals, meter=meter, slurm_jobs=jobs)
         billed.append(_with_totals(gpu, after))
     gap_seconds = now_seconds - (now_seconds if state.read_seconds is None else state.read_seconds)
     is_lost = gap_seconds > limits.max_gap_seconds and any(
@@ -132,7 +132,7 @@ def _wait_for_gpu(
     numbers = _numbered(keys, before.numbers)
     return after, replace(
         gpu,
-        workloads=tuple(_totals(key, each, after, gpu) for key, each in after.workloads.items()),
+        workloads=tuple(_workload(key, each, after, gpu) for key, each in after.workloads.items()),
         allocations=tuple(replace(each, tenant=numbers[key]) for each, key in zip(gpu.allocations, keys, strict=True)),
     )
 
@@ -166,7 +166,7 @@ def _bill_gpu(
         before,
         workloads=workloads,
         allocations=allocations,
-        books=before.books.with_billed(to_workloads, to_allocations),
+        totals=before.totals.with_billed(to_workloads, to_allocations),
         clocks=clocks,
         numbers=_numbered(division.tenants, before.numbers),
         main_owners=division.main_owners,
@@ -178,7 +178,7 @@ def _bill_gpu(
     return after, replace(
         gpu,
         workloads=tuple(
-            _with_use(_totals(key, each, after, gpu), held.get(key), after, division.tenants)
+            _with_use(_workload(key, each, after, gpu), held.get(key), after, division.tenants)
             for key, each in workloads.items()
         ),
         allocations=tuple(_with_tenants(gpu.allocations, after, division)),
@@ -242,7 +242,7 @@ def _has_energy(gpu: Gpu, accounts: GpuAccounts) -> bool:
     return "energy_joules_total" in gpu.readings if gpu.up else accounts.meter.trusted is not None
 
 
-def _totals(key: Key, account: Account, accounts: GpuAccounts, gpu: Gpu) -> Workload:
+def _workload(key: Key, account: Account, accounts: GpuAccounts, gpu: Gpu) -> Workload:
     is_known = account.utilization_known
     return Workload(
         *key,
@@ -305,7 +305,7 @@ def _activity(
 
 
 def _with_totals(gpu: Gpu, accounts: GpuAccounts) -> Gpu:
-    has_energy, billed, unallocated = _has_energy(gpu, accounts), accounts.books.billed, accounts.books.unallocated
+    has_energy, billed, unallocated = _has_energy(gpu, accounts), accounts.totals.billed, accounts.totals.unallocated
     return replace(
         gpu,
         allocation_totals=tuple(

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..billing.accounting import AccountingState
-from ..billing.accounts import AccountingLimits
+from ..billing.totals import AccountingLimits
 from ..health.config import HealthConfig
 from ..health.node_rules import NodeFacts
 from ..health.problems import EARLIER_BOOT, Cures, OpenProblem

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, closing
 
-from ..billing.accounts import AccountingLimits
+from ..billing.totals import AccountingLimits
 from ..host.owners import HostOwners
 from ..model.owner_facts import OwnerSource
 from ..settings.monitor import SamplerSettings

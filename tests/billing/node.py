@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nvgpu_exporter.billing.accounting import AccountingState, account
-from nvgpu_exporter.billing.accounts import AccountingLimits
+from nvgpu_exporter.billing.totals import AccountingLimits
 from nvgpu_exporter.model import Allocation, Gpu, Health, MigInstance, Owner, Process, Verdict
 from nvgpu_exporter.model.owner_facts import OwnerFacts
 

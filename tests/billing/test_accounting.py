@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from nvgpu_exporter.billing.accounting import AccountingState, account
-from nvgpu_exporter.billing.accounts import AccountingLimits
+from nvgpu_exporter.billing.totals import AccountingLimits
 from nvgpu_exporter.model import Allocation, Gpu, MigInstance, Owner, Process, Status
 from nvgpu_exporter.model.owner_facts import OwnerFacts
 

@@ -2,8 +2,6 @@
 
 import random
 import re
-import subprocess
-import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -15,13 +13,11 @@ from nvgpu_exporter.model import Gpu, Owner, Process
 from nvgpu_exporter.model.owner_facts import OwnerFacts
 from nvgpu_exporter.settings.workloads import WorkloadSettings
 from nvgpu_exporter.wiring.workloads import accounting_limits
+from tests.grafana.history import START, prometheus_with
 from tests.host.page import GPU_HOURS, GPU_HOURS_FROM_BIRTH, KWH, PAGE, WASTED_HOURS
-from tests.support.programs import require
-from tests.support.prometheus import Prometheus
 
 SCRAPE_SECONDS = 15
 HISTORY_SECONDS = 3 * 3600
-START = int(time.time()) - HISTORY_SECONDS - 3600
 WATTS = 300
 UTILIZATION = 0.75
 JOB_SECONDS = {"long": (1800, 3600), "short": (30, 120), "tiny": (5, 15)}
@@ -43,7 +39,7 @@ def schedule(kind):
 
 
 def history(kind, readers):
-    """What Prometheus scrapes from one GPU that runs this kind of job, as (series, value, time)."""
+    """What Prometheus scrapes from one GPU that runs this kind of job, as (series, (seconds, value))."""
     state, limits = AccountingState(), accounting_limits(WorkloadSettings())
     jobs, user = schedule(kind), f"{kind}-{readers}"
     for now in range(0, HISTORY_SECONDS, READ_SECONDS[readers]):
@@ -53,22 +49,21 @@ def history(kind, readers):
         state, (gpu,) = account(state, [gpu], OwnerFacts(owners), now, limits)
         for workload in gpu.workloads if now % SCRAPE_SECONDS == 0 else ():
             for total in ("held_seconds", "idle_seconds", "energy_joules"):
-                series = f'nvidia_gpu_workload_{total}_total{{user="{user}",slurm_job="{workload.owner.slurm_job}"}}'
-                yield series, getattr(workload, total), START + now
+                yield (total, user, workload.owner.slurm_job), (now, getattr(workload, total))
 
 
 @pytest.fixture(scope="module")
 def prometheus():
-    lines = defaultdict(list)
+    points = defaultdict(list)
     for kind in JOB_SECONDS:
         for readers in READ_SECONDS:
-            for series, value, timestamp in history(kind, readers):
-                lines[series].append(f"{series} {value} {timestamp}\n")
-    server = Prometheus()
-    (server.folder / "history").write_text("".join(line for series in lines.values() for line in series) + "# EOF\n")
-    command = [require("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
-    subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
-    with server:
+            for series, point in history(kind, readers):
+                points[series].append(point)
+    samples = (
+        (f"nvidia_gpu_workload_{total}_total", {"user": user, "slurm_job": job}, own)
+        for (total, user, job), own in points.items()
+    )
+    with prometheus_with(samples) as server:
         yield server
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
 from functools import cache
@@ -115,6 +116,9 @@ def read_bill(source: Source, request: BillRequest, now_seconds: int, progress: 
 
     rest = {model: _unallocated(fleet, GpuUsage.total(held[model])) for model, fleet in found.fleet_by_model.items()}
     prices = request.prices.by_model(model for row in rows for model in row.models)
+    with suppress(UserError):  # a model that nobody held needs no price; the unallocated time then has no cost
+        prices |= request.prices.by_model(rest)
+        rest = {model: request.prices.charged(usage, model) for model, usage in rest.items()}
     coverage = Coverage.of(past, found.nodes)
     unended = f"The range has not ended. This is the use up to {time_text(past.end, request.zone)}."
     notes = [
@@ -125,8 +129,8 @@ def read_bill(source: Source, request: BillRequest, now_seconds: int, progress: 
         *_notes_on_readings([usage for _, usage in uses]),
         *request.prices.notes({*held, *rest}),
     ]
-    unallocated = _total_with_cost(rest, request.prices, prices)
-    return Bill(request, rows, unallocated, prices, coverage, sum(found.unknown_owner_hours.values(), 0.0), notes)
+    unknown_owner_hours = sum(found.unknown_owner_hours.values(), 0.0)
+    return Bill(request, rows, GpuUsage.total(rest.values()), prices, coverage, unknown_owner_hours, notes)
 
 
 def _add_teams(teams: Teams, owners: Iterable[dict[str, str]]) -> list[str]:
@@ -152,15 +156,6 @@ def _unallocated(fleet: FleetUsage, held: GpuUsage) -> GpuUsage:
         kwh=None if fleet.kwh is None else max(round(fleet.kwh - (held.kwh or 0.0), 9), 0.0),
         failed_gpu_hours=fleet.unallocated_failed_gpu_hours,
     )
-
-
-def _total_with_cost(unallocated: Mapping[str, GpuUsage], prices: Prices, by_model: dict[str, float]) -> GpuUsage:
-    """Adds these models' prices to `by_model`. A model that nobody held needs none, and the cost is then unknown."""
-    try:
-        by_model |= prices.by_model(unallocated)
-    except UserError:
-        return GpuUsage.total(unallocated.values())
-    return GpuUsage.total(prices.charged(usage, model) for model, usage in unallocated.items())
 
 
 def _notes_on_owners(

@@ -27,7 +27,8 @@ def bill_table(bill: Bill, screen: Screen) -> list[Line]:
         lines += [[], *(_table(bill, screen, joins_labels=True) if [] in rows else rows)]
     cells = [Cell(bill.coverage.summary())]
     if prices := _prices_text(bill.prices_by_model, request.prices.per_kwh):
-        cells.append(Cell(f"Prices{f' in {request.prices.currency}' * bool(request.prices.currency)}: {prices}."))
+        currency = request.prices.currency
+        cells.append(Cell(f"Prices in {currency}: {prices}." if currency else f"Prices: {prices}."))
     cells += [Cell(note, "yellow") for note in bill.notes]
     return [*lines, [], *(line for cell in cells for line in paragraph(cell, screen))]
 
@@ -53,7 +54,7 @@ def _table(bill: Bill, screen: Screen, joins_labels: bool) -> list[Line]:
         )
         texts = (
             figure(usage.gpu_hours, decimals),
-            *(text * is_held for text in use),
+            *(text if is_held else "" for text in use),
             figure(usage.failed_gpu_hours, decimals) if fleet.failed_gpu_hours else "",
             figure(usage.kwh, decimals),
             "" if usage.cost is None else figure(usage.cost, 2),

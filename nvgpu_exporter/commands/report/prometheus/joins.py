@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 from ....catalogue import PREFIX
 from ....clients.prometheus import Labels, Prometheus, exported_label
 from ..periods import Period
 from .counters import PAUSE_SECONDS
-from .queries import Selection, starts_like
+from .queries import Selection, label_list, starts_like
 
 SLURM_JOB_INFO = f"{PREFIX}slurm_job_info"
 SLURM_LABELS = {"account": "slurm_account", "partition": "slurm_partition"}
@@ -22,65 +23,77 @@ _OWNER_METRICS = {
 """For each kind that can have an owner, kube-state-metrics' metric and the label with the object's name."""
 
 Values = Mapping[str, str]
+LookUp = Callable[[Values], str]
+"""Gives a label's value from an owner's `join_keys`."""
+_Objects = Mapping[tuple[str, ...], Labels]
+"""The labels of Kubernetes objects of one kind, by cluster, namespace and name."""
 
 
 def join_keys(label: str) -> Sequence[str]:
-    """The labels of the counters by which this one is looked up. None, if the counters have it themselves."""
-    return (
-        _JOB_KEYS if label in SLURM_LABELS else _POD_KEYS if label == "workload" or label.startswith("label:") else ()
-    )
+    """The labels of the counters by which this one is looked up. Empty if the counters have it themselves."""
+    if label in SLURM_LABELS:
+        return _JOB_KEYS
+    return _POD_KEYS if label == "workload" or label.startswith("label:") else ()
 
 
 def read_join(
     prometheus: Prometheus, selection: Selection, label: str, owners: Collection[Values], period: Period
-) -> Callable[[Values], str]:
-    """A function that gives the label's value for each of these owners, from the owner's `join_keys`."""
-    window = f"[{period.seconds + 2 * PAUSE_SECONDS}s]"
-    at_seconds = period.end + PAUSE_SECONDS
-
-    if label in SLURM_LABELS:
-        name = SLURM_LABELS[label]
-        query = (
-            f"group by (cluster, slurm_job, {name}) (last_over_time({selection.targets.of(SLURM_JOB_INFO)}{window}))"
-        )
-        jobs = {_key(labels, "slurm_job"): labels.get(name, "") for labels, _ in prometheus.query(query, at_seconds)}
+) -> LookUp:
+    """For these owners. `--where` does not apply to kube-state-metrics, which is another target."""
+    window, at_seconds = f"[{period.seconds + 2 * PAUSE_SECONDS}s]", period.end + PAUSE_SECONDS
+    if name := SLURM_LABELS.get(label):
+        seen = f"last_over_time({selection.targets.of(SLURM_JOB_INFO)}{window})"
+        answer = prometheus.query(f"group by (cluster, slurm_job, {name}) ({seen})", at_seconds)
+        jobs = {_key(labels, "slurm_job"): labels.get(name, "") for labels, _ in answer}
         return lambda owner: jobs.get(_key(owner, "slurm_job"), "")
 
     namespaces = {owner["namespace"] for owner in owners if owner["pod"]}
+    objects = partial(_read_objects, prometheus, namespaces, window, at_seconds)
+    if label == "workload":
+        by_kind = {kind: objects(*names, "owner_kind", "owner_name") for kind, names in _OWNER_METRICS.items()}
+        return partial(_workload, by_kind)
+    kube_label = _kube_label(label.removeprefix("label:"))
+    pods = objects("kube_pod_labels", "pod", kube_label)
+    return lambda owner: _find(pods, owner, owner["pod"]).get(kube_label, "")
 
-    def objects(metric: str, name_label: str, *more: str) -> dict[tuple[str, ...], Labels]:
-        """kube-state-metrics is another target, so `--where` does not apply."""
-        seen = (
-            f"last_over_time({metric}{{{each}=~{starts_like(namespaces)}}}{window})"
-            for each in ("namespace", "exported_namespace")
-        )
-        names = ", ".join(("cluster", "namespace", "exported_namespace", name_label, f"exported_{name_label}", *more))
-        answer = prometheus.query(f"group by ({names}) ({' or '.join(seen)})", at_seconds) if namespaces else []
-        ordered = sorted((labels for labels, _ in answer), key=lambda labels: [labels.get(name, "") for name in more])
-        return {_key(labels, "namespace", name_label): labels for labels in ordered}
 
-    def find(found: Mapping[tuple[str, ...], Labels], owner: Values, name: str) -> Labels:
-        return found.get((owner["cluster"], owner["namespace"], name)) or found.get(("", owner["namespace"], name), {})
+def _read_objects(
+    prometheus: Prometheus,
+    namespaces: Collection[str],
+    window: str,
+    at_seconds: int,
+    metric: str,
+    name_label: str,
+    *wanted: str,
+) -> _Objects:
+    """The `wanted` labels of one of kube-state-metrics' metrics. `name_label` has each object's name."""
+    if not namespaces:
+        return {}
+    seen = (
+        f"last_over_time({metric}{{{each}=~{starts_like(namespaces)}}}{window})"
+        for each in ("namespace", "exported_namespace")
+    )
+    names = ", ".join(("cluster", label_list(("namespace", name_label)), *wanted))
+    answer = prometheus.query(f"group by ({names}) ({' or '.join(seen)})", at_seconds)
+    # An object whose labels changed has several series. The sort makes the choice the same each time.
+    ordered = sorted((labels for labels, _ in answer), key=lambda labels: [labels.get(name, "") for name in wanted])
+    return {_key(labels, "namespace", name_label): labels for labels in ordered}
 
-    if label != "workload":
-        name = _kube_label(label.removeprefix("label:"))
-        pods = objects("kube_pod_labels", "pod", name)
-        return lambda owner: find(pods, owner, owner["pod"]).get(name, "")
 
-    by_kind = {kind: objects(*names, "owner_kind", "owner_name") for kind, names in _OWNER_METRICS.items()}
+def _find(objects: _Objects, owner: Values, name: str) -> Labels:
+    return objects.get((owner["cluster"], owner["namespace"], name)) or objects.get(("", owner["namespace"], name), {})
 
-    def workload(owner: Values) -> str:
-        """Two steps lead from a pod to a Deployment, a CronJob or a JobSet."""
-        kind, name = "Pod", owner["pod"]
-        if not find(by_kind[kind], owner, name):
-            return ""
-        for _ in range(2):
-            above = find(by_kind.get(kind, {}), owner, name)
-            if above.get("owner_name", "<none>") != "<none>":
-                kind, name = above.get("owner_kind", ""), above["owner_name"]
-        return f"{owner['namespace']}/{kind}/{name}"
 
-    return workload
+def _workload(objects_by_kind: Mapping[str, _Objects], owner: Values) -> str:
+    """Two steps lead from a pod to a Deployment, a CronJob or a JobSet."""
+    kind, name = "Pod", owner["pod"]
+    if not _find(objects_by_kind[kind], owner, name):
+        return ""
+    for _ in range(2):
+        above = _find(objects_by_kind.get(kind, {}), owner, name)
+        if above.get("owner_name", "<none>") != "<none>":
+            kind, name = above.get("owner_kind", ""), above["owner_name"]
+    return f"{owner['namespace']}/{kind}/{name}"
 
 
 def _key(labels: Labels, *names: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Running totals for the owners of one GPU.
+"""The running totals of one GPU, and of each of its owners.
 
 The time between two reads is billed to the owners seen at the first. So a total starts at zero, where PromQL's
 `increase()` sees all of it, and the time missed at a job's start is made up, on average, at its end. Across a failed
@@ -71,7 +71,7 @@ class Amount(NamedTuple):
     joules: float = 0.0
 
 
-class Books(NamedTuple):
+class GpuTotals(NamedTuple):
     """All of one GPU's time and energy, and where it went."""
 
     read_seconds: float | None = None
@@ -80,7 +80,7 @@ class Books(NamedTuple):
     """To every owner so far, also those whose accounts have expired."""
     unallocated: Amount = Amount()
 
-    def with_billed(self, to_workloads: Iterable[Account], to_allocations: Iterable[Account]) -> Books:
+    def with_billed(self, to_workloads: Iterable[Account], to_allocations: Iterable[Account]) -> GpuTotals:
         """Of an allocation, only the unused time counts. The rest is in its tenant's workloads."""
         amounts = [Amount(each.held_seconds, each.held_failed_seconds, each.energy_joules) for each in to_workloads]
         amounts += [Amount(each.idle_seconds, each.idle_failed_seconds, each.energy_joules) for each in to_allocations]
@@ -140,18 +140,18 @@ def bill(
     return after, charges
 
 
-def balance(books: Books, accounts: Sequence[Account], step: BillingStep, limits: AccountingLimits) -> Books:
-    """The books after one more read. What no owner was billed is unallocated, once none can still be billed for it."""
-    seconds = step.now_seconds - (step.now_seconds if books.read_seconds is None else books.read_seconds)
+def balance(totals: GpuTotals, accounts: Sequence[Account], step: BillingStep, limits: AccountingLimits) -> GpuTotals:
+    """The totals after one more read. What no owner was billed is unallocated, once none can still be billed for it."""
+    seconds = step.now_seconds - (step.now_seconds if totals.read_seconds is None else totals.read_seconds)
     seconds = seconds if seconds <= limits.max_gap_seconds else 0.0
     watched = Amount(
-        books.watched.seconds + seconds, books.watched.failed_seconds + seconds * step.has_failed, step.meter_joules
+        totals.watched.seconds + seconds, totals.watched.failed_seconds + seconds * step.has_failed, step.meter_joules
     )
-    unallocated = books.unallocated
+    unallocated = totals.unallocated
     if not any(each.share and each.billed_seconds < step.now_seconds for each in accounts):
-        parts = zip(unallocated, watched, books.billed, strict=True)
+        parts = zip(unallocated, watched, totals.billed, strict=True)
         unallocated = Amount(*(max(before, round(whole - billed, 6)) for before, whole, billed in parts))
-    return Books(step.now_seconds, watched, books.billed, unallocated)
+    return GpuTotals(step.now_seconds, watched, totals.billed, unallocated)
 
 
 def has_same_owners(accounts: Accounts, shares: Mapping[Key, Share]) -> bool:
