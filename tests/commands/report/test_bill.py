@@ -335,10 +335,10 @@ def test_a_job_that_began_in_an_outage_is_billed_in_full_and_one_that_also_ended
     assert "1.0 of the unallocated GPU-hours were held" in printed.json()["notes"][1]
 
 
-def test_it_says_how_to_show_hidden_names(bill):
+def test_it_says_how_to_show_hidden_names(bill, prometheus):
     advice = "start it with --workloads.labels user,command,"
     assert advice in bill("hidden").json()["notes"][0] and advice in bill("hidden-idle").json()["notes"][0]
-    assert advice in bill("hidden", "--user=ada").err
+    assert advice in report(prometheus, "--where=cluster=hidden", "--user=ada", start=0, end=HOUR).err
     assert bill("hidden", "--by=slurm_job").json()["notes"] == bill("mixed").json()["notes"] == []
 
 
