@@ -66,7 +66,7 @@ function gaps(past, found) {
 }
 
 function gapMark(start, end) {
-  const label = end - start > 30 && svg("text", { class: "no-data", x: `${(start + end) / 2}%`, y: "50%" }, "No data");
+  const label = end - start > 30 && svg("text", { class: "no-data", x: `${(start + end) / 2}%`, y: "42%" }, "No data");
   return [svg("rect", { class: "gap", x: `${start}%`, width: `${end - start}%`, height: "100%" }), label];
 }
 
@@ -85,9 +85,9 @@ function plot(past, gpu, key, top, ticks, levels) {
     return [svg("polygon", { points: area.join(" ") }), svg("polyline", { points: [points[0], ...points].join(" ") })];
   });
   return svg("svg", { class: "plot" },
-    gaps(past, found).map((gap) => gapMark(...gap.map((seconds) => along(past, seconds)))),
     ticks.map(({ x }) => upright(x, { class: "grid" })),
     levels.slice(1, -1).map((level) => svg("line", { class: "grid", x2: "100%", y1: percent(level), y2: percent(level) })),
+    gaps(past, found).map((gap) => gapMark(...gap.map((seconds) => along(past, seconds)))),
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, shapes),
     past.faults.filter(({ uuid }) => !uuid || uuid === gpu.uuid).map((fault) => faultMark(past, fault)),
     upright(0, { class: "cursor" }),

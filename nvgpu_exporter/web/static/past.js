@@ -38,6 +38,9 @@ async function loadPast(view) {
   past.isKept = !(view.range && readings.status === 404);
   const gpus = readings.gpus?.filter(({ uuid }) => !view.uuid || encodeURIComponent(uuid) === view.uuid);
   const faults = readings.faults?.filter(({ uuid }) => !uuid || gpus.some((gpu) => gpu.uuid === uuid));
+  // The worst is drawn last, so that no other mark covers it.
+  const rank = ({ health }) => Object.keys(VERDICTS).indexOf(health);
+  faults?.sort((a, b) => rank(a) - rank(b) || a.timestamp_seconds - b.timestamp_seconds);
   Object.assign(past, { usage, pointed: null, error: readings.error, readings: gpus && { ...readings, gpus, faults }, allGpus: readings.gpus ?? [] });
   return true;
 }
@@ -68,8 +71,7 @@ function legend() {
 }
 
 function faultList(snapshot) {
-  const rank = ({ health }) => Object.keys(VERDICTS).indexOf(health);
-  const faults = past.readings.faults.toSorted((a, b) => rank(b) - rank(a) || b.timestamp_seconds - a.timestamp_seconds);
+  const faults = past.readings.faults.toReversed();
   const indexOf = (fault) => past.allGpus.find(({ uuid }) => uuid === fault.uuid)?.index;
   const rows = faults.map((fault) =>
     eventRow(snapshot, { ...fault, index: indexOf(fault) }, String(fault.id) !== past.view.event && minutesBeforeLink(fault)),

@@ -12,7 +12,8 @@ HOUR = {
     "gpus": [{"uuid": "GPU-0", "index": 0, "memory_total_bytes": None, "power_limit_watts": 700,
               "utilization_ratio": [0] * 6, "memory_used_bytes": [None] * 6,
               "power_watts": [200, 400, None, None, 600, 0], "temperature_celsius": [40, 104, 50, 50, 50, 50]}],
-    "faults": [{"id": 7, "timestamp_seconds": 900, "uuid": "GPU-0", "health": "failed", "detail": "It fell off."}],
+    "faults": [{"id": 7, "timestamp_seconds": 900, "uuid": "GPU-0", "health": "failed", "detail": "It fell off."},
+               {"id": 8, "timestamp_seconds": 901, "uuid": "GPU-0", "health": "ok", "detail": "Xid 13."}],
 }  # fmt: skip
 
 
@@ -32,7 +33,7 @@ def test_a_chart_has_axes_gaps_faults_and_values_to_point_at(serve, visit):
     ]
     ((start, width),) = attributes(power.locator(".gap"), "x", "width")
     assert (float(start[:-1]), float(width[:-1])) == pytest.approx((100 / 3, 100 / 3))
-    assert attributes(power.locator(".mark.failed circle"), "cx") == [("25%",)]
+    assert attributes(power.locator(".mark").last.locator("circle"), "cx") == [("25%",)]
     assert page.locator("#chart-utilization .gap").count() == 0  # zero is no gap
     assert attributes(page.locator("#chart-memory .gap"), "x", "width") == [("0%", "100%")]
     assert words(page.locator("#chart-temperature")).startswith("Temperature Highest GPU 0 120 °C")
