@@ -83,6 +83,8 @@ class BookedFault:
     action: str
     health: Health
     detail: str
+    failures: int
+    """How often its GPU had failed by then."""
     victims: tuple[Owner, ...]
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from ..model import Owner
 from ..runtime.errors import UserError
+from ..state.folder import give_to_owner_of
 from .entries import HOUR_MS, READINGS, USAGE, Batch, BookedGpu, BookedOwner, PeriodTable
 
 log = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ _SCHEMA = f"""
     CREATE TABLE verdicts (card INTEGER, health INTEGER, start INTEGER, stop INTEGER, written INTEGER);
     CREATE INDEX verdicts_by_stop ON verdicts (stop);
     CREATE TABLE faults (id INTEGER PRIMARY KEY, time INTEGER, uuid TEXT, kind TEXT, reason TEXT, action TEXT,
-        health INTEGER, detail TEXT, victims TEXT, is_listed INTEGER, written INTEGER);
+        health INTEGER, detail TEXT, victims TEXT, failures INTEGER, is_listed INTEGER, written INTEGER);
     CREATE INDEX faults_by_time ON faults (time);
     CREATE TABLE fault_readings (subject INTEGER, start INTEGER, stop INTEGER,
         {", ".join(f"{name} REAL" for name in CHARTED)});
@@ -145,8 +146,9 @@ class Writer:
     def __init__(self, path: Path | None, labels: Collection[str], max_bytes: int = MAX_BYTES) -> None:
         self.path, self._labels = path, ",".join(labels)
         if path and not path.exists():
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640))
-            path.chmod(0o640)  # whatever the umask is
+            with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o640)) as file:
+                os.fchmod(file.fileno(), 0o640)  # whatever the umask is
+                give_to_owner_of(path.parent, file.fileno())
         self._file = path and path.stat()
         self.connection = connect(path)
         try:
@@ -193,10 +195,10 @@ class Writer:
                 longer = f"UPDATE verdicts SET stop = ?, written = ? WHERE rowid = ({before})"
                 if not run(longer, (end, serial, ids[card], health, start)).rowcount:
                     run("INSERT INTO verdicts VALUES (?, ?, ?, ?, ?)", (ids[card], health, start, end, serial))
-            for each in batch.faults:
+            for each, failures in batch.faults:
                 when = each.id, round(each.timestamp_seconds * 1000), _text(each.uuid)
                 what = each.kind.value, each.reason, each.action, int(each.health or 0), _text(each.detail)
-                fault = *when, *what, json.dumps(each.victims), True, serial
+                fault = *when, *what, json.dumps(each.victims), failures, True, serial
                 run(f"INSERT OR IGNORE INTO faults VALUES ({_marks(len(fault))})", fault)
 
     def _write_cards(self, batch: Batch, ids: _Ids, serial: int) -> None:

@@ -99,7 +99,7 @@ def write_week(writer: Writer, node: str, end_seconds: float, labels: Sequence[s
         victims=(redact_owner(crashed.owner, labels),),
     )
     xid_ms = round(demo_history(node, end_seconds).timestamp_seconds * 1000)
-    batch = Batch(node, "demo", faults=[failure])
+    batch = Batch(node, "demo", faults=[(failure, 1)])
     for start, end in pairwise(_edges(end_ms, (failed_ms, xid_ms))):
         hour = (end_ms - (start + end) / 2) / HOUR_MS
         if _GAP_HOURS[0] > hour > _GAP_HOURS[1]:

@@ -105,7 +105,8 @@ class Batch:
     """Its memory, its power limit and its highest clock."""
     instance_bytes: dict[tuple[BookedGpu, int | None], float | None] = field(default_factory=dict)
     verdicts: dict[BookedGpu | None, list[VerdictRun]] = field(default_factory=dict)
-    faults: list[Event] = field(default_factory=list)
+    faults: list[tuple[Event, int]] = field(default_factory=list)
+    """Each with how often its GPU had failed by then."""
 
     def add(self, table: PeriodTable, row: Entry) -> None:
         rows = self.rows[table.name]
@@ -205,7 +206,8 @@ class Entries:
             is_fault = event.kind in (EventKind.PROBLEM, EventKind.XID)
             if is_fault and event.id not in self._event_ids and len(batch.faults) < MAX_ROWS // 10:
                 victims = tuple(redact_owner(each, self._labels) for each in event.victims)
-                batch.faults.append(replace(event, victims=victims, kernel_line=""))
+                failures = sum(sum(gpu.faults_total.values()) for gpu in snapshot.gpus if gpu.uuid == event.uuid)
+                batch.faults.append((replace(event, victims=victims, kernel_line=""), failures))
         self._event_ids = {event.id for event in snapshot.events}
 
 

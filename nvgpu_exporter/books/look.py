@@ -89,13 +89,12 @@ class Look:
         return [(card, health, seconds(start), seconds(stop)) for card, health, start, stop in self.few_rows(query)]
 
     def faults(self, where: str = "", newest: int = MAX_ROWS + 1, **values: object) -> tuple[BookedFault, ...]:
-        query = f"""SELECT id, time, uuid, kind, reason, action, health, detail, victims FROM faults
+        query = f"""SELECT id, time, uuid, kind, reason, action, health, detail, failures, victims FROM faults
             WHERE time BETWEEN :since AND :until {where} ORDER BY time DESC LIMIT {newest}"""
+        rows = reversed(limited(list(self.rows(query, **values))))
         return tuple(
-            BookedFault(number, time / 1000, uuid, kind, reason, action, Health(health), detail, self._owners(victims))
-            for number, time, uuid, kind, reason, action, health, detail, victims in reversed(
-                limited(list(self.rows(query, **values)))
-            )
+            BookedFault(key, ms / 1000, uuid, kind, reason, action, Health(level), detail, count, self._owners(victims))
+            for key, ms, uuid, kind, reason, action, level, detail, count, victims in rows
         )
 
     def _owners(self, text: str) -> tuple[Owner, ...]:

@@ -114,7 +114,7 @@ class NodesSource:
         self._warn_of_missing(asked)
         verdicts: dict[Card, dict[Health, list[Period]]] = defaultdict(dict)
         failed_nodes: dict[str, list[Period]] = {}
-        faults = []
+        faults, counts = [], dict[tuple[str, str], int]()
         for node, found in _of_kind(asked, VerdictsAnswer):
             for each in found.cards:
                 of_card = verdicts[Card(each.uuid, node, each.slot, str(each.index), each.name, each.serial)]
@@ -124,7 +124,11 @@ class NodesSource:
                         of_card[health] = both
             if found.node_failed:
                 failed_nodes[node] = joined([*failed_nodes.get(node, ()), *(Period(*p) for p in found.node_failed)])
-            faults += [Fault(round(f.timestamp_seconds), node, f.uuid, f.reason, f.victims) for f in found.faults]
+            for fault in found.faults:
+                is_new = fault.failures > counts.get((node, fault.uuid), fault.failures)
+                counts[node, fault.uuid] = fault.failures
+                seconds = round(fault.timestamp_seconds)
+                faults.append(Fault(seconds, node, fault.uuid, fault.reason, fault.victims, is_new_failure=is_new))
         nodes = {
             node: NodeData([part for each in data.periods if (part := each.within(period)).seconds])
             for node, data in asked.nodes().items()
