@@ -25,6 +25,8 @@ from nvgpu_exporter.model import Owner, SlurmJob
 
 _PAGE = Path(__file__).parent.parent / "docs/performance.md"
 _GPUS, _JOBS_A_DAY = 8, 100
+_WRITTEN_HOURS, _COPIED_HOURS = 40 * 24, 30 * 24
+"""To save time, the hours before these are copies of the oldest of them, each with jobs of its own."""
 _STEP_MS_BY_AGE_HOURS = {3: 15_000, 27: 180_000, 8 * 24: 900_000, KEPT_HOURS: HOUR_MS}
 """Each hour is written as it would be by now, after a read every 15 s."""
 
@@ -42,13 +44,13 @@ def write_year(path, gpus, end_hour):
     """All 13 months. Every figure is random, since SQLite stores a whole number in fewer bytes."""
     chance, writer = random.Random(1), Writer(path, Owner._fields)
     writer.connection.execute("PRAGMA synchronous = OFF")
-    first_ms, end_ms = (end_hour - KEPT_HOURS) * HOUR_MS, end_hour * HOUR_MS
+    first_ms, end_ms = (end_hour - _WRITTEN_HOURS) * HOUR_MS, end_hour * HOUR_MS
     cards = [BookedGpu(f"GPU-{n:036}", n, f"0000:{n:02x}:00", "NVIDIA H100 80GB HBM3", str(n)) for n in range(gpus)]
     queues = {card: _jobs(chance, first_ms, end_ms) for card in cards}
     jobs = {card: next(queue) for card, queue in queues.items()}
     figures = [[chance.random() for _ in READINGS.columns] for _ in range(99)]
     batch = Batch("node", "nvml")
-    for hour in range(end_hour - KEPT_HOURS, end_hour):
+    for hour in range(end_hour - _WRITTEN_HOURS, end_hour):
         step_ms = next(step for age, step in _STEP_MS_BY_AGE_HOURS.items() if end_hour - hour <= age)
         for start in range(hour * HOUR_MS, (hour + 1) * HOUR_MS, step_ms):
             end = start + step_ms
@@ -68,9 +70,26 @@ def write_year(path, gpus, end_hour):
             if len(batch.rows[READINGS.name]) >= 1000 or end == end_ms:
                 writer.write(batch, end)
                 batch = Batch("node", "nvml")
+    _copy_back(writer.connection, end_hour - _WRITTEN_HOURS)
     for age, step_ms in reversed([*_STEP_MS_BY_AGE_HOURS.items()][1:]):
         writer.connection.execute("UPDATE hours SET step = ? WHERE ? - hour BETWEEN 4 AND ?", (step_ms, end_hour, age))
     writer.connection.close()
+
+
+def _copy_back(connection, first_hour):
+    first_ms, length_ms = first_hour * HOUR_MS, _COPIED_HOURS * HOUR_MS
+    shift = {"start": "start - :ms", "stop": "stop - :ms"}
+    changes = {"readings": shift, "usage": shift | {"subject": "subject - :ms"}, "accounts": shift | {"id": "id - :ms"}}
+    connection.execute("BEGIN")
+    for table, changed in changes.items():
+        names = [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
+        columns = ", ".join(changed.get(name, f'"{name}"') for name in names)
+        copy = f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE start BETWEEN :first AND :last"
+        for number in range(1, (KEPT_HOURS - _WRITTEN_HOURS) // _COPIED_HOURS + 1):
+            connection.execute(copy, {"ms": number * length_ms, "first": first_ms, "last": first_ms + length_ms - 1})
+    older = range(first_hour + _WRITTEN_HOURS - KEPT_HOURS, first_hour)
+    connection.executemany("INSERT INTO hours VALUES (? - ?, ?, 0)", ((hour, first_hour, hour) for hour in older))
+    connection.commit()
 
 
 def bill_seconds(path, gpus, end_seconds, labels):

@@ -131,6 +131,7 @@ class JobPart:
     unknown_owner_hours: float
     sm_active_ratio: float | None
     throttled_ratios: Mapping[str, float]
+    was_cool: bool
     peak_memory_bytes: float | None
     memory_total_bytes: float | None
     mean_power_watts: float | None

@@ -123,7 +123,16 @@ def write_week(writer: Writer, node: str, end_seconds: float, labels: Sequence[s
                 celsius += 20 * max(1 - (failed_ms - end) / 420_000, 0)
             joules, used_bytes, clock = watts * seconds, (job.gib if job else 0) * _GIB, _CLOCK_HERTZ if load else None
             sums = seconds, joules, 0 if job else seconds, 0, 0
-            readings = load, used_bytes, watts, round(celsius), clock or 3.45e8, clock, *[0] * len(THROTTLE_REASONS)
+            readings = (
+                load,
+                used_bytes,
+                watts,
+                round(celsius),
+                clock or 3.45e8,
+                clock,
+                None,
+                *[0] * len(THROTTLE_REASONS),
+            )
             batch.add(READINGS, Entry(card, start, end, (*sums, *readings)))
             if job:
                 busy, idle = seconds * load, seconds * (1 - load)

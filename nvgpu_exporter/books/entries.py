@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from ..health.rules.heat import is_cool
 from ..model import Event, EventKind, Gpu, Owner, SlurmJob, Snapshot, Verdict
 from ..model.pci import slot_of
 from ..model.redaction import redact_owner
@@ -39,7 +40,7 @@ READINGS = PeriodTable(
         **dict.fromkeys(("seconds", "joules", "unallocated", "unallocated_failed", "unknown_owner"), "sum"),
         **dict.fromkeys(("utilization_ratio", "memory_used_bytes", "power_watts"), "avg"),
         "temperature_celsius": "max",
-        **dict.fromkeys(("clock_hertz", "clock_in_use_hertz", *THROTTLE_REASONS), "avg"),
+        **dict.fromkeys(("clock_hertz", "clock_in_use_hertz", "warm_in_alarm", *THROTTLE_REASONS), "avg"),
     },
     finest_ms=1000,
 )
@@ -232,6 +233,8 @@ def _readings(gpu: Gpu, totals: _Totals, seconds: float) -> Values:
     utilization = get("utilization_ratio", gpu.rates.get("graphics_active_seconds_total"))
     clock = get("clock_hertz.sm")
     rates = ((totals.rate(counter, get(counter), seconds), flag) for counter, flag in _THROTTLE_KEYS)
+    throttled = [get(flag) if rate is None else rate for rate, flag in rates]
+    has_thermal_alarm = any(throttled[:2])
     return (
         utilization,
         get("memory_used_bytes"),
@@ -239,7 +242,8 @@ def _readings(gpu: Gpu, totals: _Totals, seconds: float) -> Values:
         get("temperature_celsius"),
         clock,
         clock if (utilization or 0.0) > 0.1 else None,
-        *(get(flag) if rate is None else rate for rate, flag in rates),
+        not is_cool(gpu.readings) if has_thermal_alarm else None,
+        *throttled,
     )
 
 

@@ -15,7 +15,7 @@ AFTER_END_SECONDS = 120
 """A GPU that fails stops counting at its last good read, so the fault comes just after the job's end."""
 _LAST_MS = 600_000
 _SUMS = (*BILLED, "spinning", "opened", "sm_active")
-_MEANS = ("power_watts", "clock_hertz", "clock_in_use_hertz", *THROTTLE_REASONS)
+_MEANS = ("power_watts", "clock_hertz", "clock_in_use_hertz", "warm_in_alarm", *THROTTLE_REASONS)
 _FIRST_FAULTS = """SELECT id, min(time) FROM faults WHERE time BETWEEN :since AND :until
     GROUP BY uuid, kind, reason, health, time / 86400000"""
 """Of each day, so that a storm is one row."""
@@ -66,7 +66,8 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
     def part(place: Place) -> JobPart:
         (uuid, gpu_instance), (index, name, size, max_clock, begin, end, peak) = place, facts[place]
         *billed, spinning, opened, sm_active = sums[place]
-        unknown_seconds, (watts, clock, clock_in_use, *throttled) = readings.get(uuid, (0.0, [None] * len(_MEANS)))
+        unknown_seconds, means = readings.get(uuid, (0.0, [None] * len(_MEANS)))
+        watts, clock, clock_in_use, warm_ratio, *throttled = means
         held, busy, spun = (each or 0.0 for each in endings.get(place, (0.0, 0.0, 0.0)))
         return JobPart(
             use=use_of({"uuid": uuid, "gpu_instance": gpu_instance, "index": str(index), "name": name}, billed),
@@ -88,6 +89,7 @@ def job_story(look: Look, texts: Mapping[str, str]) -> JobAnswer:
                 for reason, ratio in zip(THROTTLE_REASONS, throttled, strict=True)
                 if ratio and ratio * (job.until - job.since) >= 1000
             },
+            was_cool=warm_ratio == 0,
             peak_memory_bytes=peak,
             memory_total_bytes=size,
             mean_power_watts=None if gpu_instance else watts,

@@ -202,6 +202,16 @@ def test_an_answer_has_a_limit_of_rows_and_of_time(lab, monkeypatch):
         lab.hours()
 
 
+def test_a_job_was_cool_only_if_every_thermal_alarm_found_it_so(lab):
+    found = []
+    for celsius, alarm in ((90, 0), (40, 1), (90, 1)):
+        lab.faults["a"] |= {"temperature_celsius": celsius, "clock_event_active.hw_thermal_slowdown": alarm}
+        lab.run(600)
+        (gpu,) = lab.ask("job", slurm_job="7")["gpus"]
+        found.append((gpu["was_cool"], gpu["throttled_ratios"].get("hw_thermal_slowdown")))
+    assert found == [(False, None), (True, pytest.approx(1 / 2)), (False, pytest.approx(2 / 3))]
+
+
 def test_names_with_wildcards_of_sqlite_are_plain_text(lab):
     lab.owners = {"a": [Owner(namespace="ml", pod="x[1]?")], "b": [Owner(namespace="ml", pod="x1y", user="\udc80")]}
     lab.run(120)

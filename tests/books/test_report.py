@@ -129,19 +129,19 @@ def test_with_no_exporter_running_it_gives_bills_stories_and_failures(two_days, 
     assert "Faults   none" in two_days("--user=bob").out
     failures = two_days("--reliability").out
     assert "Time to repair: median 3 h" in failures
-    assert "Jobs hit: 1: job 7 (ada)" in failures
+    assert "Jobs hit (1): job 7 (ada)" in failures
     assert "needs --prometheus" in two_days("--by=workload").err
 
 
 def test_a_gpu_that_fails_again_before_the_books_saw_it_work_has_failed_twice(tmp_path, monkeypatch):
     lab = Lab()
-    lab.run(HOUR, step=600)
+    lab.run(600)
     lab.xid("a", 79)
-    lab.run(HOUR, step=600)
+    lab.run(600)
     lab.reboot()
     lab.read()  # which a kill keeps out of the books
     lab.xid("a", 79)
-    lab.run(HOUR, step=600)
+    lab.run(600)
     lab.writer.connection.execute("VACUUM INTO ?", (str(tmp_path / BOOKS_FILE),))
     monkeypatch.setattr(time, "time", lambda: START + 4 * HOUR)
     assert len(report(f"--state.dir={tmp_path}", "--reliability", "--format=json").json()["failures"]) == 2

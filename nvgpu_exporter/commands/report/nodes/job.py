@@ -84,6 +84,7 @@ def _gpu(node: str, timeline: Timeline, period: Period) -> JobGpu:
         spinning_ratio=usage.share(part.spinning_gpu_hours),
         sm_active_ratio=part.sm_active_ratio,
         throttled_ratios=part.throttled_ratios,
+        was_cool=part.was_cool,
         peak_memory_bytes=part.peak_memory_bytes,
         memory_total_bytes=part.memory_total_bytes,
         mean_power_watts=part.mean_power_watts,
