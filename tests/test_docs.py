@@ -9,7 +9,10 @@ import pytest
 from nvgpu_exporter.settings.base import flags
 from tests.support.programs import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+DOCS = ROOT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", *MANUAL]
+SOURCE_SUFFIXES = (".py", ".js", ".json", ".sh", ".txt", ".yaml", ".yml")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -32,8 +35,18 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_the_readme_links_every_page():
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in PAGES[0].read_text()] == []
+def test_the_index_links_every_page():
+    assert "(docs/README.md)" in (ROOT / "README.md").read_text()
+    index = (DOCS / "README.md").read_text()
+    assert [page.name for page in MANUAL if f"({page.relative_to(DOCS)})" not in index] == ["README.md"]
+
+
+def test_each_page_that_a_program_or_a_deployment_names_exists():
+    folders = ("nvgpu_exporter", "deploy", "grafana", "benchmarks")
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in SOURCE_SUFFIXES]
+    named = {name for file in files for name in re.findall(r"docs/([\w/-]+\.md)", file.read_text())}
+    assert "alerts.md" in named
+    assert [name for name in named if not (DOCS / name).exists()] == []
 
 
 def flags_of(command):
@@ -42,7 +55,7 @@ def flags_of(command):
 
 
 def test_each_example_uses_only_flags_that_its_command_has():
-    commands = "snapshot|check|top|report|events|clear|reset"
+    commands = "snapshot|check|top|report|events|clear|reset|measure|record|notify"
     example = re.compile(
         rf"(?:^\s*(?:\$ |sudo )?|`)(?:nvgpu-exporter|\./run) (?:({commands})\b|(?=--))([^`#\n]*)", re.M
     )
@@ -52,7 +65,7 @@ def test_each_example_uses_only_flags_that_its_command_has():
         for command, arguments in example.findall(page.read_text().replace("\\\n", " "))
         for flag in re.findall(r"(?<= )--[\w.-]+", f" {arguments}")
     ]
-    assert ("waste.md", "report", "--teams") in used
+    assert ("bills.md", "report", "--teams") in used
     assert [(page, command, flag) for page, command, flag in used if flag not in flags_of(command)] == []
 
 

@@ -1,5 +1,5 @@
 # The OpenTelemetry Collector (contrib), beside the exporter. Set the endpoint below, and NODE_NAME in the environment.
-# See docs/push.md.
+# See docs/deploy.md.
 receivers:
   prometheus:
     config:

@@ -1,4 +1,4 @@
-# Prometheus in agent mode, beside the exporter. Set the URL below, and NODE_NAME in the environment. See docs/push.md.
+# Prometheus in agent mode, beside the exporter. Set the URL below, and NODE_NAME in the environment. See docs/deploy.md.
 global:
   scrape_interval: 15s
   external_labels:

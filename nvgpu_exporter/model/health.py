@@ -9,7 +9,7 @@ from .raw import Owner
 
 
 class Health(IntEnum):
-    """How well a GPU or a node is. The number is the value of `health_status`."""
+    """How well a GPU or a node is. The metric `health_status` gives these as 0, 1 and 2."""
 
     OK = 0
     DEGRADED = 1
@@ -21,7 +21,9 @@ class Problem:
     """One thing that is wrong with a GPU or a node, and what to do about it."""
 
     reason: str
+    """A fixed word, such as `xid_79`."""
     action: str
+    """What to do, as a fixed word such as `reset_gpu`."""
     health: Health
     detail: str
     """One sentence for a person, with the figures that tripped the rule."""
@@ -30,7 +32,7 @@ class Problem:
     since_seconds: float | None = None
     """When it began, or when it was first noticed."""
     since_is_exact: bool = False
-    """False where nothing was watching just before, so that it may be older."""
+    """False if nothing was watching just before `since_seconds`, so that the problem may be older."""
     as_of_seconds: float | None = None
     """When its evidence was last seen. If that is not in this read, `detail` says so."""
 
@@ -113,6 +115,7 @@ class Event:
     kernel_line: str = ""
     """What the kernel logged. It can name a pid and a command, so it is redacted like an owner."""
     boot_id: str = ""
+    """The kernel's id of the boot in which it happened."""
     times: int = 1
     """How many Xids a burst had."""
     pci_address: str = ""

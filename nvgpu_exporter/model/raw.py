@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 
 class Status(str, Enum):
-    """Why a GPU has no readings, or OK."""
+    """Why a GPU has no readings, or `ok`."""
 
     OK = "ok"
     STUCK = "stuck"  # a call on it has not returned, while the driver answers for other GPUs
@@ -26,7 +26,7 @@ class Status(str, Enum):
 
 
 class DriverState(str, Enum):
-    """Whether the driver answers. RELEASED means that the exporter has closed it, on request or for sleep."""
+    """Whether the driver answers. `released` means that the exporter has closed it, on request or for sleep."""
 
     UP = "up"
     DOWN = "down"
@@ -41,12 +41,15 @@ class Driver(NamedTuple):
 
     state: DriverState
     device_count: int | None = None
+    """How many GPUs it lists."""
     version: str = ""
     cuda_version: str = ""
     reason: str = ""
     """While down, a short fixed word such as `library_not_found`. While released, `asleep` or empty."""
     cause: str = ""
+    """While it is not up: why, in a sentence."""
     cure: str = ""
+    """What to try, in a sentence."""
     error_code: int | None = None
     """While down, NVML's return code, if it gave one."""
     cures: tuple[str, ...] = ()
@@ -88,7 +91,7 @@ class Process(NamedTuple):
     compute_instance: int | None = None
     owner: Owner = Owner()
     video_ratio: float | None = None
-    """As `utilization_ratio`, of the video encoder or decoder, whichever it used more."""
+    """Likewise, of the video encoder or decoder, whichever it used more."""
 
 
 class ProcessPeak(NamedTuple):
@@ -111,7 +114,7 @@ class MigDevice(NamedTuple):
 
 
 class MigInstance(NamedTuple):
-    """A GPU instance: the slice that owns memory."""
+    """A GPU instance: a MIG slice with its own memory."""
 
     gpu_instance: int
     profile: str
@@ -120,6 +123,7 @@ class MigInstance(NamedTuple):
     readings: Mapping[str, float]
     """Memory, BAR1 and GPM, by the same keys as a GPU's."""
     rates: Mapping[str, float] = MappingProxyType({})
+    """As in `Gpu`."""
 
 
 class Activity(NamedTuple):

@@ -21,26 +21,33 @@ class Gpu:
     """One GPU. If it is not `up`, it has its last known identity, and no readings, MIG devices or processes."""
 
     uuid: str
+    """Join on this, because another GPU can take the index of one that is gone."""
     index: int
+    """As `nvidia-smi` numbers it."""
     minor_number: int | None = None
+    """N in `/dev/nvidiaN`."""
     name: str = ""
+    """The model."""
     status: Status = Status.OK
     down_seconds: float = 0.0
-    """How long it has had a status other than OK."""
+    """How long its status has not been `ok`."""
     info: Mapping[str, str] = field(default_factory=dict)
-    """Facts in words, by the keys of `catalogue.INFO`."""
+    """Facts in words, by the labels of the metric `info`."""
     readings: Mapping[str, float] = field(default_factory=dict)
-    """By the keys of `catalogue.READINGS`, in base units."""
+    """By the metric's name, with a dot before each label's value, such as `clock_hertz.sm`."""
     rates: Mapping[str, float] = field(default_factory=dict)
     """Per-second rates of the GPM and NVLink traffic counters, by the counter's key, over at least one second."""
     mig_devices: tuple[MigDevice, ...] = ()
     mig_instances: tuple[MigInstance, ...] = ()
     processes: tuple[Process, ...] | None = None
-    """None where the driver gave no list; empty where it says that nothing runs."""
+    """None where the driver gave no list, and in the outputs without `--collector.processes`."""
     read_errors: int = 0
+    """How many of its readings have failed since the exporter started."""
     xids_watched: bool = False
+    """Whether NVML reports its Xids."""
     xids: tuple[XidCount, ...] = ()
     verdict: Verdict | None = None
+    """None where there is too little evidence; `no_verdict_reason` then says why."""
     workloads: tuple[Workload, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     failed_readings: tuple[str, ...] = ()
@@ -48,7 +55,7 @@ class Gpu:
     skipped_readings: tuple[str, ...] = ()
     """Keys of the readings that were not asked for in this read, because the driver was too slow."""
     stuck_seconds: float = 0.0
-    """While STUCK: how long one call has been unanswered while the driver answered for other GPUs."""
+    """While `stuck`: how long one call has been unanswered while the driver answered for other GPUs."""
     owners_known: bool = True
     """False where the GPU's processes cannot be listed or seen. No workload then does not mean no user."""
     allocation_totals: tuple[AllocationTotal, ...] = ()
@@ -59,7 +66,7 @@ class Gpu:
     availability: tuple[Availability, ...] = ()
     """Of each MIG slice, or of the whole GPU if it has none."""
     occupants: tuple[Owner, ...] = ()
-    """Who is on it, or was when that could last be seen: those to drain or warn."""
+    """Who is on it, or was when that could last be seen. Warn them before a repair."""
     capacity: Capacity | None = None
     slurm_jobs: tuple[SlurmJob, ...] = ()
     is_reserved: bool = False
@@ -76,6 +83,7 @@ class Gpu:
 
     @property
     def up(self) -> bool:
+        """Whether its status is `ok`."""
         return self.status is Status.OK
 
     @property
@@ -89,17 +97,20 @@ class Snapshot:
     """The node at one moment: its driver, its GPUs, their health and their owners."""
 
     node: str
+    """The node's name."""
     source: str
     """`nvml`, `demo` or `replay`."""
     timestamp_seconds: float
     """Unix time at which the read began."""
     duration_seconds: float
+    """How long the read took."""
     driver: Driver
     gpus: tuple[Gpu, ...] = ()
     """By index. A GPU that is gone keeps its last index, which another may now have."""
     sources: Mapping[str, bool] = field(default_factory=dict)
-    """Whether each side source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`, `slurm`, `history`."""
+    """Whether each source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`, `slurm`, `history`."""
     worker_restarts: int = 0
+    """How often the child process that reads the driver has been replaced."""
     worker_errors: int = 0
     """Errors in our own code in the worker, and deaths of the worker that no GPU caused."""
     stalled_seconds: float | None = None

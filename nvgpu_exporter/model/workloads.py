@@ -26,13 +26,17 @@ class Workload:
 
     owner: Owner
     gpu_instance: int | None = None
+    """None on a GPU without MIG."""
     processes: int = 0
     """0 where only the totals are left: the owner has gone, or its processes cannot be seen."""
     memory_used_bytes: float | None = None
     utilization_ratio: float | None = None
     held_seconds: float = 0.0
+    """Its share of the GPU's time."""
     busy_seconds: float | None = None
+    """The part of `held_seconds` with work. None if its utilization is unknown."""
     idle_seconds: float | None = None
+    """The part of `held_seconds` with no work."""
     energy_joules: float | None = None
     is_system: bool = False
     """Its processes belong to the desktop or the driver, such as Xorg. They hold nothing."""
@@ -43,11 +47,11 @@ class Workload:
     spinning: bool = False
     """It looks busy, and does no work."""
     idle_duration_seconds: float | None = None
-    """How long its tenant has done no work, on end."""
+    """The time since its tenant last did work."""
     reclaimable_seconds: float | None = None
     """The part of `idle_seconds` in stretches of 15 minutes or more with no work."""
     spinning_seconds: float | None = None
-    """Also a part of `idle_seconds`."""
+    """The part of `idle_seconds` in which it was spinning."""
     failed_seconds: float = 0.0
     """The part of `held_seconds` in which the GPU had failed."""
 
@@ -65,9 +69,11 @@ class Allocation:
     share_ratio: float | None = 1.0
     """How much of the GPU or GPU instance it was given. None for a part of no stated size."""
     tenant: int | None = None
-    """As in `Workload`, like the next two."""
+    """As in `Workload`."""
     working: bool | None = None
+    """As in `Workload`."""
     idle_duration_seconds: float | None = None
+    """As in `Workload`."""
     is_unused: bool = False
     """Its tenant is known to have no process here."""
 
@@ -91,6 +97,7 @@ class AllocationTotal:
     """The part in which the tenant had no process there. The rest is in its workloads' `held_seconds`."""
     unused_energy_joules: float | None = None
     unused_failed_seconds: float = 0.0
+    """The part of `unused_seconds` in which the GPU had failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +107,7 @@ class Capacity:
     seconds: float = 0.0
     unallocated_seconds: float = 0.0
     unallocated_failed_seconds: float = 0.0
+    """The part of `unallocated_seconds` in which the GPU had failed."""
     energy_joules: float | None = None
     unallocated_energy_joules: float | None = None
 

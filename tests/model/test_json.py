@@ -61,7 +61,9 @@ def test_states_are_words_and_records_are_objects():
 
 
 def test_the_docs_name_every_field():
-    documented = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "http.md").read_text().partition("## The JSON")[2]))
+    documented = set(
+        re.findall(r"`(\w+)`", (ROOT / "docs/reference/json.md").read_text().partition("## The history")[0])
+    )
     paths = [path for path in places(to_json(SNAPSHOT)) if path and isinstance(path[-1], str)]
     fields = {path[-1] for path in paths if not {"info", "readings", "rates"} & set(path[:-1])}
     assert fields - documented == set()
