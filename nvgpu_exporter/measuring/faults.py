@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from ..health.job_advice import JobFault, problem_fault, xid_fault
 from ..health.reports import xid_code
-from ..model import EventKind, Health, Problem, Snapshot
+from ..model import Event, EventKind, Health, Problem, Snapshot
 
 
-class Sorted(NamedTuple):
+class SortedFaults(NamedTuple):
     """The run's own faults, oldest first, and a sentence for each other thing that its owner should know."""
 
     faults: list[JobFault]
@@ -26,9 +26,10 @@ class FaultLog:
         self._faults: dict[tuple[str, str], JobFault] = {}
         self._has_looked = False
 
-    def add(self, snapshot: Snapshot, start_unix_seconds: float) -> None:
+    def add(self, snapshot: Snapshot, events: Iterable[Event], start_unix_seconds: float) -> None:
+        """The snapshot's own events are not enough: it holds back those that wait for a list of processes."""
         self.indexes |= {gpu.uuid: gpu.index for gpu in snapshot.gpus}
-        for event in snapshot.events:
+        for event in events:
             code = xid_code(event.reason) if event.kind is EventKind.XID else None
             if code is not None and event.timestamp_seconds >= start_unix_seconds:
                 fault = xid_fault(code, event.timestamp_seconds, snapshot.node, event.uuid)
@@ -46,7 +47,7 @@ class FaultLog:
                 self._faults[key] = known._replace(can_crash=known.can_crash or fault.can_crash)
         self._has_looked |= any(gpu.up for gpu in snapshot.gpus) or snapshot.driver.reason != "starting"
 
-    def sort(self, uuids: Collection[str]) -> Sorted:
+    def sort(self, uuids: Collection[str]) -> SortedFaults:
         """`uuids` are the run's GPUs."""
         faults = sorted(fault for (uuid, _), fault in self._faults.items() if uuid in uuids or (uuids and not uuid))
         notes = {
@@ -59,7 +60,12 @@ class FaultLog:
                 notes[uuid] = f"{self._name(uuid)} had failed before the run. {problem.detail}"
             elif uuid in uuids:
                 notes[uuid] = f"{self._name(uuid)} was degraded before the run. {problem.detail}"
-        return Sorted(faults, list(notes.values()))
+        return SortedFaults(faults, list(notes.values()))
+
+    def earlier_failures(self, uuids: Collection[str], node: str) -> list[JobFault]:
+        """They are not the run's, but they can explain its crash."""
+        failed = ((uuid, each) for (uuid, _), each in self._earlier.items() if each.health is Health.FAILED)
+        return [problem_fault(each.reason, each.action, 0, node, uuid, True) for uuid, each in failed if uuid in uuids]
 
     def _name(self, uuid: str) -> str:
         return f"GPU {self.indexes[uuid]}" if uuid in self.indexes else "The node"

@@ -14,10 +14,10 @@ from ..model.messages import Wanted
 from ..model.raw import DriverState, RawGpu, RawRead, Status
 from ..state.reads import Observation
 from ..state.tracker import Tracker, read_clocks
-from .family import Family
+from .process_tree import ProcessTree
 from .faults import FaultLog
 from .plan import FULL, GLANCE, LIST, Plan
-from .result import Ending, Fault, MeasuredGpu, Measurement
+from .result import Ending, MeasuredFault, MeasuredGpu, Measurement
 from .totals import GpuTotals
 
 _LATE_XID_SECONDS = 0.3
@@ -29,7 +29,7 @@ _ALL_IN_FULL = dict.fromkeys(range(256), Wanted(FULL))
 """For as long as the number of GPUs is not known."""
 
 
-class Driver(NamedTuple):
+class GpuAccess(NamedTuple):
     """How a meter reaches the GPUs."""
 
     read: Callable[[Mapping[int, Wanted]], RawRead]
@@ -42,8 +42,8 @@ class Driver(NamedTuple):
 class Meter:
     """One thread calls `prepare` before the run starts, and then `follow`."""
 
-    def __init__(self, driver: Driver, family: Family, clocks: Callable[[], Now] = read_clocks) -> None:
-        self._driver, self._family, self._clocks = driver, family, clocks
+    def __init__(self, driver: GpuAccess, tree: ProcessTree, clocks: Callable[[], Now] = read_clocks) -> None:
+        self._driver, self._tree, self._clocks = driver, tree, clocks
         self._start = Now(math.inf, math.inf)
         self._gpus: dict[int, GpuTotals] = {}
         self._plan, self._faults = Plan(0), FaultLog()
@@ -117,14 +117,14 @@ class Meter:
         self._latest, at = read, max(read_at - self._start.at, 0.0)
         if read.gpus and not self._gpus:
             self._gpus = {gpu.index: GpuTotals(gpu.index) for gpu in read.gpus}
-            self._plan, view = Plan(len(read.gpus)), self._family.view(read.driver.version)
+            self._plan, view = Plan(len(read.gpus)), self._tree.view(read.driver.version)
             self._can_look_up = view.can_look_up or self._driver.is_simulated
             self._lists_everyone = not view.lists_own_namespace or self._driver.is_simulated
         for gpu in read.gpus:
             # When a GPU is lost, another can get its index.
             if gpu.status is Status.OK and (totals := self._gpus.get(gpu.index)) and totals.uuid in ("", gpu.uuid):
                 self._add(totals, gpu, at)
-        self._family.keep_only({pid for gpu in self._gpus.values() for pid in gpu.peak_pids})
+        self._tree.keep_only({pid for gpu in self._gpus.values() for pid in gpu.peak_pids})
         statuses = (read.driver.state, [gpu.status for gpu in read.gpus])
         full = {gpu.uuid for gpu in read.gpus if _is_full(gpu)}
         is_unwell = read.stalled_seconds is not None or any(gpu.stuck_seconds for gpu in read.gpus)
@@ -136,7 +136,7 @@ class Meter:
         totals.add(gpu, at)
         if gpu.processes is not None and self._can_look_up:
             appeared_at = self._plan.changed_at(gpu.index) or at
-            totals.add_processes(gpu, self._family.has, appeared_at, lists_everyone=self._lists_everyone)
+            totals.add_processes(gpu, self._tree.has, appeared_at, lists_everyone=self._lists_everyone)
         elif "processes" not in gpu.skipped_readings:
             self._unlistable.add(gpu.index)
         totals.add_process_peaks(gpu, self._start.unix_seconds)
@@ -149,8 +149,9 @@ class Meter:
     def _judge(self, read: RawRead, full: set[str] | None = None, at: float = 0.0) -> None:
         tracker = self._driver.tracker
         snapshot = tracker.advance(Observation(read, pci_devices=None))
-        self._judged_event_id = snapshot.events[-1].id if snapshot.events else None
-        self._faults.add(snapshot, self._start.unix_seconds)
+        events = tracker.state.events
+        self._judged_event_id = events[-1].id if events else None
+        self._faults.add(snapshot, events, self._start.unix_seconds)
         for gpu in snapshot.gpus:
             # The read after the end of a hung run finds an idle GPU, which must not hide the hang.
             if gpu.uuid in (full or ()) and gpu.processes is None and gpu.index in self._gpus:
@@ -163,6 +164,8 @@ class Meter:
         # A run that died before it was seen on a GPU may have died of a fault on any that nobody else was on.
         suspects = [gpu for gpu in self._gpus.values() if ending.has_failed and not gpu.has_neighbours]
         faults, notes = self._faults.sort({gpu.uuid for gpu in totals or suspects})
+        crashed_on = [gpu.uuid for gpu in totals if ending.has_failed]
+        earlier = self._faults.earlier_failures(crashed_on, self._driver.tracker.state.node.name)
         uses = [gpu.first_used_at for gpu in totals if gpu.first_used_at is not None]
         notes = [*self._gaps(seconds, totals), *notes]
         return Measurement(
@@ -172,7 +175,7 @@ class Meter:
             gpus=gpus,
             faults=[self._fault(fault, seconds) for fault in faults],
             faults_watched=bool(totals) and (self._driver.has_kernel_log() or all(gpu.watches_xids for gpu in totals)),
-            advice=self._advice(seconds, totals, gpus, faults),
+            advice=self._advice(seconds, totals, gpus, faults + earlier),
             notes=notes
             if len(notes) <= _MOST_NOTES
             else [*notes[:_MOST_NOTES], f"And {len(notes) - _MOST_NOTES} more."],
@@ -182,8 +185,8 @@ class Meter:
             simulated=self._driver.is_simulated,
         )
 
-    def _fault(self, fault: JobFault, seconds: float) -> Fault:
-        return Fault(
+    def _fault(self, fault: JobFault, seconds: float) -> MeasuredFault:
+        return MeasuredFault(
             after_seconds=round(min(max(fault.timestamp_seconds - self._start.unix_seconds, 0), seconds), 1),
             uuid=fault.uuid,
             index=self._faults.indexes.get(fault.uuid),

@@ -49,7 +49,7 @@ class MeasuredGpu:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fault:
+class MeasuredFault:
     """Something that went wrong during the run, on one of its GPUs or, with no `uuid`, on the node."""
 
     after_seconds: float
@@ -70,7 +70,7 @@ class Measurement:
     """As a shell gives it: 128 plus the number of a fatal signal. None for a block of Python."""
     first_gpu_use_seconds: float | None = None
     gpus: list[MeasuredGpu] = field(default_factory=list)
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[MeasuredFault] = field(default_factory=list)
     faults_watched: bool = False
     """Whether no fault in the list means that there was none."""
     advice: list[str] = field(default_factory=list)

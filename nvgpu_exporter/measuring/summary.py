@@ -13,7 +13,7 @@ from ..runtime.logs import printable
 from ..runtime.wording import length_text, listed, sparkline
 
 if TYPE_CHECKING:
-    from .result import Fault, MeasuredGpu, Measurement
+    from .result import MeasuredFault, MeasuredGpu, Measurement
 
 _LABEL_WIDTH = 10
 _GIB = 2**30
@@ -123,7 +123,7 @@ def _throttled(gpus: Sequence[MeasuredGpu]) -> str:
 
 def _faults(run: Measurement) -> list[str]:
     """One bug often faults on every GPU of a run. Those of the hardware come first."""
-    kinds: dict[str, list[Fault]] = {}
+    kinds: dict[str, list[MeasuredFault]] = {}
     for fault in sorted(run.faults, key=lambda fault: fault.blame != "hardware"):
         kinds.setdefault(fault.reason, []).append(fault)
     lines = []

@@ -27,6 +27,7 @@ _EDGE_SECONDS = 0.25
 _MOST_ESTIMATED_RATIO = 0.05
 _UNLISTED_BYTES = 2 * 2**30
 """More than the driver keeps for itself."""
+_MPS_SERVER_BYTES = 128 * 2**20
 _MOST_PIDS = 32
 _HUNG_SECONDS = 120.0
 _THERMAL_REASONS = {key.partition(".")[2] for key in THERMAL_EVENTS}
@@ -87,7 +88,9 @@ class Energy:
         before, self._meter = self._meter, measure(self._meter, readings.get("energy_joules_total"), at, math.inf)
         if self._meter.trusted is before.trusted:
             return
-        if before.trusted:
+        if before.doubted:  # the counter has restarted, or gave a wrong value
+            self._joules += self._pending_joules
+        elif before.trusted:
             self._joules += self._meter.total_joules - before.total_joules
             self._counted_seconds += at - before.trusted.at_seconds
         elif at > _EDGE_SECONDS:
@@ -202,7 +205,7 @@ class GpuTotals:
         """`appeared_at` is when its memory first changed since the last list."""
         whose = [(process, is_own(process.pid)) for process in gpu.processes or ()]
         own = [process for process, answer in whose if answer]
-        others = [process for process, answer in whose if not answer and _is_at_work(process)]
+        others = [process for process, answer in whose if not answer and _is_at_work(process, own)]
         used_bytes, before = (gpu.readings or {}).get("memory_used_bytes"), self.listing
         sizes = [process.memory_used_bytes for process in own]
         own_bytes = None if None in sizes else sum(filter(None, sizes))
@@ -336,9 +339,11 @@ class GpuTotals:
         )
 
 
-def _is_at_work(process: Process) -> bool:
-    """Not the desktop, which only draws."""
-    return process.kinds != ("graphics",)
+def _is_at_work(process: Process, own: list[Process]) -> bool:
+    """Not the desktop, which only draws, nor the MPS server that runs the work of the run's own processes."""
+    is_mps_server = "mps" not in process.kinds and any("mps" in each.kinds for each in own)
+    is_small = (process.memory_used_bytes or 0) <= _MPS_SERVER_BYTES
+    return process.kinds != ("graphics",) and not (is_mps_server and is_small)
 
 
 def _rounded(ratio: float | None) -> float | None:

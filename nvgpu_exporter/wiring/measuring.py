@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 
+from ..health.problems import Now
 from ..host.kernel_log import KernelLog
 from ..isolation.supervisor import Supervisor
-from ..measuring.family import Family
-from ..measuring.meter import Driver, Meter
+from ..measuring.process_tree import ProcessTree
+from ..measuring.meter import GpuAccess, Meter
 from ..measuring.plan import GROUPS
 from ..model.messages import Setup
 from ..runtime.errors import UserError
 from ..runtime.threads import start
 from ..settings.monitor import SamplerSettings
 from ..state.store import read_history
-from ..state.tracker import Tracker
+from ..state.tracker import Tracker, read_clocks
 from .simulation import simulate
 from .state import build_tracker
 
 
 @contextmanager
-def open_meter(settings: SamplerSettings, root_pid: int) -> Iterator[Meter]:
+def open_meter(settings: SamplerSettings, root_pid: int, clocks: Callable[[], Now] = read_clocks) -> Iterator[Meter]:
     """For the run of this process and its descendants. In the demo, its training job stands in for them."""
     tracker, budget_seconds = build_tracker(settings), settings.read_timeout
     simulation = None if settings.source == "nvml" else simulate(settings, tracker)
@@ -38,13 +39,14 @@ def open_meter(settings: SamplerSettings, root_pid: int) -> Iterator[Meter]:
         if simulation and settings.kernel_log:
             stack.enter_context(simulation.kernel_log(tracker.report))
         owners = simulation.owners()[0] if simulation and settings.demo and not settings.sim_script else {}
-        driver = Driver(
+        driver = GpuAccess(
             lambda wanted: supervisor.read(time.monotonic() + budget_seconds, wanted),
             tracker,
             lambda: bool(past.done() and (log := past.result()) and log.up),
             is_simulated=simulation is not None,
         )
-        yield Meter(driver, Family(root_pid, settings.path_procfs, [pid for pid in owners if owners[pid].slurm_job]))
+        stand_ins = [pid for pid, owner in owners.items() if owner.slurm_job]
+        yield Meter(driver, ProcessTree(root_pid, settings.path_procfs, stand_ins), clocks)
 
 
 def _close_log(past: Future[KernelLog | None]) -> None:
