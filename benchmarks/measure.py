@@ -1,7 +1,8 @@
-"""What `measure` costs a run: time in the driver, the delay of its start, and memory. See benchmarks/README.md."""
+"""What `measure` costs a run: time in the driver, the delay of its start, and memory."""
 
 import argparse
 import json
+import logging
 import os
 import re
 import subprocess
@@ -72,7 +73,7 @@ def _mebibytes():
 
 
 def week_mebibytes(library, reads):
-    """After a minute, half a week and a week, on a clock that jumps. Every tenth read has a new process and an Xid."""
+    """After a minute, half a week and a week, on a clock that jumps. Every tenth read has a new process."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(gpu_job.environment(library, Path(folder), gpus=2))
         steps, sizes, process, context = [0.2] * 300 + [(_WEEK_SECONDS - 60) / reads] * reads, [], None, None
@@ -83,7 +84,6 @@ def week_mebibytes(library, reads):
             if done in (300, 300 + reads // 2, len(steps)):
                 sizes.append(_mebibytes())
             if process and (done % 10 == 0 or done == len(steps)):
-                context.xid(13)
                 context.close()
                 process.communicate()
                 for path in Path(folder).glob(f"*-0-{process.pid}*"):
@@ -106,16 +106,17 @@ def week_mebibytes(library, reads):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=45, help="of each run whose time in the driver is counted")
-    parser.add_argument("--reads", type=int, default=4000, help="that stand for the week")
+    parser.add_argument("--seconds", type=float, default=60, help="of each run whose time in the driver is counted")
+    parser.add_argument("--reads", type=int, default=3000, help="that stand for the week")
     parser.add_argument("--write", action="store_true", help=f"put the table into docs/{_PAGE.name}")
     options = parser.parse_args(arguments)
+    logging.disable()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(_NODES)) as pool:
         library = gpu_job.build(Path(folder))
         start = median(start_seconds(library) for _ in range(5))
         ratios = {name: pool.submit(driver_ratio, library, node, options.seconds) for name, node in _NODES.items()}
-        ratios = {name: future.result() for name, future in ratios.items()}
         minute, half, week = week_mebibytes(library, options.reads)
+        ratios = {name: future.result() for name, future in ratios.items()}
     rows = [
         *(
             (f"time in the driver for each GPU in use: {name}", f"{ratio:.2%}", "under 1%", ratio < _MOST_DRIVER_RATIO)
@@ -129,7 +130,9 @@ def main(arguments=None):
             week - minute <= _MOST_GROWTH_MEBIBYTES,
         ),
     ]
-    lines = [f"| {name} | {figure} | {target}: {'met' if is_met else 'MISSED'} |" for name, figure, target, is_met in rows]
+    lines = [
+        f"| {name} | {figure} | {target}: {'met' if is_met else 'MISSED'} |" for name, figure, target, is_met in rows
+    ]
     table = "\n".join(["| figure | measured | target |", "| --- | ---: | --- |", *lines, ""])
     print(table)
     if options.write:

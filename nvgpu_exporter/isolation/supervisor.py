@@ -99,7 +99,7 @@ class Supervisor:
                     case Reply(read):
                         self._reply = read
                         self._replied.notify()
-                    case Log(level, text, key):
+                    case Log(level, text, key) if not (key == "skipped" and self._wanted):  # left out on request
                         log.log(level, "%s", text, extra={"once": key})
             if isinstance(event, Exited):
                 del self._processes[event.worker]

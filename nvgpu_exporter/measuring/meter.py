@@ -14,11 +14,11 @@ from ..model.messages import Wanted
 from ..model.raw import DriverState, RawGpu, RawRead, Status
 from ..state.reads import Observation
 from ..state.tracker import Tracker, read_clocks
-from .process_tree import ProcessTree
 from .faults import FaultLog
 from .plan import FULL, GLANCE, LIST, Plan
+from .process_tree import ProcessTree
 from .result import Ending, MeasuredFault, MeasuredGpu, Measurement
-from .totals import GpuTotals
+from .totals import RunTotals
 
 _LATE_XID_SECONDS = 0.3
 """A program can die of a fault before the driver has reported it."""
@@ -45,7 +45,7 @@ class Meter:
     def __init__(self, driver: GpuAccess, tree: ProcessTree, clocks: Callable[[], Now] = read_clocks) -> None:
         self._driver, self._tree, self._clocks = driver, tree, clocks
         self._start = Now(math.inf, math.inf)
-        self._gpus: dict[int, GpuTotals] = {}
+        self._gpus: dict[int, RunTotals] = {}
         self._plan, self._faults = Plan(0), FaultLog()
         self._statuses: object = None
         self._latest: RawRead | None = None
@@ -93,11 +93,12 @@ class Meter:
     def _read_at_the_end(self, ending: Ending) -> None:
         """A short run may not have been seen yet. A pid that is not known here is asked for twice."""
         in_use = self._in_use
-        changed = {index for index in self._gpus if self._plan.changed_at(index) is not None}
-        self._read({index: FULL | LIST if not in_use or index in in_use | changed else GLANCE for index in self._gpus})
+        self._read(dict.fromkeys(in_use or self._gpus, FULL | LIST))
+        if in_use and (grown := self._plan.to_list(self._elapsed(), in_use)):
+            self._read(dict.fromkeys(grown, GLANCE | LIST))
         if doubtful := [index for index, gpu in self._gpus.items() if gpu.is_in_doubt]:
             self._read(dict.fromkeys(doubtful, GLANCE | LIST))
-        if late := self._in_use - in_use - changed if in_use else None:
+        if late := self._in_use - in_use if in_use else None:
             self._read(dict.fromkeys(late, FULL))
         if ending.has_failed and self._gpus:
             time.sleep(_LATE_XID_SECONDS)
@@ -116,7 +117,7 @@ class Meter:
     def _take(self, read: RawRead, read_at: float) -> None:
         self._latest, at = read, max(read_at - self._start.at, 0.0)
         if read.gpus and not self._gpus:
-            self._gpus = {gpu.index: GpuTotals(gpu.index) for gpu in read.gpus}
+            self._gpus = {gpu.index: RunTotals(gpu.index) for gpu in read.gpus}
             self._plan, view = Plan(len(read.gpus)), self._tree.view(read.driver.version)
             self._can_look_up = view.can_look_up or self._driver.is_simulated
             self._lists_everyone = not view.lists_own_namespace or self._driver.is_simulated
@@ -132,10 +133,10 @@ class Meter:
             self._statuses = statuses
             self._judge(read, full, at)
 
-    def _add(self, totals: GpuTotals, gpu: RawGpu, at: float) -> None:
+    def _add(self, totals: RunTotals, gpu: RawGpu, at: float) -> None:
         totals.add(gpu, at)
         if gpu.processes is not None and self._can_look_up:
-            appeared_at = self._plan.changed_at(gpu.index) or at
+            appeared_at = self._plan.grew_at(gpu.index) or at
             totals.add_processes(gpu, self._tree.has, appeared_at, lists_everyone=self._lists_everyone)
         elif "processes" not in gpu.skipped_readings:
             self._unlistable.add(gpu.index)
@@ -196,7 +197,7 @@ class Meter:
         )
 
     def _advice(
-        self, seconds: float, totals: list[GpuTotals], gpus: list[MeasuredGpu], faults: list[JobFault]
+        self, seconds: float, totals: list[RunTotals], gpus: list[MeasuredGpu], faults: list[JobFault]
     ) -> list[str]:
         node = self._driver.tracker.state.node.name
         runs = [each.for_advice(gpu, node, seconds) for each, gpu in zip(totals, gpus, strict=True)]
@@ -210,7 +211,7 @@ class Meter:
         )
         return advice(job)
 
-    def _gaps(self, seconds: float, used: list[GpuTotals]) -> list[str]:
+    def _gaps(self, seconds: float, used: list[RunTotals]) -> list[str]:
         """A sentence for each thing that could not be measured."""
         if not self._gpus:
             driver = self._latest and self._latest.driver

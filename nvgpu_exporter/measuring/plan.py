@@ -31,8 +31,8 @@ LIST = frozenset(("processes", "mig_devices"))
 
 _ACTIVITY_SECONDS, _FULL_SECONDS = 1.0, 10.0
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _PAUSE_PER_GPU_SECONDS = 0.2, 0.5, 0.06
-_SECONDS_PER_LIST, _SECONDS_PER_OTHER_LIST = 4.0, 8.0
-"""For each GPU in use, and for all other GPUs together."""
+_SECONDS_PER_LIST, _SECONDS_PER_OTHER_LIST = 5.0, 20.0
+"""For each GPU in use, and for all other GPUs together. While none is in use, the others get the first."""
 _SPARE_LISTS = 4
 _LIST_ANYWAY_SECONDS = 300.0
 _FIRST_LIST_ANYWAY_SECONDS = 1.0
@@ -43,11 +43,11 @@ _CONTEXT_BYTES = 64 * 2**20
 class Allowance:
     """A token bucket."""
 
-    def __init__(self, seconds_each: float, most: float) -> None:
-        self._seconds_each, self._most, self._left, self._at = seconds_each, most, most, 0.0
+    def __init__(self, most: float) -> None:
+        self._most, self._left, self._at = most, most, 0.0
 
-    def take(self, at: float) -> bool:
-        self._left, self._at = min(self._left + (at - self._at) / self._seconds_each, self._most), at
+    def take(self, at: float, seconds_each: float = _SECONDS_PER_LIST) -> bool:
+        self._left, self._at = min(self._left + (at - self._at) / seconds_each, self._most), at
         if self._left < 1:
             return False
         self._left -= 1
@@ -63,7 +63,8 @@ class _Clocks:
     used_bytes: float | None = None
     listed_bytes: float | None = None
     """The memory in use at the last list. Before the first list, at the start."""
-    changed_at: float | None = None
+    grew_at: float | None = None
+    largest_step_bytes: float = 0.0
 
     @property
     def growth_bytes(self) -> float:
@@ -74,8 +75,8 @@ class Plan:
     """Times are in seconds since the start of the run. GPUs go by index."""
 
     def __init__(self, count: int) -> None:
-        self._gpus = {index: _Clocks(Allowance(_SECONDS_PER_LIST, _SPARE_LISTS)) for index in range(count)}
-        self._other_lists = Allowance(_SECONDS_PER_OTHER_LIST, _SPARE_LISTS + count)
+        self._gpus = {index: _Clocks(Allowance(_SPARE_LISTS)) for index in range(count)}
+        self._other_lists = Allowance(max(_SPARE_LISTS, count))
 
     def pause_seconds(self, in_use: Collection[int]) -> float:
         seconds = _PAUSE_PER_GPU_SECONDS * len(self._gpus) / max(len(in_use), 1)
@@ -93,18 +94,19 @@ class Plan:
         return keys
 
     def note(self, read: RawGpu, at: float) -> None:
-        gpu, is_first = self._gpus[read.index], self._gpus[read.index].used_bytes is None
-        gpu.used_bytes = (read.readings or {}).get("memory_used_bytes")
-        if is_first:
+        gpu = self._gpus[read.index]
+        before, gpu.used_bytes = gpu.used_bytes, (read.readings or {}).get("memory_used_bytes")
+        step_bytes = 0.0 if before is None else (gpu.used_bytes or 0) - before
+        if before is None:
             gpu.listed_bytes = gpu.used_bytes
         if "processes" not in read.skipped_readings:
-            gpu.listed_at, gpu.listed_bytes, gpu.changed_at = at, gpu.used_bytes, None
-        elif gpu.changed_at is None and gpu.growth_bytes:
-            gpu.changed_at = at
+            gpu.listed_at, gpu.listed_bytes, gpu.grew_at, gpu.largest_step_bytes = at, gpu.used_bytes, None, 0.0
+        elif step_bytes > gpu.largest_step_bytes:
+            gpu.grew_at, gpu.largest_step_bytes = at, step_bytes
 
-    def changed_at(self, index: int) -> float | None:
-        """When its memory first changed since the last list."""
-        return self._gpus[index].changed_at
+    def grew_at(self, index: int) -> float | None:
+        """When its memory grew most since the last list. That is the likeliest time for a process to have come."""
+        return self._gpus[index].grew_at
 
     def to_list(self, at: float, in_use: Collection[int]) -> list[int]:
         """Those whose memory has grown most come first, then those that have waited longest."""
@@ -116,7 +118,8 @@ class Plan:
             elif was_empty and gpu.growth_bytes > _CONTEXT_BYTES and gpu.lists.take(at):
                 is_chosen = True  # busy neighbours on other GPUs must not hide the run's first use of this one
             else:
-                is_chosen = self._is_due(gpu, at, gpu.changed_at is not None) and self._other_lists.take(at)
+                seconds_each = _SECONDS_PER_OTHER_LIST if in_use else _SECONDS_PER_LIST
+                is_chosen = self._is_due(gpu, at, gpu.grew_at is not None) and self._other_lists.take(at, seconds_each)
             chosen += [index] * is_chosen
         return chosen
 

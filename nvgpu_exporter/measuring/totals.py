@@ -117,7 +117,7 @@ class Listing(NamedTuple):
     has_unlisted_memory: bool
 
 
-class GpuTotals:
+class RunTotals:
     """Times are in seconds since the start of the run."""
 
     def __init__(self, index: int) -> None:
@@ -202,7 +202,7 @@ class GpuTotals:
     def add_processes(
         self, gpu: RawGpu, is_own: Callable[[int], bool | None], appeared_at: float, *, lists_everyone: bool
     ) -> None:
-        """`appeared_at` is when its memory first changed since the last list."""
+        """`appeared_at` is when a process that is new in this list has probably come."""
         whose = [(process, is_own(process.pid)) for process in gpu.processes or ()]
         own = [process for process, answer in whose if answer]
         others = [process for process, answer in whose if not answer and _is_at_work(process, own)]

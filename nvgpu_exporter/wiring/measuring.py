@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from ..health.problems import Now
 from ..host.kernel_log import KernelLog
 from ..isolation.supervisor import Supervisor
-from ..measuring.process_tree import ProcessTree
 from ..measuring.meter import GpuAccess, Meter
 from ..measuring.plan import GROUPS
+from ..measuring.process_tree import ProcessTree
 from ..model.messages import Setup
 from ..runtime.errors import UserError
 from ..runtime.threads import start

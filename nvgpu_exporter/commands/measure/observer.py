@@ -16,9 +16,9 @@ from ...settings.monitor import SamplerSettings
 
 _START_SECONDS = 0.9
 """The command starts by this age of our process, even if the driver has not answered."""
-_SLOW_START_FACTOR = 2.0
-"""On a machine so busy that our own start was slow, the observer gets this many times as long."""
-_LONGEST_WAIT_SECONDS = 10.0
+_LEAST_WAIT_SECONDS = 0.3
+_MOST_SLOWDOWN = 20.0
+"""A process that is older than this many times its CPU time has its age from a shell that ended with `exec`."""
 _CLOSE_SECONDS = 1.0
 _READY = "ready"
 
@@ -44,10 +44,10 @@ class Observer:
     def wait_until_ready(self) -> None:
         """Raises UserError for a bad setting, such as a file that is missing."""
         stat = read_stat(Path("/proc"), os.getpid())
-        age = min(age_seconds(stat) if stat else 0.0, _LONGEST_WAIT_SECONDS)
-        # A shell that ends with `exec` hands on its age. Our CPU time is our own.
-        is_ours = age < 20 * time.process_time()
-        seconds = max(_START_SECONDS - age, _SLOW_START_FACTOR * age) if is_ours else _START_SECONDS / 2
+        # On a machine so busy that our own start was slow, the observer gets longer too.
+        slowdown = age_seconds(stat) / time.process_time() if stat else 1.0
+        seconds = max(_START_SECONDS - time.process_time(), _LEAST_WAIT_SECONDS)
+        seconds *= slowdown if 1 < slowdown < _MOST_SLOWDOWN else 1
         if isinstance(message := self._receive(seconds), UserError):
             raise message
 

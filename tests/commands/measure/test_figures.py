@@ -118,7 +118,7 @@ def test_a_hung_gpu_costs_only_its_own_figures(measure, tmp_path):
     assert "GPU 0 could not be read" in found["notes"][0]
 
 
-def test_a_block_of_python_waits_for_queued_work_and_keeps_its_exception(variables, monkeypatch):
+def test_a_block_of_python_waits_for_queued_work_and_keeps_its_exception(variables, monkeypatch, caplog):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("NVGPU_STATE_DIR")
@@ -132,8 +132,12 @@ def test_a_block_of_python_waits_for_queued_work_and_keeps_its_exception(variabl
         with pytest.raises(ZeroDivisionError), monitor.measure() as failed:
             raise ZeroDivisionError
     context.close()
-    assert [(gpu.index, gpu.peak_memory_bytes, gpu.shared) for gpu in block.gpus] == [(0, 3 * GIB, False), (2, 5 * GIB, False)]
+    assert [(gpu.index, gpu.peak_memory_bytes, gpu.shared) for gpu in block.gpus] == [
+        (0, 3 * GIB, False),
+        (2, 5 * GIB, False),
+    ]
     assert block.energy_joules == 650
+    assert "left out" not in caplog.text
     assert "0.18 Wh (650 J)" in repr(block)
     assert block._repr_html_().startswith("<pre>Ran ")
     assert json.loads(json.dumps(block.to_json()))["gpus"][1]["uuid"].startswith("GPU-00000002")

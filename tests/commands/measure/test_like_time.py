@@ -34,7 +34,9 @@ def test_with_no_driver_the_command_has_its_arguments_files_and_signal_settings(
         reading, writing = os.pipe()
         command = ["nohup", *prefix, "bash", "-c", script, "sh", "--version", "--help", "--"]
         variables = {"PATH": os.environ["PATH"], "EXTRA": str(writing)}
-        result = subprocess.run(command, input="in\n", capture_output=True, text=True, env=variables, pass_fds=[writing])
+        result = subprocess.run(
+            command, input="in\n", capture_output=True, text=True, env=variables, pass_fds=[writing]
+        )
         os.close(writing)
         with os.fdopen(reading) as extra:
             outputs.append((result.returncode, result.stdout, extra.read()))
@@ -71,7 +73,9 @@ def test_a_bad_output_stops_it_before_the_run_and_a_full_disk_loses_nothing(tmp_
 def test_each_signal_arrives_once_whether_it_was_sent_to_us_or_to_the_group(variables, servers):
     command = [*MEASURE, *gpu_job.command("context = Context(0, 2)\n" + _NAMES_SIGNALS)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    process = servers.enter_context(subprocess.Popen(command, env=environment(variables), start_new_session=True, **pipes))
+    process = servers.enter_context(
+        subprocess.Popen(command, env=environment(variables), start_new_session=True, **pipes)
+    )
     servers.callback(process.terminate)
     assert process.stdout.readline() == "ready\n"
     for send, number in ((os.killpg, signal.SIGUSR1), (os.kill, signal.SIGUSR2), (os.kill, signal.SIGUSR1)):
