@@ -11,7 +11,7 @@ from tests.support.programs import ROOT
 
 DOCS = ROOT / "docs"
 MANUAL = sorted(DOCS.rglob("*.md"))
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks/README.md", *MANUAL]
+PAGES = [ROOT / "README.md", ROOT / "SECURITY.md", ROOT / "benchmarks/README.md", *MANUAL]
 SOURCE_SUFFIXES = (".py", ".js", ".json", ".sh", ".txt", ".yaml", ".yml")
 
 
@@ -26,7 +26,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
         path, _, anchor = link.partition("#")

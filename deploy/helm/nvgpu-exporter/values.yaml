@@ -83,6 +83,7 @@ compat: []
 extraArgs: []
 extraEnv: []
 
+# A renewed Secret or password needs no restart. Turning either on or off replaces the pods.
 tls:
   # A Secret with tls.crt, tls.key and ca.crt, as cert-manager makes them. Turns TLS on.
   secretName: ""
