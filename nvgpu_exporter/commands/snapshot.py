@@ -52,8 +52,8 @@ def main(arguments: Sequence[str]) -> int:
     settings = load_settings(SnapshotSettings, arguments, _USAGE)
     logs.configure(settings.log_level, settings.log_format)
     schemes = build_schemes(settings)
-    log_source(settings)
     snapshot = _read(settings)
+    log_source(settings)
     if _is_cut_short(snapshot) and "read_timeout" not in settings.model_fields_set:
         log.warning("the driver is slow; reading again, for up to %g s", _SLOW_SECONDS)
         snapshot = _read(settings.model_copy(update={"read_timeout": _SLOW_SECONDS}))

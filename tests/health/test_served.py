@@ -161,7 +161,9 @@ def test_each_demo_fault_has_its_verdict_and_clears(demo, name):
     if "replace_gpu" in OUTCOMES[name][1].values():  # which no reading ends
         demo.play()
         assert verdict(demo.scrape()) == OUTCOMES[name]
-        assert main(["clear", "0", "--state.dir", str(demo.state_dir)]) == 0
+    if OUTCOMES[name][0] == 2:  # or the third failure would make a repeat offender
+        demo.play()
+        assert main(["clear", "0", "--forget-failures", "--state.dir", str(demo.state_dir)]) == 0
 
 
 def test_a_gpu_that_was_here_and_is_gone_has_failed(start_exporter):
