@@ -43,6 +43,8 @@ class FaultLog:
             else:
                 has_failed = problem.health is Health.FAILED
                 fault = problem_fault(problem.reason, problem.action, since, snapshot.node, uuid, has_failed)
+                if xid_code(problem.reason) is None:
+                    fault = fault._replace(description=problem.detail.rstrip("."))
                 known = self._faults.setdefault(key, fault)
                 self._faults[key] = known._replace(can_crash=known.can_crash or fault.can_crash)
         self._has_looked |= any(gpu.up for gpu in snapshot.gpus) or snapshot.driver.reason != "starting"

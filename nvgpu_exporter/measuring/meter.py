@@ -67,7 +67,7 @@ class Meter:
         while not (ending := wait(self._plan.pause_seconds(self._in_use))):
             in_use = self._in_use
             self._read(self._plan.keys(self._elapsed(), in_use))
-            if listed := self._plan.to_list(self._elapsed(), in_use):
+            if listed := self._plan.to_list(self._elapsed(), in_use, self._in_doubt):
                 self._read(dict.fromkeys(listed, GLANCE | LIST))
         self._read_at_the_end(ending)
         return self._measurement(ending)
@@ -83,6 +83,8 @@ class Meter:
             return True
         if any(gpu.first_used_at is not None for gpu in gpus):
             return False
+        if any(gpu.grew_with_no_process for gpu in gpus) and not any(gpu.has_listed_a_process for gpu in gpus):
+            return True
         return any(gpu.has_unknown_pids or (gpu.index in self._unlistable and not gpu.listing) for gpu in gpus)
 
     @property
@@ -90,13 +92,17 @@ class Meter:
         as_a_whole = self._as_a_whole
         return {index for index, gpu in self._gpus.items() if as_a_whole or gpu.first_used_at is not None}
 
+    @property
+    def _in_doubt(self) -> list[int]:
+        return [index for index, gpu in self._gpus.items() if gpu.is_in_doubt]
+
     def _read_at_the_end(self, ending: Ending) -> None:
         """A short run may not have been seen yet. A pid that is not known here is asked for twice."""
         in_use = self._in_use
         self._read(dict.fromkeys(in_use or self._gpus, FULL | LIST))
         if in_use and (grown := self._plan.to_list(self._elapsed(), in_use)):
             self._read(dict.fromkeys(grown, GLANCE | LIST))
-        if doubtful := [index for index, gpu in self._gpus.items() if gpu.is_in_doubt]:
+        if doubtful := self._in_doubt:
             self._read(dict.fromkeys(doubtful, GLANCE | LIST))
         if late := self._in_use - in_use if in_use else None:
             self._read(dict.fromkeys(late, FULL))

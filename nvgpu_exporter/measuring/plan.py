@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from ..catalogue import BY_KEY
 from ..model.raw import RawGpu
-from .totals import VIDEO_KEYS
+from .totals import CONTEXT_BYTES, VIDEO_KEYS
 
 GROUPS = frozenset(
     (
@@ -36,8 +36,6 @@ _SECONDS_PER_LIST, _SECONDS_PER_OTHER_LIST = 5.0, 20.0
 _SPARE_LISTS = 4
 _LIST_ANYWAY_SECONDS = 300.0
 _FIRST_LIST_ANYWAY_SECONDS = 1.0
-_CONTEXT_BYTES = 64 * 2**20
-"""Less than any CUDA context takes."""
 
 
 class Allowance:
@@ -108,14 +106,16 @@ class Plan:
         """When its memory grew most since the last list. That is the likeliest time for a process to have come."""
         return self._gpus[index].grew_at
 
-    def to_list(self, at: float, in_use: Collection[int]) -> list[int]:
+    def to_list(self, at: float, in_use: Collection[int], in_doubt: Collection[int] = ()) -> list[int]:
         """Those whose memory has grown most come first, then those that have waited longest."""
         chosen = []
         for index, gpu in sorted(self._gpus.items(), key=lambda item: (-item[1].growth_bytes, item[1].listed_at)):
-            was_empty = gpu.listed_bytes is not None and gpu.listed_bytes <= _CONTEXT_BYTES
-            if index in in_use:
+            was_empty = gpu.listed_bytes is not None and gpu.listed_bytes <= CONTEXT_BYTES
+            if index in in_doubt:
+                is_chosen = gpu.lists.take(at)
+            elif index in in_use:
                 is_chosen = self._is_due(gpu, at, bool(gpu.growth_bytes)) and gpu.lists.take(at)
-            elif was_empty and gpu.growth_bytes > _CONTEXT_BYTES and gpu.lists.take(at):
+            elif was_empty and gpu.growth_bytes > CONTEXT_BYTES and gpu.lists.take(at):
                 is_chosen = True  # busy neighbours on other GPUs must not hide the run's first use of this one
             else:
                 seconds_each = _SECONDS_PER_OTHER_LIST if in_use else _SECONDS_PER_LIST
@@ -128,5 +128,5 @@ class Plan:
         if not gpu.used_bytes:  # MIG and unified memory give no figure, and a cgroup's partition gives 0
             return at - gpu.listed_at >= _ACTIVITY_SECONDS
         if gpu.listed_at == -math.inf:
-            return has_changed or (gpu.used_bytes > _CONTEXT_BYTES and at >= _FIRST_LIST_ANYWAY_SECONDS)
+            return has_changed or (gpu.used_bytes > CONTEXT_BYTES and at >= _FIRST_LIST_ANYWAY_SECONDS)
         return has_changed or at - gpu.listed_at >= _LIST_ANYWAY_SECONDS

@@ -47,7 +47,9 @@ def _rows(run: Measurement, unicode: bool) -> Iterator[tuple[str, str]]:
         yield "Memory", _memory(run.gpus)
         yield "Energy", _energy(run)
         yield "Throttled", _throttled(run.gpus)
-        if shared := [gpu for gpu in run.gpus if gpu.shared]:
+        if any(gpu.mig_profile for gpu in run.gpus):
+            yield "Shared", "energy and throttling are those of the whole GPU, with its other MIG slices"
+        if shared := [gpu for gpu in run.gpus if gpu.shared and not gpu.mig_profile]:
             yield "Shared", f"others were on {_names(shared)}, so all but the memory includes their work"
     else:
         yield "GPUs", "none was used" if run.is_measured else "not measured"

@@ -15,6 +15,8 @@ from ..model.raw import Process, RawGpu
 from .result import MeasuredGpu
 
 VIDEO_KEYS = ("encoder_utilization_ratio", "decoder_utilization_ratio")
+CONTEXT_BYTES = 64 * 2**20
+"""Less than any CUDA context takes."""
 _PARTS, _MOST_BUCKETS = 24, 384
 _LONGEST_GAP_SECONDS = 15.0
 """A reading says nothing of a time that is further back."""
@@ -124,6 +126,8 @@ class RunTotals:
         self.index, self.uuid, self.name = index, "", ""
         self.first_used_at: float | None = None
         self.has_neighbours = self.has_unknown_pids = self.watches_xids = False
+        self.has_listed_a_process = self.grew_with_no_process = False
+        self._first_used_bytes: float | None = None
         self.listing: Listing | None = None
         self.peak_pids: dict[int, None] = {}
         self.read_at: float | None = None
@@ -170,6 +174,7 @@ class RunTotals:
             if values := [*values, current] if current is not None and at > 0 else values:
                 self._peaks[key] = max(self._peaks.get(key, 0), *values)
         if (used_bytes := readings.get("memory_used_bytes")) is not None:
+            self._first_used_bytes = used_bytes if self._first_used_bytes is None else self._first_used_bytes
             self._most_used_bytes = max(self._most_used_bytes or 0, used_bytes)
             self._most_used_since_list = max(self._most_used_since_list, used_bytes)
         gap_seconds = at - (self.read_at or 0)
@@ -217,6 +222,8 @@ class RunTotals:
         unknown = frozenset(process.pid for process, answer in whose if answer is None)
         self.listing = Listing(own_bytes, other_bytes, unknown, is_hiding)
 
+        self.has_listed_a_process |= bool(whose)
+        self.grew_with_no_process |= not whose and (used_bytes or 0) - (self._first_used_bytes or 0) > CONTEXT_BYTES
         # A process that ends during a read can look like either of these once.
         self.has_unknown_pids |= bool(before and unknown & before.unknown_pids)
         self.has_neighbours |= bool(before and is_hiding and before.has_unlisted_memory)
@@ -266,8 +273,8 @@ class RunTotals:
     @property
     def is_in_doubt(self) -> bool:
         """The last list showed something that counts only if the next shows it too."""
-        listing = self.listing
-        return bool(listing and (listing.unknown_pids or listing.has_unlisted_memory)) and not self.has_neighbours
+        listing, is_settled = self.listing, self.has_neighbours or self.has_unknown_pids
+        return bool(listing and (listing.unknown_pids or listing.has_unlisted_memory)) and not is_settled
 
     def unread_seconds(self, run_seconds: float) -> float:
         return min(self._unread_seconds + max(run_seconds - (self.read_at or 0), 0), run_seconds)

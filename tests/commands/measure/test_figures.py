@@ -97,7 +97,12 @@ sys.exit(1)
 
 
 def test_with_the_pids_of_another_namespace_it_reports_the_visible_gpus_as_a_whole(measure):
-    found = measure(f"context = Context(1, 8, {_NO_SUCH_PID}); context.hold(9); context.burn(500)")
+    found = measure(f"""
+context = Context(1, 9, {_NO_SUCH_PID})
+next(file("").glob("seen-*")).unlink()
+context.hold(9)  # its memory rests, and it is listed once more
+context.burn(500)
+""")
     assert found["whole_gpus"]
     assert "all visible GPUs, each as a whole" in found["notes"][0]
     assert figures(found, "energy_joules", "shared") == [(0, 0, None), (1, 500, None), (2, 0, None)]
