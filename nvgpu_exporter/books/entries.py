@@ -237,7 +237,7 @@ def _readings(gpu: Gpu, totals: _Totals, seconds: float) -> Values:
     has_thermal_alarm = any(throttled[:2])
     return (
         utilization,
-        get("memory_used_bytes"),
+        get("memory_used_bytes", get("host_memory_gpu_used_bytes")),
         get("power_watts"),
         get("temperature_celsius"),
         clock,

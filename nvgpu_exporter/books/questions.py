@@ -44,8 +44,8 @@ def answer(
     since = _number(given, "since", max(until - _number(given, "last", HOUR_SECONDS, _LAST_SECOND), 0), _LAST_SECOND)
     if since >= until:
         raise _bad("since must be before until")
-    deadline = time.monotonic() + limit_seconds
-    connection.set_progress_handler(lambda: time.monotonic() > deadline, 20_000)
+    deadline = time.thread_time() + limit_seconds  # CPU time, so that a busy machine is only slower
+    connection.set_progress_handler(lambda: time.thread_time() > deadline, 20_000)
     connection.execute("BEGIN")  # so that all its queries see the same books
     try:
         return _answer(Look(connection, since * 1000, until * 1000, labels), topic, given)
