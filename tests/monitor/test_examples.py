@@ -11,7 +11,8 @@ from tests.support.processes import children, is_running
 from tests.support.programs import ROOT, Server, free_port
 from tests.support.waiting import wait_for
 
-SNAPSHOT, REGISTRY, SERVICE = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+PAGE = (ROOT / "docs/python.md").read_text()
+SNAPSHOT, REGISTRY, SERVICE, MEASURE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 ENVIRONMENT = environment({"NVGPU_READ_TIMEOUT": "30s"})
 
 
@@ -66,3 +67,9 @@ def test_stock_uvicorn_serves_every_route(arguments, prefix):
         assert "Application shutdown complete" in server.log
         assert "Traceback" not in server.log
     wait_for(lambda: not is_running(worker))
+
+
+def test_a_block_is_measured():
+    energy_joules, peak_memory_bytes = output_of(MEASURE).splitlines()[-1].split()
+    assert float(energy_joules) > 0
+    assert 60 * 2**30 < int(peak_memory_bytes) < 80 * 2**30
