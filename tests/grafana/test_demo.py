@@ -3,6 +3,7 @@
 import re
 import time
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -77,8 +78,9 @@ def recording(tmp_path_factory):
     records.write_text(re.sub(r"\b(\d)m\b", lambda minutes: f"{400 * int(minutes[1])}ms", RECORDS.read_text()))
     with Prometheus(*exporters, rule_files=[records]) as prometheus:
         with ExitStack() as running:
-            for exporter in exporters:
-                running.enter_context(exporter)
+            # All at once, since scraping the first ones would slow the start of the others.
+            with ThreadPoolExecutor(len(exporters)) as pool:
+                list(pool.map(running.enter_context, exporters))
             prometheus.wait_for("count(count_over_time(nvidia_gpu_sm_active_seconds_total[5m]) > 2) == 32")
             prometheus.wait_for('count(count by (node) (owner:nvidia_gpu_joules:increase5m{kind="unused"} > 0)) >= 4')
             silent.stop()

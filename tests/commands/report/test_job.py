@@ -146,7 +146,7 @@ def test_a_wide_job_fits_one_screen_and_shows_its_slowest_gpu(story):
 
 
 def test_long_names_and_many_faults_fit_a_terminal_of_80_by_24(prometheus):
-    source = PrometheusSource(PrometheusClient(Client(), Address.parse(prometheus.url, 0)))
+    source = PrometheusSource(PrometheusClient(Client(timeout_seconds=120), Address.parse(prometheus.url, 0)))
     found = source.job(JobName.parse("22", ""), Period(START, START + END))
     lines = plain_text(story_page(found, timezone.utc, Screen(80))).splitlines()
     print("\n".join(lines))

@@ -18,7 +18,7 @@ from .counters import HELD, SPINNING
 from .job_faults import read_faults
 from .job_timeline import GpuKey, JobPattern, JobTimeline, find_job, gpu_key
 from .piece import PLACE_LABELS
-from .queries import ACCOUNT_LABELS, Selection, label_list
+from .queries import ACCOUNT_LABELS, Selection, at_steps, label_list
 from .targets import RESOLUTION_SECONDS
 from .usage import read_usage
 
@@ -160,7 +160,10 @@ def _peak_memory(timeline: JobTimeline) -> dict[GpuKey, float]:
     times = f"max by ({account}) ({' or '.join(f'timestamp({each})' for each in selectors)})"
     newest = f"{times} == on ({gpu}) group_left () max by ({gpu}) ({times})"
     together = f"sum by ({gpu}) (max by ({account}) ({' or '.join(selectors)}) and {newest})"
-    answer = timeline.at_each_step(f"max by ({gpu}) ({together} or {timeline.by_account('max', metric)})")
+    # This is the dearest query, and two steps for each scrape see every sample.
+    step = max(timeline.step_seconds, min(int(_sample_seconds(timeline)), RESOLUTION_SECONDS) // 2)
+    query = f"max by ({gpu}) ({together} or {timeline.by_account('max', metric)})"
+    answer = at_steps(timeline.prometheus, query, timeline.sampled, step)
     return {gpu_key(labels): max(value for _, value in points) for labels, points in answer}
 
 
