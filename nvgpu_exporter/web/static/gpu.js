@@ -168,7 +168,7 @@ function gpuPanel(snapshot, gpu, recent) {
     gpu.up ? [gauges(gpu, recent), usage(gpu)] : occupantList(gpu),
     xidList(snapshot, gpu),
     html("footer", "uuid",
-      html("div", "row", html("span", "", gpu.info.pci_bus_id), past.isKept && pastLink([past.view.range ?? "day", gpu.uuid], "History")),
+      html("div", "row", html("span", "", gpu.info.pci_bus_id), past.isKept && pastLink([firstView(snapshot).range, gpu.uuid], "History")),
       html("div", "", gpu.uuid),
     ),
   ));
