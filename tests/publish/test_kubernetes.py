@@ -10,6 +10,7 @@ import yaml
 
 from nvgpu_exporter.clients import kubernetes as client_module
 from nvgpu_exporter.clients.kubernetes import KubernetesApi
+from nvgpu_exporter.health.actions import verdict_of
 from nvgpu_exporter.model import Driver, DriverState, Event, EventKind, Health, Owner, Problem, Verdict
 from nvgpu_exporter.publish import kubernetes_condition, kubernetes_events
 from nvgpu_exporter.publish.kubernetes import KubernetesSender
@@ -24,7 +25,7 @@ from tests.support.simulator import GPUS
 from tests.support.waiting import wait_for
 
 OK = Verdict(Health.OK)
-LOST = Verdict(Health.FAILED, (Problem("lost", "reboot_node", Health.FAILED, "It has left the bus."),))
+LOST = verdict_of([Problem("lost", "reboot_node", Health.FAILED, "It has left the bus.")])
 GSP_TIMEOUT = Problem("xid_119", "reset_gpu", Health.FAILED, "The GSP timed out.")
 HEALTH_CHECK = ROOT / "deploy/kubernetes/node-health-check.yaml"
 READY = {"type": "Ready", "status": "True"}
@@ -133,7 +134,7 @@ def test_with_no_scraper_a_lost_gpu_reaches_the_node_and_a_frozen_server_delays_
         (state(OK, None), "Unknown", "No verdict for GPU 1."),
         (state(None, LOST), "True", "GPU 1 (GPU-1): lost (action: reboot_node)."),
         (
-            state(Verdict(Health.FAILED, (*LOST.problems, GSP_TIMEOUT))),
+            state(verdict_of([*LOST.problems, GSP_TIMEOUT])),
             "True",
             "GPU 0 (GPU-0): lost (action: reboot_node), xid_119 (action: reboot_node).",
         ),
@@ -148,7 +149,7 @@ def test_the_condition_follows_the_verdicts(node, new_sender, read, status, mess
 
 
 def sick(action, health=Health.FAILED):
-    return Verdict(health, (Problem("fault", action, health, "It went wrong."),))
+    return verdict_of([Problem("fault", action, health, "It went wrong.")])
 
 
 def test_the_conditions_name_the_strongest_repair_and_the_example_never_reboots_for_a_card_to_replace(node, new_sender):
