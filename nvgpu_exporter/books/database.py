@@ -275,10 +275,11 @@ class Writer:
                 run(f"INSERT INTO fault_readings SELECT {columns} FROM readings WHERE {in_hour} AND {_NEAR_A_FAULT}")
             for table in (READINGS, USAGE):
                 last_row = self._one(f"SELECT ifnull(max(rowid), 0) FROM {table.name}")
-                run(
+                self.connection.executemany(  # a step at a time, since SQLite sorts in memory
                     f"""INSERT INTO {table.name} SELECT subject, min(start), max(stop),
                     {", ".join(joined_sql(table, name) for name in table.columns)}
-                    FROM {table.name} WHERE {in_hour} GROUP BY start / {step_ms}, subject"""
+                    FROM {table.name} WHERE start >= ? AND start < ? GROUP BY subject""",
+                    ((start, start + step_ms) for start in range(hour * HOUR_MS, (hour + 1) * HOUR_MS, step_ms)),
                 )
                 run(f"DELETE FROM {table.name} WHERE {in_hour} AND +rowid <= {last_row}")
             run("UPDATE hours SET step = ? WHERE hour = ?", (step_ms, hour))
