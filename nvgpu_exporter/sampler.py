@@ -36,7 +36,7 @@ _LEAST_PAUSE_SECONDS = 1.0
 
 
 class SideSource(NamedTuple):
-    """The history or the kernel log: something beside the driver that a verdict rests on."""
+    """Something beside the driver that can fail: the history, the books or the kernel log."""
 
     name: str
     why_down: Callable[[], str] | None
@@ -150,7 +150,8 @@ class Sampler:
         snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past))
         causes = {source: source.why_down() for source in self._side_sources if source.why_down}
         sources = {**facts.sources, **{source.name: not cause for source, cause in causes.items()}}
-        unseen = [f"{source.loss}: {cause}" for source, cause in causes.items() if cause]
+        first_loss = {cause: source.loss for source, cause in reversed(causes.items()) if cause}  # one line a cause
+        unseen = [f"{loss}: {cause}" for cause, loss in reversed(first_loss.items())]
         unseen += dict.fromkeys(note for raw in read.gpus for note in raw.notes)  # what the driver keeps from this user
         if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)

@@ -102,6 +102,12 @@ class Bookkeeper:
         self._questions.put(_Question(topic, given, labels, reply))
         return reply
 
+    @property
+    def cause(self) -> str:
+        """Why the books are not written. Empty while they are."""
+        is_hung = time.monotonic() - self._busy_since_at > 2 * ANSWER_SECONDS
+        return "their disk does not answer" if is_hung else self._error
+
     def close(self) -> None:
         self._is_closed = True
         is_hung = time.monotonic() - self._busy_since_at > _HUNG_SECONDS

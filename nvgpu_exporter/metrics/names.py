@@ -33,7 +33,7 @@ NODE = {
     "driver_released": Name((), "Whether the exporter has let go of the driver, after SIGUSR1."),
     "asleep": Name((), "Whether the driver is closed so that a laptop's unused GPU can sleep. That is no fault. There are then no readings."),
     "driver_info": Name(("driver_version", "cuda_version"), "The driver's version, and the newest CUDA that it runs."),
-    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, history, processes, kubelet or slurm."),
+    "source_up": Name(("source",), "Whether a side source works: xid_events, kernel_log, history, books, processes, kubelet or slurm."),
     "read_duration_seconds": Name((), "How long this read took."),
     "driver_call_seconds_total": Name((), "Time that the exporter has spent in driver calls, added up over its threads. It includes waiting for a lock, but not for Xids."),
     "readings_skipped": Name(("priority",), "Readings, over all GPUs, that a slow driver left no time for in this read: vital, core or extra."),

@@ -120,7 +120,7 @@ class Snapshot:
     events: tuple[Event, ...] = ()
     """The latest of the node's history, oldest first. `/api/v1/events` has all of it."""
     blind_spots: tuple[str, ...] = ()
-    """A sentence for each source that a verdict needs, and that does not work."""
+    """A sentence for each source that does not work, such as the kernel log."""
     hidden_labels: tuple[str, ...] = ()
     """The owner labels that are hidden from this client, since it is neither on this machine nor logged in."""
     rule_errors: int = 0

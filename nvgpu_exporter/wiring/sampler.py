@@ -53,6 +53,9 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
     with ExitStack() as stack:
         history, store = attach_history(settings, tracker, stack)
         side_sources, books = [history], attach_books(settings, tracker, store, stack)
+        if store and books:
+            loss = "GPU time is lost to the bill, since the books are not written"
+            side_sources.append(SideSource("books", lambda: books.cause if store.is_writer else store.cause, loss, str))
         if settings.demo and "xids" in groups and not tracker.state.gpus:
             _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)

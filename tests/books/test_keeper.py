@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from nvgpu_exporter import Monitor
 from nvgpu_exporter.books import keeper
 from nvgpu_exporter.books.answers import NoAnswerError
 from nvgpu_exporter.books.database import BOOKS_FILE, Writer
@@ -78,8 +79,8 @@ def test_a_full_disk_loses_nothing_and_is_logged_once(kept, monkeypatch, caplog)
         patch.setattr(Writer, "_write_accounts", fail)
         for _ in range(3):
             kept.read(30)
-            assert kept.seconds() == 30
-    assert (kept.seconds(), caplog.text.count("disk is full")) == (120, 1)
+            assert (kept.seconds(), kept.books.cause) == (30, "database or disk is full")
+    assert (kept.seconds(), kept.books.cause, caplog.text.count("disk is full")) == (120, "", 1)
 
 
 def test_a_hung_disk_holds_up_no_read_and_few_questions_wait_for_it(kept, monkeypatch):
@@ -175,3 +176,14 @@ def test_books_of_an_exporter_that_was_killed_in_a_write_have_what_was_committed
         lambda name, *rest, **more: connect(name.replace("=rw", "=ro") if "killed/" in name else name, *rest, **more),
     )
     assert (on_disk(killed / BOOKS_FILE), len(list(killed.iterdir()))) == (30, 2)
+
+
+def test_books_that_are_not_kept_show_in_the_snapshot(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "_FIRST_WRITE_SECONDS", 0)
+    with closing(sqlite3.connect(tmp_path / BOOKS_FILE)) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    with Monitor(demo=True, state_dir=tmp_path, read_timeout=60) as monitor:
+        wait_for(lambda: not monitor.snapshot().sources["books"])
+        snapshot = monitor.snapshot()
+    (line,) = snapshot.blind_spots
+    assert snapshot.sources["history"] and "books are not written" in line and "newer" in line
