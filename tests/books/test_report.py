@@ -198,9 +198,13 @@ def test_a_stranger_gets_the_hours_and_no_name(exporters):
     _, replay = exporters
     flags = f"--exporter={replay.address}", "--by=user", "--allow-partial", "--format=json"
     stranger = "--remote.header=X-Forwarded-For: 192.0.2.7"
-    own, public = report(*flags).rows(), report(*flags, stranger).rows()
+    own, public, later = (report(*flags, *more).rows() for more in ((), (stranger,), ()))
     assert (list(public), "ada-lovelace" in own) == ([""], True)
-    assert public[""]["gpu_hours"] == pytest.approx(sum(row["gpu_hours"] for row in own.values()))
+    least, most = (sum(row["gpu_hours"] for row in rows.values()) for rows in (own, later))  # the books go on
+    assert least - 1e-9 <= public[""]["gpu_hours"] <= most + 1e-9
+    # The other GPU's process has no known user, which is not the same as a hidden one.
+    assert "" in own
+    assert ["hides users" in report(*flags, *more).out for more in ((), (stranger,))] == [False, True]
     assert "user is hidden" in report(flags[0], stranger, "--user=ada-lovelace").err
 
 

@@ -109,7 +109,7 @@ def _print_bill(settings: ReportSettings, source: Source, request: BillRequest, 
         return _NOTHING_FOUND
     if bill.coverage.is_partial and not settings.report_allow_partial:
         cause = next(bill.coverage.notes(request.zone, source.gap_causes))
-        cause = "" if settings.report_format == "csv" else f" {cause}"  # with CSV, the notes are just above
+        cause = f" {cause}" if settings.report_format == "json" else ""  # otherwise the notes are just above
         print_error(f"the bill is partial. {bill.coverage.summary()}{cause} To accept that, give --allow-partial.")
         return _PARTIAL
     return 0
@@ -125,7 +125,7 @@ def _print_story(settings: ReportSettings, source: Source, period: Period, zone:
         print_error(
             f"{name.title} held no GPU that is on record from {period_text(period, zone)} {zone}; "
             "check the name, and that nvidia_gpu_owners_known is 1 on its nodes"
-            + (f". {HIDDEN_NAMES}" if settings.report_user else "")
+            + (f". {HIDDEN_NAMES}" if settings.report_user and settings.prometheus else "")
         )
         return _NOTHING_FOUND
     story = replace(story, gpus=[replace(gpu, usage=prices.charged(gpu.usage, gpu.model)) for gpu in story.gpus])

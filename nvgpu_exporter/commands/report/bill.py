@@ -11,6 +11,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ...model import Owner
+from ...model.public_view import PERSONAL_LABELS
 from ...runtime.errors import UserError
 from ...runtime.wording import listed
 from .coverage import Coverage
@@ -176,7 +177,8 @@ def _notes_on_owners(
     hours = sum(unallocated[model].gpu_hours - free for model, free in counted if free is not None)
     if hours > max(notable_hours, 0.05):
         yield f"{figure(hours, 1)} of the unallocated GPU-hours were held, by owners of whom there is no data."
-    for label in ("user", "command") if without_team or {"user", "command"} & {*shown} else ():
+    needed = {*shown, "user"} if without_team else {*shown}
+    for label in (label for label in PERSONAL_LABELS if label in needed and label in found.hidden_labels):
         nameless = GpuUsage.total(usage for values, usage in uses if values.get(label) == "")
         # An allocation that was never opened has no program, and in Kubernetes no user. All its time is reclaimable.
         was_opened = nameless.gpu_hours - (nameless.reclaimable_gpu_hours or 0.0) > notable_hours

@@ -100,7 +100,7 @@ def _summary(story: JobStory, zone: tzinfo, screen: Screen) -> Iterator[tuple[st
     used = ", ".join(f"{figure(amount, 2)} {unit}" for unit, amount in amounts.items() if amount is not None)
     yield "Used", used if usage.cost is None else f"{used}; cost {figure(usage.cost, 2)}"
     if not story.users and any(gpu.opened for gpu in story.gpus):
-        yield "User", f"hidden; the exporter shows it with {HOW_TO_SHOW_NAMES}"
+        yield "User", f"unknown; if hidden, the exporter shows it with {HOW_TO_SHOW_NAMES}"
     if story.began_earlier:
         yield "No data", "for its start, which is before the range or the oldest sample"
     if story.gaps:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 
 from ...health.job_advice import GpuRun, JobFault, JobRun
 from ...model import Health, Owner
+from ...model.public_view import PERSONAL_LABELS
 from ...runtime.errors import UserError
 from .coverage import NodeData
 from .periods import Period
@@ -98,6 +99,8 @@ class PeriodUsage:
     """The GPU-hours in which an exporter could not list a GPU's processes, by its address or node."""
     notes: Sequence[str] = ()
     """Sentences on what else the figures may lack."""
+    hidden_labels: Collection[str] = PERSONAL_LABELS
+    """The owner labels that an exporter hid. A source that cannot know names those that are hidden by default."""
 
 
 class JobName(NamedTuple):

@@ -310,7 +310,8 @@ def test_older_data_has_a_fleet_too(bill):
 def test_a_partial_bill_exits_with_3_and_says_how_much_it_covers(bill, form, coverage):
     printed = bill("retention", end=30 * DAY, form=form, partial=False)
     assert printed.status == 3 and coverage in printed.out
-    assert "--storage.tsdb.retention.time" in printed.err and "--allow-partial" in printed.err
+    for_a_reader = printed.err + (printed.out if form == "table" else "")
+    assert for_a_reader.count("--storage.tsdb.retention.time") == 1 and "--allow-partial" in printed.err
 
 
 @pytest.mark.parametrize(("cluster", "status"), [("removed", 0), ("died", 3), ("one-node-down", 3)])

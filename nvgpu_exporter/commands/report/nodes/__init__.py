@@ -101,6 +101,7 @@ class NodesSource:
             asked.nodes(),
             unknown_owner_hours,
             asked.notes(),
+            {label for _, found in _of_kind(asked, UsageAnswer) for label in found.hidden_labels},
         )
 
     def job(self, name: JobName, within: Period) -> JobStory | None:
