@@ -15,7 +15,8 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 def prometheus_with(samples, rolled_up=None):
     """`samples` are (name, labels, [(seconds from START, value)]). `rolled_up` is when the recording rules ran."""
-    server = Prometheus(flags=["--storage.tsdb.retention.time=100y"])
+    # On a busy machine, one rule over the whole history can take longer than the default limit of 2 minutes.
+    server = Prometheus(flags=["--storage.tsdb.retention.time=100y", "--query.timeout=1h"])
     with (server.folder / "history").open("w") as history:
         for name, labels, points in samples:
             pairs = (f'{label}="{value.translate(_ESCAPES)}"' for label, value in labels.items() if value)
@@ -24,7 +25,7 @@ def prometheus_with(samples, rolled_up=None):
         history.write("# EOF\n")
     command = [require("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history", "data"]
     command.append("--max-block-duration=2000h")  # promtool reads the whole file once for each block
-    subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
+    _run_in(server.folder, command)
     if rolled_up:
         roll_up(server, *(START + seconds for seconds in rolled_up))
     return server
@@ -36,12 +37,17 @@ def roll_up(server, start, end):
     command += [f"--start={start}", f"--end={end}", f"--url={server.url}", "--output-dir=rolled-up", RECORDS]
     server.start()
     try:
-        subprocess.run(command, cwd=server.folder, check=True, capture_output=True)
+        _run_in(server.folder, command)
     finally:
         server.stop()
     (server.folder / "log").unlink()  # or the next start would find it ready at once
     for block in (server.folder / "rolled-up").glob("*"):
         block.rename(server.folder / "data" / block.name)
+
+
+def _run_in(folder, command):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def with_named_gpus(node):
