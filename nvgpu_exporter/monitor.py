@@ -26,8 +26,7 @@ if TYPE_CHECKING:
 
     from .measuring.result import Measurement
     from .metrics import Scheme
-    from .web.asgi import AsgiApp
-    from .web.messages import Handler
+    from .web.asgi import AsgiApp, Handler
 
 
 class Monitor:

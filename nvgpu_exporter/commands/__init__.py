@@ -13,11 +13,6 @@ from .. import __version__
 from ..runtime.errors import UserError
 from ..runtime.signals import hold_service_signals
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..settings.base import S
-    from ..settings.help import Usage
-
 COMMANDS = {
     "snapshot": "print one reading and exit",
     "check": "print each GPU's health, and exit with 0 if all are ok",
@@ -34,13 +29,6 @@ COMMANDS = {
 
 RATE_SECONDS = 1.05
 """How long a command that reads once waits to read again, since a rate needs two reads a second apart."""
-
-
-def load_settings(settings: type[S], arguments: Sequence[str], usage: Usage) -> S:
-    """A command's settings. Raises SettingsError, or prints the help and exits."""
-    from ..settings.base import load
-
-    return load(settings, arguments, usage)
 
 
 def print_error(error: UserError | str) -> None:

@@ -8,11 +8,11 @@ from typing import Annotated
 from ..model.history import NODE
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
-from ..settings.base import Flag
+from ..settings.base import Flag, load
 from ..settings.help import Usage
 from ..settings.monitor import SamplerSettings
 from ..state.failures import REPEAT_OFFENDER
-from . import load_settings, print_error
+from . import print_error
 from .cure_requests import find_gpu, open_history, submit
 
 _USAGE = Usage(
@@ -42,7 +42,7 @@ class ClearSettings(SamplerSettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(ClearSettings, arguments, _USAGE)
+    settings = load(ClearSettings, arguments, _USAGE)
     if not settings.gpu:
         raise UserError("say which GPU, such as 'nvgpu-exporter clear 3'; 'nvgpu-exporter check' lists them")
     folder, history = open_history(settings)

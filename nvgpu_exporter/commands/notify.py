@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from ..publish.chat import Chat
 from ..publish.notices import trial_message
 from ..runtime.errors import UserError
+from ..settings.base import load
 from ..settings.help import Usage
 from ..settings.publish import NoticeSettings
 from ..settings.reading import ReadingSettings
-from . import load_settings, print_error
+from . import print_error
 
 _USAGE = Usage(
     "nvgpu-exporter notify",
@@ -25,7 +26,7 @@ class NotifySettings(NoticeSettings, ReadingSettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(NotifySettings, arguments, _USAGE)
+    settings = load(NotifySettings, arguments, _USAGE)
     if not settings.notify_url:
         raise UserError("give the chat's URL in --notify.url, or in the variable NVGPU_NOTIFY_URL")
     status = 0

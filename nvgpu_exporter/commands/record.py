@@ -31,7 +31,7 @@ from ..recording.survey import Pairs, run_survey
 from ..recording.verdict import values_of, verdict
 from ..runtime import logs
 from ..runtime.errors import UserError
-from ..settings.base import Flag
+from ..settings.base import Flag, load
 from ..settings.help import Usage
 from ..settings.logs import LogSettings
 from ..settings.monitor import SamplerSettings
@@ -40,7 +40,6 @@ from ..sim.capture.tree import BadReport
 from ..sim.capture.xml_form import parse_xml
 from ..wiring.simulation import simulate
 from ..wiring.workloads import build_host_owners
-from . import load_settings
 
 _USAGE = Usage(
     "nvgpu-exporter record",
@@ -75,7 +74,7 @@ class RecordSettings(LogSettings, SamplerSettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(RecordSettings, arguments, _USAGE)
+    settings = load(RecordSettings, arguments, _USAGE)
     if settings.output is None:
         raise UserError("record needs a file to write; add --output gpus.json")
     logs.configure(settings.log_level, settings.log_format)

@@ -18,12 +18,12 @@ from ..model import STAND_IN_PREFIX, GpuHistory
 from ..monitor import Monitor
 from ..runtime.errors import UserError
 from ..runtime.logs import printable
-from ..settings.base import Flag
+from ..settings.base import Flag, load
 from ..settings.help import Usage
 from ..settings.monitor import SamplerSettings
 from ..state.folder import StateFolder
 from ..state.release import RESET_SECONDS, RefusedError, driver_released
-from . import load_settings, print_error
+from . import print_error
 from .cure_requests import find_gpu, open_history, submit, writing_to
 
 _USAGE = Usage(
@@ -46,7 +46,7 @@ class ResetSettings(SamplerSettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(ResetSettings, arguments, _USAGE)
+    settings = load(ResetSettings, arguments, _USAGE)
     if not settings.gpu:
         raise UserError("say which GPU, such as 'nvgpu-exporter reset 3'; 'nvgpu-exporter check' lists them")
     folder, history = open_history(settings)

@@ -15,11 +15,12 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from .. import __version__
-from ..metrics.log_collector import LogCollector
+from ..metrics.collector import LogCollector
 from ..monitor import Monitor
 from ..runtime import logs
 from ..runtime.signals import SignalQueue
 from ..runtime.threads import start_thread
+from ..settings.base import load
 from ..settings.help import Usage
 from ..settings.history import READ_INTERVAL, HistoryUse
 from ..settings.logs import LogSettings
@@ -30,7 +31,7 @@ from ..settings.web import WebSettings
 from ..wiring.sampler import log_source
 from ..wiring.web import build_web_server
 from ..wiring.workloads import describe_redaction
-from . import COMMANDS, load_settings
+from . import COMMANDS
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,7 @@ class ServeSettings(ServiceSettings, LogSettings, MonitorSettings, WebSettings):
 
 def main(arguments: Sequence[str]) -> int:
     signals = SignalQueue()
-    settings = load_settings(ServeSettings, arguments, _USAGE)
+    settings = load(ServeSettings, arguments, _USAGE)
     log_handler = logs.configure_for_service(settings.log_level, settings.log_format)
     collectors: list[Collector] = [ProcessCollector(registry=None)]
     if not settings.compat_only:

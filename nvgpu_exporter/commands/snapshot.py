@@ -14,13 +14,13 @@ from ..model import DriverState, Snapshot, Status
 from ..model.json import to_json
 from ..monitor import Monitor
 from ..runtime import logs
-from ..settings.base import Flag
+from ..settings.base import Flag, load
 from ..settings.help import Usage
 from ..settings.logs import LogSettings
 from ..settings.monitor import SchemeSettings
 from ..wiring.sampler import log_source
 from ..wiring.schemes import build_schemes
-from . import RATE_SECONDS, load_settings
+from . import RATE_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class SnapshotSettings(LogSettings, SchemeSettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(SnapshotSettings, arguments, _USAGE)
+    settings = load(SnapshotSettings, arguments, _USAGE)
     logs.configure(settings.log_level, settings.log_format)
     schemes = build_schemes(settings)
     snapshot = _read(settings)

@@ -1,15 +1,17 @@
-"""The prometheus-client Collector, and its answer to a scrape."""
+"""The prometheus-client Collectors, and the answer to a scrape."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.metrics_core import Metric
+from prometheus_client.metrics_core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..catalogue import PREFIX
 from ..model import Snapshot
 from ..runtime.errors import ClosedError
+from ..runtime.logs import QueuedLogHandler
 from .encoder import CachingEncoder
 
 Scheme = Callable[[Snapshot], Iterable[Metric]]
@@ -55,3 +57,14 @@ class Exposition:
             self._encoders[content_type] = CachingEncoder(stock)
         sources = [*(scheme(snapshot) for scheme in self._schemes), *(other.collect() for other in self._others)]
         return self._encoders[content_type](sources), content_type
+
+
+class LogCollector(Collector):
+    """The collector of the number of dropped log lines."""
+
+    def __init__(self, handler: QueuedLogHandler) -> None:
+        self._handler = handler
+
+    def collect(self) -> Iterator[Metric]:
+        text = "Log lines that were dropped, because stderr was not read or could not be written."
+        yield CounterMetricFamily(f"{PREFIX}exporter_log_lines_dropped_total", text, self._handler.dropped_lines)

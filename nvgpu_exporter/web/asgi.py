@@ -1,15 +1,18 @@
-"""A standard ASGI app around a request handler. It runs on any ASGI server that uses asyncio, under any path."""
+"""Requests and responses, and a standard ASGI app around a handler of them.
+
+It runs on any ASGI server that uses asyncio, under any path.
+"""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..runtime.errors import ClosedError
-from .messages import Handler, Request, Response
 
 log = logging.getLogger(__name__)
+
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -21,6 +24,42 @@ LOGGED_IN = "nvgpu.logged_in"
 """A key of the scope."""
 _PROXY_HEADERS = frozenset(("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"))
 _ALWAYS = (("cache-control", "no-store"), ("x-content-type-options", "nosniff"))
+
+
+class Request(NamedTuple):
+    """An HTTP request, without its body."""
+
+    method: str
+    path: str
+    """Below the path at which the app is mounted."""
+    query: str
+    headers: Mapping[str, str]
+    """By lower-case name."""
+    is_trusted: bool = False
+    """The client is on this machine, or has logged in."""
+
+    def accepts(self, header: str, token: str) -> bool:
+        """Whether a header such as `accept` names this token, and does not rule it out with `q=0`."""
+        for choice in self.headers.get(header, "").lower().replace(" ", "").split(","):
+            name, *parameters = choice.split(";")
+            if name == token:
+                return not any(parameter.rstrip("0.") == "q=" for parameter in parameters)
+        return False
+
+
+class Response(NamedTuple):
+    """A whole HTTP response."""
+
+    status: int
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+    headers: tuple[tuple[str, str], ...] = ()
+
+    def with_headers(self, *headers: tuple[str, str]) -> Response:
+        return self._replace(headers=self.headers + headers)
+
+
+Handler = Callable[[Request], Awaitable[Response]]
 
 
 class App:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 from ..books.answers import NOT_FOUND, UNAVAILABLE, NoAnswerError
-from .messages import Request, Response
+from .asgi import Request, Response
 
 if TYPE_CHECKING:
     from ..books.keeper import Bookkeeper

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..model import Snapshot
 from ..runtime.threads import WorkerThread
-from .messages import Response
+from .asgi import Response
 
 Render = Callable[[Snapshot, str], tuple[bytes, str]]
 """(snapshot, Accept header) to (body, content type)."""

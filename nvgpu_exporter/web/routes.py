@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl
 from ..model import DriverState, NodeHistory, Snapshot, SnapshotSource
 from ..model.json import encode, to_json
 from ..runtime.threads import WorkerThread
+from .asgi import Handler, Request, Response
 from .books import BOOKS_PATHS
-from .messages import Handler, Request, Response
 from .rendering import Render, Renderer
 from .status_page import StatusPage
 

@@ -11,7 +11,7 @@ import json
 from pathlib import Path
 
 from ..health.xids import XIDS
-from .messages import Request, Response
+from .asgi import Request, Response
 
 _PAGE = "status.html"
 _FOLDER = Path(__file__).parent / "static"

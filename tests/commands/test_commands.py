@@ -54,7 +54,7 @@ def test_snapshot_waits_for_a_driver_that_is_slow_to_open(tmp_path, monkeypatch,
     (tmp_path / "script").write_text(json.dumps(script))
     settings = snapshot_command.SnapshotSettings(demo=True, sim_script=tmp_path / "script", read_timeout=0.2)
     settings.model_fields_set.remove("read_timeout")  # as the default, but quicker
-    monkeypatch.setattr(snapshot_command, "load_settings", lambda *_: settings)
+    monkeypatch.setattr(snapshot_command, "load", lambda *_: settings)
     monkeypatch.setattr(snapshot_command.logs, "configure", lambda *_: None)
     assert (snapshot_command.main([]), Metrics(capsys.readouterr().out).value("health_status")) == (0, 0)
 

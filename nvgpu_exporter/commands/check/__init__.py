@@ -22,12 +22,13 @@ from ...monitor import Monitor
 from ...runtime import logs
 from ...runtime.errors import UserError
 from ...runtime.threads import start_or_run
+from ...settings.base import load
 from ...settings.help import Usage
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
 from ...settings.remote import RemoteSettings
 from ...wiring.state import local_exporter
-from .. import load_settings, print_error
+from .. import print_error
 from .formats import as_json, as_text
 from .second_look import SLOWDOWN_SECONDS, seconds_to_watch
 from .settings import VerdictSettings
@@ -83,7 +84,7 @@ class CheckSettings(RemoteSettings, LogSettings, SamplerSettings, VerdictSetting
 def main(arguments: Sequence[str]) -> int:
     # Anything that goes wrong here must end in 3: the usual 1 or 2 would pass for a verdict on the GPUs.
     try:
-        settings = load_settings(CheckSettings, arguments, _USAGE)
+        settings = load(CheckSettings, arguments, _USAGE)
         logs.configure(settings.log_level, settings.log_format)
         if "log_level" not in settings.model_fields_set:
             logging.disable(logging.ERROR)  # the report says all that the log would, and scripts join the two

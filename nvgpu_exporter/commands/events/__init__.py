@@ -22,14 +22,14 @@ from ...model.redaction import redact_history
 from ...runtime.errors import UserError
 from ...runtime.logs import printable
 from ...runtime.threads import start_or_run
-from ...settings.base import Flag
+from ...settings.base import Flag, load
 from ...settings.help import Usage
 from ...settings.history import StateSettings
 from ...settings.remote import RemoteSettings
 from ...settings.values import Addresses
 from ...state.store import exporter_to_ask
 from ...wiring.state import load_history
-from .. import load_settings, print_error
+from .. import print_error
 from ..report.periods import parse_time, time_zone
 from .text import history_text
 
@@ -71,7 +71,7 @@ class EventsSettings(RemoteSettings, StateSettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(EventsSettings, arguments, _USAGE)
+    settings = load(EventsSettings, arguments, _USAGE)
     zone, now_seconds = time_zone(settings.timezone), math.ceil(time.time())
     since_seconds = parse_time(settings.since, zone, now_seconds) if settings.since else 0
     until_seconds = parse_time(settings.until, zone, now_seconds) if settings.until else math.inf

@@ -16,10 +16,10 @@ from typing import Annotated, Literal, TextIO
 
 from ...measuring.result import Measurement
 from ...runtime.errors import UserError
-from ...settings.base import Flag, flags
+from ...settings.base import Flag, flags, load
 from ...settings.help import Usage
 from ...settings.monitor import SamplerSettings
-from .. import load_settings, print_error
+from .. import print_error
 from .child import Child
 from .observer import Observer
 
@@ -57,7 +57,7 @@ def split_arguments(arguments: Sequence[str]) -> tuple[Sequence[str], Sequence[s
 
 def main(arguments: Sequence[str]) -> int:
     own_arguments, command = split_arguments(arguments)
-    settings = load_settings(MeasureSettings, own_arguments, _USAGE)
+    settings = load(MeasureSettings, own_arguments, _USAGE)
     if not command:
         raise UserError("measure needs a command, as in: nvgpu-exporter measure -- python train.py")
     output = _open_output(settings.output) if settings.output else None

@@ -19,12 +19,12 @@ from rich.progress import Progress as ProgressBar
 from ...clients.http import Address
 from ...clients.prometheus import PROMETHEUS_PORT, Prometheus
 from ...runtime.errors import UserError
-from ...settings.base import flags
+from ...settings.base import flags, load
 from ...settings.help import Usage
 from ...settings.history import StateSettings
 from ...settings.remote import RemoteSettings
 from ...settings.values import Duration, duration
-from .. import load_settings, print_error
+from .. import print_error
 from ..table import Line, Screen
 from ..top.exporters import read_addresses
 from ..top.terminal import Output
@@ -74,7 +74,7 @@ class ReportSettings(RemoteSettings, StateSettings, ReportQuerySettings):
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(ReportSettings, arguments, _USAGE)
+    settings = load(ReportSettings, arguments, _USAGE)
     now_seconds, zone = int(time.time()), time_zone(settings.report_timezone)
     period = _period(settings, zone, now_seconds)
     prices = read_prices(settings.report_price_file, settings.report_price, settings.report_price_kwh)

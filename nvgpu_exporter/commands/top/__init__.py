@@ -23,13 +23,14 @@ from ...monitor import Monitor
 from ...runtime import logs
 from ...runtime.errors import UserError
 from ...runtime.threads import start_or_run
+from ...settings.base import load
 from ...settings.help import Usage
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
 from ...settings.remote import RemoteSettings
 from ...state.folder import StateFolder, folder_to_read
 from ...wiring.state import local_exporter
-from .. import RATE_SECONDS, load_settings, print_error
+from .. import RATE_SECONDS, print_error
 from ..table import Cell, Line, Screen, paragraph
 from .cluster.api import Cluster
 from .exporters import Exporters, read_addresses
@@ -83,7 +84,7 @@ class TopSettings(LogSettings, SamplerSettings, RemoteSettings, TopViewSettings,
 
 
 def main(arguments: Sequence[str]) -> int:
-    settings = load_settings(TopSettings, arguments, _USAGE)
+    settings = load(TopSettings, arguments, _USAGE)
     logs.configure(settings.log_level, settings.log_format)
     if "log_level" not in settings.model_fields_set:  # the table says what the exporter's log would
         logging.getLogger("nvgpu_exporter").setLevel(logging.CRITICAL)

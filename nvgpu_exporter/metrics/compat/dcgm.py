@@ -51,15 +51,15 @@ def _instance_labels(instance: MigInstance | None) -> Labels:
     return {"GPU_I_PROFILE": instance.profile, "GPU_I_ID": str(instance.gpu_instance)} if instance else {}
 
 
-def _pod_labels(holder: object) -> Labels:
-    return {label: value for label in POD_LABELS if (value := getattr(holder, label))}
+def _pod_labels(tenant: object) -> Labels:
+    return {label: value for label in POD_LABELS if (value := getattr(tenant, label))}
 
 
 def _pods(gpu: Gpu, instance: MigInstance | None) -> list[Labels]:
     """Each once, though a container can be given several replicas of one GPU."""
     wanted = instance.gpu_instance if instance else None
-    holders = (_pod_labels(held) for held in gpu.allocations if held.gpu_instance == wanted)
-    return list({tuple(labels.items()): labels for labels in holders if labels}.values())
+    pods = (_pod_labels(held) for held in gpu.allocations if held.gpu_instance == wanted)
+    return list({tuple(labels.items()): labels for labels in pods if labels}.values())
 
 
 def _jobs(gpu: Gpu, instance: MigInstance | None) -> list[Labels]:

@@ -4,9 +4,20 @@ from __future__ import annotations
 
 import time
 
-from ..asgi import LOGGED_IN, AsgiApp, Message, Receive, Scope, Send, read_request, send_response, with_headers
+from ..asgi import (
+    LOGGED_IN,
+    AsgiApp,
+    Message,
+    Receive,
+    Request,
+    Response,
+    Scope,
+    Send,
+    read_request,
+    send_response,
+    with_headers,
+)
 from ..connections import Connection
-from ..messages import Request, Response
 from ..routes import LIVENESS_PATHS
 from .config import RateLimit, WebConfig
 from .config_file import ConfigFile

@@ -2,7 +2,7 @@
 
 import json
 
-from nvgpu_exporter.web.messages import Response
+from nvgpu_exporter.web.asgi import Response
 from tests.support.waiting import wait_for
 
 PHONE = {"width": 375, "height": 667}
