@@ -98,10 +98,12 @@ def _energy(run: Measurement) -> str:
         f"only {_names(known)}": len(known) < len(run.gpus),
     }
     text = ", ".join([amount, *(mark for mark, applies in marks.items() if applies)])
-    if run.seconds >= 1:
-        peak = max(gpu.peak_power_watts or 0 for gpu in known)
-        watts = fmean(gpu.energy_joules or 0 for gpu in known) / run.seconds
-        text += f"; mean {watts:.0f} W{' a GPU' * (len(known) > 1)}" + f", peak {peak:.0f} W" * (peak >= watts > 0)
+    peak = max(gpu.peak_power_watts or 0 for gpu in known)
+    mean = 0 if marks["rough"] else fmean(gpu.energy_joules or 0 for gpu in known) / run.seconds
+    # The counter and the samples differ by a few percent, which shows when the power is steady.
+    watts = {"mean": min(mean, peak or mean), "peak": peak}
+    if powers := ", ".join(f"{name} {value:.0f} W" for name, value in watts.items() if value):
+        text += f"; {powers}{' a GPU' * (len(known) > 1)}"
     return text
 
 

@@ -99,7 +99,9 @@ def test_the_timeline_and_the_first_use():
     ids=["short", "the counter restarts", "no counter", "the GPU is lost"],
 )
 def test_energy_that_is_rough(seconds, changes, joules):
-    (gpu,) = measured(seconds, changes).gpus
+    run = measured(seconds, changes)
+    (gpu,) = run.gpus
+    assert "rough; peak 500 W" in repr(run)
     assert (gpu.energy_joules, gpu.energy_is_rough) == (pytest.approx(joules, rel=0.01), True)
 
 

@@ -117,6 +117,7 @@ def test_a_terminal_s_keys_reach_the_command(variables, servers, tmp_path):
 import signal
 context = Context(0, 2)
 print("name?", flush=True)
+until(file("continued").exists)  # or it could read what is typed for the shell, just before it stops
 print(input().upper(), os.isatty(1), flush=True)
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 print("training", flush=True)
@@ -131,7 +132,9 @@ time.sleep(60)
     servers.callback(terminal.close)
     terminal.type(f"bash {tmp_path}/loop\n", "name?")
     terminal.type("\x1a", "Stopped")
+    terminal.type("", "$ ")
     terminal.type("fg\n", "/loop")
+    (tmp_path / "continued").touch()
     terminal.type("ada\n", "ADA True")
     terminal.type("", "training")
     assert "twice" not in terminal.type("\x03", "saved")
