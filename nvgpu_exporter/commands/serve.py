@@ -9,7 +9,7 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
@@ -66,9 +66,11 @@ _USAGE = Usage(
 class ServeSettings(ServiceSettings, LogSettings, MonitorSettings, WebSettings):
     """The settings of the exporter."""
 
-    history_use: ClassVar[HistoryUse] = HistoryUse.WRITE
-
     read_interval: Annotated[OptionalDuration, READ_INTERVAL] = duration("30s")
+
+    @property
+    def history_use(self) -> HistoryUse:
+        return HistoryUse.WRITE
 
     @property
     def local_address(self) -> str:

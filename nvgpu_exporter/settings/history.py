@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from .base import Flag, Settings
 from .values import OptionalDuration
@@ -20,8 +20,6 @@ class HistoryUse(Enum):
 class StateSettings(Settings):
     """The history."""
 
-    history_use: ClassVar[HistoryUse] = HistoryUse.READ
-
     state_dir: Annotated[
         Path | None,
         Flag(
@@ -31,6 +29,10 @@ class StateSettings(Settings):
             "FOLDER",
         ),
     ] = None
+
+    @property
+    def history_use(self) -> HistoryUse:
+        return HistoryUse.READ
 
     @property
     def local_address(self) -> str:
@@ -44,6 +46,8 @@ READ_INTERVAL = Flag("--read-interval", "Read the GPUs when nobody else has for 
 class RecordingSettings(StateSettings):
     """The history."""
 
-    history_use: ClassVar[HistoryUse] = HistoryUse.WRITE_IF_GIVEN
-
     read_interval: Annotated[OptionalDuration, READ_INTERVAL] = None
+
+    @property
+    def history_use(self) -> HistoryUse:
+        return HistoryUse.WRITE_IF_GIVEN

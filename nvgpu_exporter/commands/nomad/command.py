@@ -17,6 +17,7 @@ from ...runtime.signals import SignalQueue
 from ...runtime.threads import start_or_run
 from ...settings.base import load
 from ...settings.help import Usage
+from ...settings.history import HistoryUse
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
 from ...settings.service import ReleaseSettings
@@ -42,6 +43,11 @@ _BY_HAND = (
 
 class NomadSettings(ReleaseSettings, LogSettings, SamplerSettings):
     """The settings of the Nomad plugin."""
+
+    @property
+    def history_use(self) -> HistoryUse:
+        """With no folder of its own, it starts from what the node's exporter remembers."""
+        return HistoryUse.WRITE if self.state_dir else HistoryUse.READ
 
 
 class _LazyMonitor:

@@ -13,7 +13,7 @@ import msgpack
 import pytest
 
 from nvgpu_exporter.commands.nomad.messages import messages
-from tests.support.exporter import environment
+from tests.support.exporter import environment, run
 from tests.support.nomad import PLUGIN, Scripted
 from tests.support.processes import children, is_running
 from tests.support.simulator import DEMO, GPUS, UUIDS, calls
@@ -175,14 +175,15 @@ def test_stats_alone_find_a_driver_that_comes_late(start_plugin):
     assert first(stats, bool)[UUIDS[5]].summary.numerator.value == 58944
 
 
-def test_sigusr1_lets_go_of_the_driver_and_forgives_an_xid(start_plugin):
-    plugin = start_plugin(*DEMO)
+def test_sigusr1_lets_go_of_the_driver_and_only_clear_ends_an_xid(start_plugin, tmp_path):
+    plugin = start_plugin(*DEMO, "--state.dir", tmp_path / "state")
     plugin.configure(fingerprint_period="1h")
     fingerprints, stats = plugin.fingerprints(), plugin.stats(nanos=250_000_000)
     well = next(fingerprints)
     next(stats)
     plugin.play({"gpu": 6, "xid": 48, "at": time.time() + 0.1})
-    assert next(fingerprints) == well | dict.fromkeys(SLICES, "xid_48: double-bit ECC error; action: reset_gpu")
+    failed = well | dict.fromkeys(SLICES, "xid_48: double-bit ECC error; action: reset_gpu")
+    assert next(fingerprints) == failed
 
     plugin.play()
     plugin.process.send_signal(signal.SIGINT)  # meant for Nomad
@@ -193,6 +194,9 @@ def test_sigusr1_lets_go_of_the_driver_and_forgives_an_xid(start_plugin):
     wait_for(lambda: not children(plugin.process.pid), "the worker to end")
 
     plugin.process.send_signal(signal.SIGUSR2)
+    assert next(fingerprints) == failed
+    cleared = run("clear", "6", "--state.dir", tmp_path / "state")
+    assert cleared.returncode == 0, cleared.stderr
     assert next(fingerprints) == well
 
     [worker] = children(plugin.process.pid)
