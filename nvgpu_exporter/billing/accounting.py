@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ..model import Allocation, AllocationTotal, Capacity, Gpu, Health, Owner, SlurmJob, Workload
 from ..model.owner_facts import OwnerFacts
@@ -29,22 +31,21 @@ _UNKNOWN = Owner()
 _LONG_GAP = "the GPUs went unread for longer than --workloads.max-gap; no owner is billed for that time"
 
 
-@dataclass(frozen=True, slots=True)
-class GpuAccounts:
+class GpuAccounts(NamedTuple):
     """All that the accounting remembers of one GPU."""
 
-    workloads: Accounts = field(default_factory=dict)
-    allocations: Accounts = field(default_factory=dict)
-    totals: GpuTotals = field(default_factory=GpuTotals)
-    meter: EnergyMeter = field(default_factory=EnergyMeter)
-    clocks: Mapping[Key, IdleClock] = field(default_factory=dict)
+    workloads: Accounts = MappingProxyType({})
+    allocations: Accounts = MappingProxyType({})
+    totals: GpuTotals = GpuTotals()
+    meter: EnergyMeter = EnergyMeter()
+    clocks: Mapping[Key, IdleClock] = {}
     """By tenant, as are the next two."""
-    numbers: Mapping[Key, int] = field(default_factory=dict)
-    main_owners: Mapping[Key, Owner] = field(default_factory=dict)
+    numbers: Mapping[Key, int] = {}
+    main_owners: Mapping[Key, Owner] = {}
     """The owner that had the largest share at the last read."""
-    allocated: Mapping[Allocation, float] = field(default_factory=dict)
+    allocated: Mapping[Allocation, float] = {}
     """When each allocation was last seen."""
-    slurm_jobs: Mapping[str, SlurmJob] = field(default_factory=dict)
+    slurm_jobs: Mapping[str, SlurmJob] = {}
     has_kubelet: bool = False
     mig_slots: float | None = None
     memory_used_bytes: float | None = None
@@ -86,7 +87,7 @@ def account(
             after, gpu = _wait_for_gpu(before, gpu, step, limits)
         totals = balance(after.totals, [*after.workloads.values(), *after.allocations.values()], step, limits)
         jobs = _slurm_jobs(after, gpu, facts) if "slurm_job" in limits.labels else {}
-        accounts[gpu.uuid] = after = replace(after, totals=totals, meter=meter, slurm_jobs=jobs)
+        accounts[gpu.uuid] = after = after._replace(totals=totals, meter=meter, slurm_jobs=jobs)
         billed.append(_with_totals(gpu, after))
     gap_seconds = now_seconds - (now_seconds if state.read_seconds is None else state.read_seconds)
     is_lost = gap_seconds > limits.max_gap_seconds and any(
@@ -127,7 +128,7 @@ def _wait_for_gpu(
             accounts = {key: each._replace(share=None) for key, each in accounts.items()}
         return bill(admit(accounts, (), step.now_seconds, limits)[0], {}, step, limits.max_gap_seconds)[0]
 
-    after = replace(before, workloads=waiting(before.workloads), allocations=waiting(before.allocations))
+    after = before._replace(workloads=waiting(before.workloads), allocations=waiting(before.allocations))
     keys = [(tenant_of(each.owner), each.gpu_instance) for each in gpu.allocations]
     numbers = _numbered(keys, before.numbers)
     return after, replace(
@@ -162,8 +163,7 @@ def _bill_gpu(
         workloads = close_overlapped(workloads, held)
     workloads, to_workloads = bill(workloads, held, step._replace(is_complete=is_listed), limits.max_gap_seconds)
 
-    after = replace(
-        before,
+    after = before._replace(
         workloads=workloads,
         allocations=allocations,
         totals=before.totals.with_billed(to_workloads, to_allocations),

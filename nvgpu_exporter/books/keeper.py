@@ -22,7 +22,6 @@ from ..runtime.threads import running_future, start_thread
 from .answers import UNAVAILABLE, NoAnswerError
 from .database import BOOKS_FILE, MAX_BYTES, NewerBooksError, Writer, connect, is_damage, is_empty, set_aside
 from .entries import Batch, Entries
-from .questions import answer
 
 log = logging.getLogger(__name__)
 
@@ -225,6 +224,8 @@ class Bookkeeper:
             question.reply.set_exception(NoAnswerError(UNAVAILABLE, f"the exporter cannot read its books: {why}"))
 
     def _answer(self, question: _Question) -> object:
+        from .questions import answer  # an exporter that only Prometheus asks does not need the memory
+
         if self._writer:
             return answer(self._writer.connection, *question[:3], ANSWER_SECONDS)
         with closing(connect(self._path())) as connection:

@@ -19,7 +19,6 @@ from ..host.kernel_cursor import KernelLogCursor
 from ..model import Event, Gpu, Owner, Problem
 from ..model.json import decode
 from .cures import CureRequest
-from .format_1 import from_format_1
 from .records import Failure, GpuRecord, History, NodeRecord, Note
 
 FORMAT = 2
@@ -83,6 +82,8 @@ class HistoryWriter:
 def history_from(data: object, boot_id: str, now: Now) -> History:
     """Raises ValueError."""
     if _version(data) == 1:
+        from .format_1 import from_format_1
+
         return cast(History, _read(History, from_format_1(data, now), "history", 0.0))
     fields = cast(dict[str, Any], data)
     saved_at = decode(float, fields.get("saved_at"), "history.saved_at")

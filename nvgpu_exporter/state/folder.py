@@ -187,10 +187,12 @@ class StateFolder:
     def requests(self) -> dict[Path, CureRequest]:
         """Oldest first. A file that is no request is left alone."""
         found = {}
-        for path in self.path.glob("*-*.json"):
-            with suppress(OSError, ValueError, RecursionError):
-                if path.name.startswith(("clear-", "reset-")):
-                    found[path] = request_from(_read_json(path), read_boot_id(), read_clocks())
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            for name in os.listdir(self.path):  # noqa: PTH208 - it runs every second, and pathlib is much slower
+                if name.startswith(("clear-", "reset-")) and name.endswith(".json"):
+                    with suppress(OSError, ValueError, RecursionError):
+                        path = self.path / name
+                        found[path] = request_from(_read_json(path), read_boot_id(), read_clocks())
         return dict(sorted(found.items(), key=lambda item: item[1].made_at))
 
 

@@ -81,6 +81,8 @@ class HistoryStore:
         """It is called while `reset` waits for the driver, and must not block."""
         self._error = ""
         self._on_disk: History | None = None
+        self._can_wait: History | None = None
+        """The latest history that differed from the disk's in nothing urgent, so that a poll need not compare again."""
         self._loaded_version: object = None
         self._saved_at = self._rate_limit_at = 0.0
         """Each write of counts alone adds a pause to the second. While that is too far ahead, such writes wait."""
@@ -158,7 +160,7 @@ class HistoryStore:
         history = self._tracker.state.history
         if history != self._on_disk and (is_last or requests or self._is_due(history)):
             folder.save(history)
-            self._on_disk, self._saved_at = history, time.monotonic()
+            self._on_disk, self._saved_at, self._can_wait = history, time.monotonic(), None
         for file in requests:  # only now, so that a request is never lost
             file.unlink(missing_ok=True)
         if self.on_release_wanted and is_release_wanted(folder):
@@ -168,9 +170,12 @@ class HistoryStore:
         saved, now = self._on_disk, time.monotonic()
         if saved is None or self._error or now - self._saved_at >= _RENEW_SECONDS:
             return True
+        if history == self._can_wait:
+            return False
         if _essentials(history) != _essentials(saved):
             return True
-        if _counts(history) == _counts(saved) or self._rate_limit_at - now > _BURST_WRITES * _COUNTS_PAUSE_SECONDS:
+        self._can_wait = history if _counts(history) == _counts(saved) else None
+        if self._can_wait or self._rate_limit_at - now > _BURST_WRITES * _COUNTS_PAUSE_SECONDS:
             return False
         self._rate_limit_at = max(self._rate_limit_at, now) + _COUNTS_PAUSE_SECONDS
         return True
