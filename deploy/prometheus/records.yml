@@ -25,7 +25,7 @@ groups:
         labels: {kind: held}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_held_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -43,9 +43,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_held_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_workload_held_seconds_total[5m] offset 1m))
@@ -56,7 +57,7 @@ groups:
         labels: {kind: busy}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_busy_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -74,9 +75,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_busy_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_workload_busy_seconds_total[5m] offset 1m))
@@ -87,7 +89,7 @@ groups:
         labels: {kind: idle}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_idle_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -105,9 +107,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_idle_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_workload_idle_seconds_total[5m] offset 1m))
@@ -118,7 +121,7 @@ groups:
         labels: {kind: reclaimable}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_reclaimable_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -136,9 +139,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_reclaimable_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_workload_reclaimable_seconds_total[5m] offset 1m))
@@ -149,7 +153,7 @@ groups:
         labels: {kind: failed}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -167,9 +171,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_workload_failed_seconds_total[5m] offset 1m))
@@ -180,7 +185,7 @@ groups:
         labels: {kind: unused}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_allocation_unused_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -198,9 +203,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_allocation_unused_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_allocation_unused_seconds_total[5m] offset 1m))
@@ -211,7 +217,7 @@ groups:
         labels: {kind: unused_failed}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_allocation_unused_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -229,9 +235,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_allocation_unused_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_allocation_unused_failed_seconds_total[5m] offset 1m))
@@ -242,7 +249,7 @@ groups:
         labels: {kind: held}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -260,9 +267,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_workload_energy_joules_total[5m] offset 1m))
@@ -273,7 +281,7 @@ groups:
         labels: {kind: unused}
         expr: |
           sum by (cluster, name, user, namespace, slurm_account, slurm_partition) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_allocation_unused_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -291,9 +299,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_allocation_unused_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid, slurm_job) group_left (slurm_account, slurm_partition) (
               topk by (uuid, slurm_job) (1, last_over_time(nvidia_gpu_slurm_job_info[5m] offset 1m))
               or on (uuid, slurm_job) group by (uuid, slurm_job) (last_over_time(nvidia_gpu_allocation_unused_energy_joules_total[5m] offset 1m))
@@ -304,7 +313,7 @@ groups:
         labels: {kind: held}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_held_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -322,9 +331,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_held_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_workload_held_seconds_total[5m] offset 1m))
@@ -335,7 +345,7 @@ groups:
         labels: {kind: busy}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_busy_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -353,9 +363,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_busy_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_workload_busy_seconds_total[5m] offset 1m))
@@ -366,7 +377,7 @@ groups:
         labels: {kind: idle}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_idle_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -384,9 +395,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_idle_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_workload_idle_seconds_total[5m] offset 1m))
@@ -397,7 +409,7 @@ groups:
         labels: {kind: reclaimable}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_reclaimable_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -415,9 +427,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_reclaimable_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_workload_reclaimable_seconds_total[5m] offset 1m))
@@ -428,7 +441,7 @@ groups:
         labels: {kind: failed}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -446,9 +459,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_workload_failed_seconds_total[5m] offset 1m))
@@ -459,7 +473,7 @@ groups:
         labels: {kind: unused}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_allocation_unused_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -477,9 +491,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_allocation_unused_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_allocation_unused_seconds_total[5m] offset 1m))
@@ -490,7 +505,7 @@ groups:
         labels: {kind: unused_failed}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_allocation_unused_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -508,9 +523,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_allocation_unused_failed_seconds_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_allocation_unused_failed_seconds_total[5m] offset 1m))
@@ -521,7 +537,7 @@ groups:
         labels: {kind: held}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_workload_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -539,9 +555,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_workload_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_workload_energy_joules_total[5m] offset 1m))
@@ -552,7 +569,7 @@ groups:
         labels: {kind: unused}
         expr: |
           sum by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job, node, index) (
-            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (label_replace(label_replace(label_replace(
+            max by (cluster, name, uuid, gpu_instance, user, command, namespace, pod, container, slurm_job) (sum without (scraped_as) (label_replace(label_replace(label_replace(label_join(
               min(last_over_time(nvidia_gpu_allocation_unused_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               - (
                 (
@@ -570,9 +587,10 @@ groups:
                 ) < 0
                 or 0 * min(last_over_time(nvidia_gpu_allocation_unused_energy_joules_total[5m] offset 1m)) by (cluster,name,uuid,gpu_instance,user,command,namespace,pod,container,slurm_job,exported_namespace,exported_pod,exported_container)
               )
+            , "scraped_as", "/", "namespace", "pod", "container")
             , "namespace", "$1", "exported_namespace", "(.+)")
             , "pod", "$1", "exported_pod", "(.+)")
-            , "container", "$1", "exported_container", "(.+)"))
+            , "container", "$1", "exported_container", "(.+)")))
             * on (uuid) group_left (node, index) (
               topk by (uuid) (1, last_over_time(nvidia_gpu_info[5m] offset 1m))
               or on (uuid) group by (uuid) (last_over_time(nvidia_gpu_allocation_unused_energy_joules_total[5m] offset 1m))

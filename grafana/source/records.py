@@ -84,15 +84,17 @@ def _increase(counter: _Counter, labels: tuple[str, ...]) -> str:
 def _of_owners(counter: _Counter, group: tuple[str, ...], info: str, on: str, added: str) -> str:
     """Summed by `group`, with the labels `added` from the metric `info` where it has them.
 
-    Without `honor_labels`, Prometheus gives a workload's pod as `exported_pod`.
+    Without `honor_labels`, Prometheus gives a workload's pod as `exported_pod`, and `pod` is the exporter's. That is
+    kept in `scraped_as`, to add up an exporter's pod and the one that replaces it. Two scrape jobs still count once.
     """
     increase = _increase(counter, (*_OWNER, *(f"exported_{label}" for label in _POD)))
-    renames = "\n".join(f'  , "{label}", "$1", "exported_{label}", "(.+)")' for label in _POD)
+    renames = '  , "scraped_as", "/", "namespace", "pod", "container")\n'
+    renames += "\n".join(f'  , "{label}", "$1", "exported_{label}", "(.+)")' for label in _POD)
     return f"""\
 sum by ({", ".join(group)}, {added}) (
-  max by ({", ".join(_OWNER)}) ({"label_replace(" * len(_POD)}
+  max by ({", ".join(_OWNER)}) (sum without (scraped_as) ({"label_replace(" * len(_POD)}label_join(
 {indent(increase, "    ")}
-{renames})
+{renames}))
   * on ({on}) group_left ({added}) (
     topk by ({on}) (1, last_over_time(nvidia_gpu_{info}{_WINDOW}))
     or on ({on}) group by ({on}) (last_over_time(nvidia_gpu_{counter.name}_total{_WINDOW}))
