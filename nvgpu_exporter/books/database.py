@@ -91,7 +91,7 @@ def is_damage(error: BaseException) -> bool:
 def connect(path: Path | None) -> sqlite3.Connection:
     """To a file that exists, or with None, to memory. It is read-only if we may not write. Raises NewerBooksError."""
     name = f"{path.absolute().as_uri()}?mode=rw" if path else ":memory:"
-    connection = sqlite3.connect(name, _BUSY_SECONDS, isolation_level=None, uri=True, cached_statements=24)
+    connection = sqlite3.connect(name, timeout=_BUSY_SECONDS, isolation_level=None, uri=True, cached_statements=24)
     try:
         connection.executescript("PRAGMA cache_size = -256; PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF")
         application, version, tables = connection.execute(

@@ -77,7 +77,8 @@ def test_the_driver_is_released_meanwhile_and_taken_back_even_if_reset_is_killed
 
 def test_a_link_in_the_state_folder_does_not_lead_root_to_another_file(broken):
     (broken.folder / "other").write_text("kept")
-    (link := broken.state / "release.json").symlink_to(broken.folder / "other")
+    (link := broken.state / "release.json").unlink(missing_ok=True)  # an earlier reset leaves it
+    link.symlink_to(broken.folder / "other")
     done = broken.reset(1)
     link.unlink(missing_ok=True)
     assert (done.returncode, (broken.folder / "other").read_text()) == (2, "kept")

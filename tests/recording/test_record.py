@@ -186,7 +186,9 @@ def test_ctrl_c_keeps_what_was_recorded_and_leaves_no_journal(library, tmp_path)
         process.send_signal(signal.SIGINT)
 
     assert (process.returncode, [*temporary.iterdir()]) == (0, [])
-    assert load_recording(tmp_path / "out.json").last_read[0]["name"] == "NVIDIA Stub 80GB HBM3"
+    recording = load_recording(tmp_path / "out.json")
+    assert recording.last_read[0]["name"] == "NVIDIA Stub 80GB HBM3"
+    assert len(recording.calls["nvmlDeviceGetUtilizationRates(gpu0)"]) < 15  # a whole run makes 20 reads
 
 
 def test_with_no_driver_it_says_so_and_an_earlier_file_stays(tmp_path):
