@@ -130,7 +130,8 @@ class Invariants:
             elif name == "nvidia_gpu_temperature_celsius" and not 20 < value < 100:
                 self.report("invalid", f"{series} {value}")
             elif name == "nvidia_gpu_health_status" and value == 2 and gpu not in self._may_be_failed:
-                self.report("healthy GPU failed", f"{series} in wave {injector.wave}, while {injector.sick} were sick")
+                problems = [each for kind, on, each, _ in named if (kind, on) == ("nvidia_gpu_health_problem", gpu)]
+                self.report("healthy GPU failed", f"{problems} in wave {injector.wave}, with {injector.sick} sick")
             elif name == "nvidia_gpu_health_status" and value < 2 and gpu in up - injector.sick:
                 recovered.add(gpu)
             is_reading = name.startswith("nvidia_gpu_") and not name.startswith(_KEPT_WHILE_DOWN, len("nvidia_gpu_"))

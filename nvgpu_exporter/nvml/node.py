@@ -51,6 +51,8 @@ class NodeReader:
         self._xids = XidListener(send, partial(_start_thread, XID_FRAME)) if "xids" in setup.groups else None
         self._gpm_lock = GpmLock(self._scheduler.pause_seconds)
         self._readers: list[GpuReader] = []
+        self._uuids: list[str] = []
+        """By index, at the last read."""
         self._tracebacks: set[str] = set()
         self._stuck_since: dict[tuple[GpuReader, float], float] = {}
         """By a reader and the start of its call: since when the driver has answered for other GPUs."""
@@ -67,6 +69,8 @@ class NodeReader:
         deadline = math.inf if request.deadline is None else request.deadline
         scheduler.read(readers, partial(self._run, request, deadline), deadline, one_at_a_time=request.trace)
         gpus, unanswered = self._results(readers, began)
+        if self._have_shifted(gpus, driver.device_count):
+            return self.answer(request)
         if self._xids:
             self._xids.listen(0)
         tracebacks, self._tracebacks = tuple(self._tracebacks), set()
@@ -94,6 +98,13 @@ class NodeReader:
                 reader.close()
         with suppress(Exception):
             self._session.close()
+
+    def _have_shifted(self, gpus: tuple[RawGpu, ...], count: int) -> bool:
+        """Whether a GPU came or went during this read. Its neighbour may then have been missed, and look failed."""
+        before, self._uuids = self._uuids, [gpu.uuid for gpu in gpus]
+        if before in ([], self._uuids) or self._scheduler.busy:  # a call that hangs could block ours
+            return False
+        return self._call_time.timed(self._session.state).device_count not in (None, count)
 
     def _fit_readers(self, count: int) -> None:
         """With another count, an index may mean another GPU, which must not wait for the old one's call."""

@@ -1,5 +1,7 @@
 """One GPU misbehaves; the others are served. Each test runs against the real server."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pynvml as nvml
 import pytest
 
@@ -179,3 +181,22 @@ def test_gpus_vanish_appear_and_are_renumbered_and_nothing_is_mislabelled(export
         for index, gpu in enumerate(order):
             assert metrics.value("temperature_celsius", uuid=UUIDS[gpu], minor_number=gpu) == 40 + gpu
             assert metrics.value("info", uuid=UUIDS[gpu], index=index) == 1
+
+
+def test_a_gpu_that_goes_or_comes_during_a_read_fails_no_neighbour(start_exporter, tmp_path):
+    journal, slow = tmp_path / "journal", {"call": "*HandleByIndex*", "delay_seconds": 0.2, "queued": True}
+    script = {"order": [0, 1, 2, 3], "journal": str(journal), "changes": [slow]}
+    exporter = start_exporter(*DEMO, "--read-timeout=60s", script=script)
+    exporter.scrape_until(all_up(4))
+
+    def lookups():
+        return sum(times for name, times in calls(journal).items() if "HandleByIndex" in name)
+
+    for order in ([1, 2, 3], [0, 1, 2, 3]):
+        before = lookups()
+        with ThreadPoolExecutor() as pool:
+            scrape = pool.submit(exporter.scrape)
+            wait_for(lambda: lookups() >= before + 2)  # noqa: B023
+            exporter.play(slow, order=order, journal=str(journal))
+        assert blames_only(0)(scrape.result())
+        exporter.scrape_until(all_up(4, but={0} - set(order)))
