@@ -68,6 +68,8 @@ class LogReader:
             ):
                 earliest_seconds = self._read_at_seconds  # the file is new, but it is a copy of the kernel's buffer
             clock = _clock(earliest_seconds, file.stat().st_mtime if file.is_regular else time.time())
+            if self._is_same_boot:
+                clock = clock._replace(latest_stamp_seconds=time.time())
             self._add(_without_records(text, seen_sequence), clock)
             if (bytes_left := bytes_left - len(text)) <= 0:  # the writer may be faster than we are
                 break

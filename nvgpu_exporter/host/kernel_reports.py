@@ -28,6 +28,8 @@ class LogClock(NamedTuple):
     earliest_seconds: float
     """For a line with no date."""
     latest_seconds: float
+    latest_stamp_seconds: float = 0.0
+    """For text that is surely of this boot: now. A stamp then beats the file's date, which a set clock makes wrong."""
 
 
 class KernelReports:
@@ -44,9 +46,10 @@ class KernelReports:
 
     def add(self, text: bytes, clock: LogClock) -> None:
         """The text is whole lines."""
-        if clock.latest_seconds < clock.boot_seconds or not may_matter(text):
+        latest_seconds = max(clock.latest_seconds, clock.latest_stamp_seconds)
+        if latest_seconds < clock.boot_seconds or not may_matter(text):
             return
-        self._latest_seconds = max(self._latest_seconds, clock.latest_seconds)
+        self._latest_seconds = max(self._latest_seconds, latest_seconds)
         self._last_seconds = min(self._last_seconds, self._latest_seconds + 1)  # the clock can be set back
         # A writer that keeps its position in a truncated file leaves zeros before its next line.
         for line in text.replace(b"\0", b"").split(b"\n"):
@@ -82,7 +85,9 @@ class KernelReports:
         since_boot = date.unix_seconds - clock.boot_seconds if date and stamp is None else stamp
         if since_boot is not None and not self.recent.add(head + repr(report).encode(), since_boot):
             return
-        seconds = min(date.unix_seconds if date else max(seconds, clock.earliest_seconds), clock.latest_seconds)
+        is_exact = stamp is not None and not date and seconds <= clock.latest_stamp_seconds
+        latest_seconds = clock.latest_stamp_seconds if is_exact else clock.latest_seconds
+        seconds = min(date.unix_seconds if date else max(seconds, clock.earliest_seconds), latest_seconds)
         if not date or seconds > self._last_seconds - 1:  # a date is often only exact to a second
             seconds = self._last_seconds = max(seconds, self._last_seconds + _STEP_SECONDS)
         self._reports.append(report._replace(timestamp_seconds=seconds))

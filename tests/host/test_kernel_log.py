@@ -177,6 +177,18 @@ def test_a_line_from_between_two_runs_is_dated_between_them_whatever_its_stamp(p
     assert began < first.timestamp_seconds < second.timestamp_seconds <= written + 1e-6
 
 
+@pytest.mark.parametrize("earlier", ["", line(13)])
+@pytest.mark.parametrize("set_forward_seconds", [30, 10**8])
+def test_a_clock_that_was_set_forward_between_two_runs_does_not_age_a_line(path, earlier, set_forward_seconds):
+    """Or an earlier repair would seem to have followed it."""
+    path.write_text(earlier)
+    cursor, began = Run(path).close().cursor, time.time()
+    append(path, line(48, time.monotonic()))
+    os.utime(path, (0, time.time() - set_forward_seconds))
+    (report,) = Run(path, cursor).close().reports
+    assert began - 1 < report.timestamp_seconds <= time.time()
+
+
 def test_a_source_that_replays_all_its_records_gives_only_the_new_ones_with_their_own_times(tmp_path):
     os.mkfifo(tmp_path / "kmsg")
     writer = os.open(tmp_path / "kmsg", os.O_RDWR)
