@@ -1,3 +1,4 @@
+import logging
 import signal
 from contextlib import ExitStack
 
@@ -16,6 +17,16 @@ settings.load_profile("seeded")
 providers.is_local_module_file = lambda path: False
 # A shell starts a background job with Ctrl-C ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was():
+    """A command that runs in this process turns the log down, which would blind later tests."""
+    levels = {logger: logger.level for logger in (logging.root, logging.getLogger("nvgpu_exporter"))}
+    yield
+    logging.disable(logging.NOTSET)
+    for logger, level in levels.items():
+        logger.setLevel(level)
 
 
 @pytest.fixture
