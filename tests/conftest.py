@@ -1,4 +1,3 @@
-import logging
 import signal
 from contextlib import ExitStack
 
@@ -9,7 +8,7 @@ from hypothesis.internal.conjecture import providers
 from tests.support.exporter import Exporter
 from tests.support.prometheus import Prometheus
 
-pytest_plugins = ["tests.support.quick"]
+pytest_plugins = ["tests.support.log_level", "tests.support.quick"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -17,16 +16,6 @@ settings.load_profile("seeded")
 providers.is_local_module_file = lambda path: False
 # A shell starts a background job with Ctrl-C ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.fixture(autouse=True)
-def _logging_as_it_was():
-    """A command that runs in this process turns the log down, which would blind later tests."""
-    levels = {logger: logger.level for logger in (logging.root, logging.getLogger("nvgpu_exporter"))}
-    yield
-    logging.disable(logging.NOTSET)
-    for logger, level in levels.items():
-        logger.setLevel(level)
 
 
 @pytest.fixture
