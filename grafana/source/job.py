@@ -1,10 +1,21 @@
 """What one job used, and what went wrong. `nvgpu-exporter report --job` adds who is to blame, and advice."""
 
 from .dashboard import dashboard, label_variable, node_variable, text_variable
-from .panels import SHARE, Column, colour, graph, row, stat, table
+from .panels import SHARE, Column, graph, row, stat, table
 from .promql import GPU_INFO, in_range, on_nodes, per_gpu
 from .shared_panels import INDEX, NODE, UUID, bar, source
-from .totals import COST_NOTE, HOURS, HUNDREDTHS, IDLE_NOTE, PRICES, RECLAIMABLE_NOTE, TOTAL, Totals, in_all, no_data
+from .totals import (
+    COST_NOTE,
+    HOURS,
+    HUNDREDTHS,
+    IDLE_NOTE,
+    PRICES,
+    TOTAL,
+    Totals,
+    in_all,
+    no_data,
+    waste_stats,
+)
 
 _LINES = 32
 _JOB = 'slurm_job=~"$slurm_job", namespace=~"$namespace", pod=~"$pod"'
@@ -64,15 +75,7 @@ JOB = dashboard(
         ),
         stat("GPU-hours", "Time for which it held GPUs, opened or not.", HOURS, _ALL.hours, TOTAL),
         stat("Idle hours", f"The part of that in which it did no work. {IDLE_NOTE}", HOURS, _ALL.idle_hours, TOTAL),
-        stat(
-            "Idle share",
-            f"Of the held time. {IDLE_NOTE}",
-            "percentunit",
-            _ALL.idle_share,
-            TOTAL | {"decimals": 0},
-            width=2,
-        ),
-        stat("Reclaimable hours", RECLAIMABLE_NOTE, HOURS, _ALL.reclaimable_hours, TOTAL | colour("orange")),
+        *waste_stats(_ALL),
         stat("Energy", "Its share of its GPUs' energy.", "kwatth", _ALL.kwh, TOTAL),
         stat("Cost", COST_NOTE, "locale", _ALL.cost, TOTAL),
         table(

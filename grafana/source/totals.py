@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .dashboard import text_variable
-from .panels import Json, stat
+from .panels import Json, colour, stat
 from .promql import in_range, labelled
 from .shared_panels import alarm
 
@@ -54,6 +54,20 @@ class Totals:
         # The label keeps the two parts apart, since `or` drops a series that it has seen.
         power = labelled(f"{over_range(HELD, 'joules')} / 3.6e6 * $kwh_price", "of", "kWh")
         self.cost = group(deduplicated(f"{over_range(HELD)} / 3600 * $gpu_hour_price or {power}"))
+
+
+def waste_stats(totals: Totals) -> list[Json]:
+    return [
+        stat(
+            "Idle share",
+            f"Of the held time. {IDLE_NOTE}",
+            "percentunit",
+            totals.idle_share,
+            TOTAL | {"decimals": 0},
+            width=2,
+        ),
+        stat("Reclaimable hours", RECLAIMABLE_NOTE, HOURS, totals.reclaimable_hours, TOTAL | colour("orange")),
+    ]
 
 
 def no_data() -> Json:

@@ -1,7 +1,7 @@
 """Who uses each GPU, what that costs, and who holds one without using it."""
 
 from .dashboard import NODES_AND_GPUS, choice_variable, dashboard
-from .panels import Column, colour, graph, row, stat, table
+from .panels import Column, graph, row, stat, table
 from .promql import metric, of_nodes, on_nodes, per_gpu
 from .shared_panels import INDEX, NODE, OWNER, UUID, alarm, owners_now, source
 from .totals import (
@@ -20,6 +20,7 @@ from .totals import (
     in_all,
     no_data,
     rolled_up,
+    waste_stats,
 )
 
 _ROWS, _LINES = 20, 10
@@ -71,15 +72,7 @@ WORKLOADS = dashboard(
         stat(
             "Idle hours", f"The part of that in which the owner did no work. {IDLE_NOTE}", HOURS, _ALL.idle_hours, TOTAL
         ),
-        stat(
-            "Idle share",
-            f"Of the held time. {IDLE_NOTE}",
-            "percentunit",
-            _ALL.idle_share,
-            TOTAL | {"decimals": 0},
-            width=2,
-        ),
-        stat("Reclaimable hours", RECLAIMABLE_NOTE, HOURS, _ALL.reclaimable_hours, TOTAL | colour("orange")),
+        *waste_stats(_ALL),
         stat("Energy", "The owners' energy. That of an empty GPU goes to nobody.", "kwatth", _ALL.kwh, TOTAL),
         stat("Cost", COST_NOTE, "locale", _ALL.cost, TOTAL),
         stat(
