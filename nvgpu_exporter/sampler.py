@@ -150,8 +150,11 @@ class Sampler:
         snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past))
         causes = {source: source.why_down() for source in self._side_sources if source.why_down}
         sources = {**facts.sources, **{source.name: not cause for source, cause in causes.items()}}
-        first_loss = {cause: source.loss for source, cause in reversed(causes.items()) if cause}  # one line a cause
-        unseen = [f"{loss}: {cause}" for cause, loss in reversed(first_loss.items())]
+        line_by_cause: dict[str, str] = {}
+        for source, cause in causes.items():
+            if cause:
+                line_by_cause.setdefault(cause, f"{source.loss}: {cause}")
+        unseen = list(line_by_cause.values())
         unseen += dict.fromkeys(note for raw in read.gpus for note in raw.notes)  # what the driver keeps from this user
         if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
