@@ -14,6 +14,7 @@ from ..health.problems import Now
 from ..runtime.threads import join, start_thread
 from ..state.tracker import read_clocks
 from .meter import Meter
+from .process_tree import mark_descendants
 from .result import Ending, Measurement, patience_seconds, unmeasured
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ def measure_block(
             if not result.done():
                 result.set_result(unmeasured(error))
 
+    mark_descendants()
     if synchronize:
         synchronize()
     thread, has_failed = start_thread(measure, "measure"), True

@@ -3,13 +3,33 @@
 from __future__ import annotations
 
 import os
-import time
+import resource
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from ..host import pid_namespace, procfs
 
 _MOST_GENERATIONS = 256
+_RLIMIT_LOCKS = 10
+"""Linux has not enforced this limit since 2.4.25, and a process inherits it through fork, exec and setsid."""
+
+
+def mark_descendants() -> None:
+    """A block of Python cannot adopt orphans, as the command does. So the processes that it starts inherit a mark."""
+    with suppress(OSError, ValueError):
+        resource.setrlimit(_RLIMIT_LOCKS, (_mark_of(os.getpid()), resource.RLIM_INFINITY))
+
+
+def _mark_of(pid: int) -> int:
+    return 2**62 + pid
+
+
+def _is_marked_by(root_pid: int, pid: int) -> bool:
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _mark_of(root_pid)
+    except OSError:
+        return False
 
 
 class ProcessTree:
@@ -18,7 +38,6 @@ class ProcessTree:
     def __init__(self, root_pid: int, folder: Path, stand_ins: Collection[int] = ()) -> None:
         """`stand_ins` are simulated processes that count as members."""
         self._root_pid, self._folder, self._stand_ins = root_pid, folder, stand_ins
-        self._made_at = time.monotonic()
         self._members: dict[int, int] = {}
         """When each began, by pid. A member stays one when it loses its parent."""
 
@@ -31,25 +50,15 @@ class ProcessTree:
             return pid in self._stand_ins
         if (stat := procfs.read_stat(self._folder, pid)) is None:
             return True if pid in self._members else False if procfs.hides_pids(self._folder) else None
-        began, each = stat.start_ticks, pid
+        root_pid, began, each = self._root_pid, stat.start_ticks, pid
         for _ in range(_MOST_GENERATIONS):
-            if each == self._root_pid or self._members.get(each) == stat.start_ticks or self._has_strayed(each, stat):
+            if each == root_pid or self._members.get(each) == stat.start_ticks or _is_marked_by(root_pid, each):
                 self._members[pid] = began
                 return True
             each = stat.parent_pid
             if (stat := procfs.read_stat(self._folder, each)) is None:
                 break
         return False
-
-    def _has_strayed(self, pid: int, stat: procfs.Stat) -> bool:
-        """A block of Python cannot adopt orphans, as the command does. They keep its process group, though."""
-        if self._root_pid != os.getpid() or stat.parent_pid in (0, os.getppid()):
-            return False
-        try:
-            is_orphan = os.getpgid(pid) == os.getpgrp() and os.getsid(stat.parent_pid) != os.getsid(0)
-        except OSError:
-            return False
-        return is_orphan and procfs.started_since(stat, self._made_at)
 
     def keep_only(self, pids: Collection[int]) -> None:
         self._members = {pid: began for pid, began in self._members.items() if pid in pids}

@@ -3,12 +3,13 @@
 import json
 import shlex
 import subprocess
+import sys
 
 import pytest
 
 from nvgpu_exporter import Monitor
 from tests.support import gpu_job
-from tests.support.exporter import run
+from tests.support.exporter import environment, run
 from tests.support.gpu_job import GIB, Context
 
 _NO_SUCH_PID = 4_100_000
@@ -132,8 +133,7 @@ def test_a_block_of_python_waits_for_queued_work_and_keeps_its_exception(variabl
         with monitor.measure(lambda: context.burn(queued.pop())) as block:
             context.hold(5)
             queued.append(650)
-            orphan = shlex.join(gpu_job.command("Context(0, 3)"))
-            subprocess.run(f"{orphan} &", shell=True, check=True, stdout=subprocess.PIPE)
+            subprocess.run(gpu_job.command("Context(0, 3)"), check=True)
         with pytest.raises(ZeroDivisionError), monitor.measure() as failed:
             raise ZeroDivisionError
     context.close()
@@ -147,6 +147,31 @@ def test_a_block_of_python_waits_for_queued_work_and_keeps_its_exception(variabl
     assert block._repr_html_().startswith("<pre>Ran ")
     assert json.loads(json.dumps(block.to_json()))["gpus"][1]["uuid"].startswith("GPU-00000002")
     assert [gpu.index for gpu in failed.gpus] == [2]
+
+
+@pytest.mark.parametrize("start", ["{} &", "setsid --fork {}"], ids=["in our session", "as a daemon"])
+def test_a_block_of_python_counts_its_orphan_and_not_a_neighbour_from_the_same_script(variables, tmp_path, start):
+    orphan = start.format(shlex.join(gpu_job.command("Context(0, 3)")))
+    block = f"""
+import pathlib, subprocess, time
+from nvgpu_exporter import Monitor
+folder = pathlib.Path({str(tmp_path)!r})
+with Monitor() as monitor, monitor.measure() as run:
+    (folder / "begun").touch()
+    subprocess.run({orphan!r}, shell=True, check=True, stdout=subprocess.PIPE)
+    while not (folder / "neighbour-done").exists():
+        time.sleep(0.01)
+print([(gpu.index, gpu.peak_memory_bytes) for gpu in run.gpus])
+"""
+    # This shell adopts the orphan and shares its session, as the first process of a container does.
+    adopt = (
+        "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1, 0, 0, 0); os.execvp('sh', ['sh', '-c', sys.argv[1]])"
+    )
+    neighbour = shlex.join(gpu_job.command("Context(1, 9)"))
+    script = f"""{shlex.join([sys.executable, "-c", block])} &
+until [ -e begun ]; do sleep 0.02; done; {neighbour}; touch neighbour-done; wait $!"""
+    options = {"env": environment(variables), "cwd": tmp_path, "timeout": 120, "text": True}
+    assert subprocess.check_output([sys.executable, "-c", adopt, script], **options) == f"[(0, {3 * GIB})]\n"
 
 
 def test_the_demo_is_marked_as_simulated():
