@@ -74,7 +74,8 @@ def holding(tmp_path_factory):
         names = (name.removeprefix("nvmlDeviceGet").partition("Running") for name in calls(journal) - before)
         return found, {kind for kind, is_list, _ in names if is_list}
 
-    with Exporter(*DEMO, "--read-timeout=60s", "--collector.processes", script={"order": [0]}) as exporter:
+    flags = ("--read-timeout=60s", "--read-interval=0", "--collector.processes")
+    with Exporter(*DEMO, *flags, script={"order": [0]}) as exporter:
         yield read
 
 

@@ -76,6 +76,7 @@ class Exporter(Server):
         super().__init__()
         self.always = None
         """What must hold for every scrape."""
+        self._has_first_read_ended = self._has_changed_since_start = False
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
@@ -86,6 +87,7 @@ class Exporter(Server):
             self._flags += ["--sim.script", self.folder / "script.json"]
 
     def start(self):
+        self._has_first_read_ended = self._has_changed_since_start = False
         self.launch(*COMMAND, *self._flags, env=self._env)
         wait_for(lambda: self.assert_running() or "listening on" in self.log, "the exporter to listen")
 
@@ -94,12 +96,16 @@ class Exporter(Server):
         draft = self.folder / "script.new"
         draft.write_text(json.dumps({"changes": list(changes), **script}))
         draft.replace(self.folder / "script.json")
+        self._has_changed_since_start = True
 
     def get(self, path, headers=None):
         return get(self.url + path, headers)
 
     def scrape(self, always=None):
+        if self._has_changed_since_start and not self._has_first_read_ended:
+            self.get("/healthz")  # a scrape would share the read that began at the start, before the change
         response = self.get("/metrics")
+        self._has_first_read_ended = True
         assert response.status == 200
         metrics = Metrics(response.body.decode())
         for invariant in filter(None, (always, self.always)):
