@@ -56,6 +56,9 @@ class Monitor:
         with ExitStack() as stack:
             self._sampler = stack.enter_context(open_sampler(settings))
             self._source = self._redacted(settings.workloads_labels, settings.collector_processes)
+            view = PublicView(settings.workloads_labels, settings.collector_processes)
+            self._for_strangers = _RedactedSource(self._sampler, view, self._require_open)
+            self._labels_for_strangers = view.labels
             if isinstance(settings, PublishSettings) and settings.publishes:
                 from .wiring.publishers import build_publishers
 
@@ -71,11 +74,6 @@ class Monitor:
     def _redacted(self, labels: Collection[str], with_pids: bool) -> SnapshotSource:
         """Every output reads from one of these. None is given the sampler itself."""
         return _RedactedSource(self._sampler, partial(redact, labels=labels, with_pids=with_pids), self._require_open)
-
-    def _public(self) -> tuple[SnapshotSource, Collection[str]]:
-        """For strangers, with the owner labels that it keeps."""
-        view = PublicView(self._settings.workloads_labels, self._settings.collector_processes)
-        return _RedactedSource(self._sampler, view, self._require_open), view.labels
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         """Read the GPUs, or reuse a snapshot that is at most this old. Returns within the read timeout."""
@@ -113,7 +111,7 @@ class Monitor:
 
         with self._lock:
             if self._collector is None:
-                source = self._public()[0] if hides_names_from_strangers(self._settings) else self._source
+                source = self._for_strangers if hides_names_from_strangers(self._settings) else self._source
                 self._collector = GpuCollector(source.snapshot, self._schemes())
             return self._collector
 
@@ -129,7 +127,8 @@ class Monitor:
                 schemes = self._schemes()
                 routes = self._routes(self._source, settings.workloads_labels, schemes, thread)
                 if hides_names_from_strangers(settings):
-                    routes = by_trust(routes, self._routes(*self._public(), schemes, thread))
+                    for_strangers = self._routes(self._for_strangers, self._labels_for_strangers, schemes, thread)
+                    routes = by_trust(routes, for_strangers)
                 self._app = App(routes)
             return self._app
 
