@@ -6,11 +6,11 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from .health.availability import why_not_reset
 from .host.memory import with_host_memory
@@ -20,6 +20,7 @@ from .isolation.supervisor import Supervisor
 from .model import DriverState, NodeHistory, Snapshot
 from .model.owner_facts import OwnerSource
 from .runtime.threads import WorkerThread, join, start_thread
+from .side_sources import SideSource, check_sources, unknown_past
 from .state.log import log_changes
 from .state.reads import Observation
 from .state.records import TrackerState
@@ -33,18 +34,6 @@ log = logging.getLogger(__name__)
 
 _LEAST_PAUSE_SECONDS = 1.0
 """Between two reads for Xids, so that a storm of them does not keep the driver busy."""
-
-
-class SideSource(NamedTuple):
-    """Something beside the driver that can fail: the history, the books or the kernel log."""
-
-    name: str
-    why_down: Callable[[], str] | None
-    """Empty while it works. None for a source that is only read once."""
-    loss: str
-    """What it means to be down, as the start of a sentence."""
-    why_unread: Callable[[], str]
-    """Empty once all that it held at the start has been taken up."""
 
 
 def driver_budget_seconds(read_timeout_seconds: float) -> float:
@@ -145,17 +134,9 @@ class Sampler:
         facts = self._owners.lookup(read.gpus, began, owners_deadline_seconds, read.driver.version)
         bus = None if asleep else self._pci_bus  # probing a GPU could wake it
         pci_devices = bus.devices(read.gpus, owners_deadline_seconds) if bus else ()
-        unread = next(filter(None, (source.why_unread() for source in self._side_sources)), "")
-        unknown_past = unread and f"Earlier faults are not known: {unread}."
-        snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past))
-        causes = {source: source.why_down() for source in self._side_sources if source.why_down}
-        sources = {**facts.sources, **{source.name: not cause for source, cause in causes.items()}}
-        line_by_cause: dict[str, str] = {}
-        for source, cause in causes.items():
-            if cause:
-                line_by_cause.setdefault(cause, f"{source.loss}: {cause}")
-        unseen = list(line_by_cause.values())
-        unseen += dict.fromkeys(note for raw in read.gpus for note in raw.notes)  # what the driver keeps from this user
+        snapshot = self._tracker.advance(Observation(read, facts, pci_devices, unknown_past(self._side_sources)))
+        is_up, blind_spots = check_sources(self._side_sources, (note for raw in read.gpus for note in raw.notes))
+        sources = {**facts.sources, **is_up}
         if self._watches_xids and (readable := [gpu for gpu in snapshot.gpus if gpu.up]):
             sources["xid_events"] = all(gpu.xids_watched for gpu in readable)
         snapshot = replace(
@@ -164,7 +145,7 @@ class Sampler:
             timestamp_seconds=timestamp_seconds,
             duration_seconds=time.monotonic() - began,
             sources=sources,
-            blind_spots=tuple(f"{line[0].upper()}{line[1:].rstrip('.')}." for line in unseen),
+            blind_spots=blind_spots,
         )
         self.sleep.after_read(snapshot.gpus)
         log_changes(self._previous, snapshot, read)

@@ -16,9 +16,10 @@ from ..model.messages import Setup
 from ..model.owner_facts import OwnerFacts, OwnerSource
 from ..model.raw import RawGpu
 from ..runtime.threads import WorkerThread
-from ..sampler import BackgroundReads, Sampler, SideSource, driver_budget_seconds
+from ..sampler import BackgroundReads, Sampler, driver_budget_seconds
 from ..settings.history import RecordingSettings
 from ..settings.monitor import SamplerSettings
+from ..side_sources import SideSource
 from ..state.tracker import Tracker
 from .books import attach_books
 from .simulation import simulate
@@ -55,7 +56,7 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         side_sources, books = [history], attach_books(settings, tracker, store, stack)
         if store and books:
             loss = "GPU time is lost to the bill, since the books are not written"
-            side_sources.append(SideSource("books", lambda: books.cause if store.is_writer else store.cause, loss, str))
+            side_sources.append(SideSource("books", loss, lambda: books.cause if store.is_writer else store.cause))
         if settings.demo and "xids" in groups and not tracker.state.gpus:
             _add_demo_xid(settings, tracker)
         reads_kernel_log = "xids" in groups and (not simulation or "kernel_log_path" in settings.model_fields_set)
@@ -106,9 +107,9 @@ def _follow_kernel_log(settings: SamplerSettings, tracker: Tracker, stack: ExitS
     stack.callback(kernel_log.close)
     return SideSource(
         "kernel_log",
-        lambda: "" if kernel_log.up else kernel_log.cause,
         "The worst Xids are missed, since the kernel log is not read",
-        lambda: "the kernel log is still being searched" if kernel_log.is_searching else "",
+        why_down=lambda: "" if kernel_log.up else kernel_log.cause,
+        why_unread=lambda: "the kernel log is still being searched" if kernel_log.is_searching else "",
     )
 
 

@@ -11,9 +11,10 @@ from ..host.machine import read_boot_id, read_host_facts
 from ..model import NodeHistory
 from ..runtime.errors import UserError
 from ..runtime.threads import BackgroundCall
-from ..sampler import Sampler, SideSource
+from ..sampler import Sampler
 from ..settings.history import HistoryUse
 from ..settings.monitor import SamplerSettings
+from ..side_sources import SideSource
 from ..state.failures import failure_reasons
 from ..state.folder import StateFolder
 from ..state.log import log_remembered
@@ -46,7 +47,7 @@ def attach_history(
     settings: SamplerSettings, tracker: Tracker, stack: ExitStack
 ) -> tuple[SideSource, HistoryStore | None]:
     """Loads the history, and keeps saving it if this command does."""
-    source = SideSource("history", None, "A restart would forget faults, since the history is not saved", str)
+    source = SideSource("history", "A restart would forget faults, since the history is not saved")
     path, use = settings.state_dir, settings.history_use
     if path is None and (settings.source != "nvml" or use is HistoryUse.WRITE_IF_GIVEN):
         return source, None

@@ -1,5 +1,4 @@
 import json
-import logging
 import os
 import subprocess
 import time
@@ -20,8 +19,7 @@ PATIENT = "--read-timeout=60s"
 def check(capfd, monkeypatch):
     """The command in this process, which saves its start-up. Returns the status, the output and the errors."""
     monkeypatch.setattr("nvgpu_exporter.runtime.logs.configure", lambda *_: None)
-    yield lambda *flags: (main(["check", PATIENT, *map(str, flags)]), *capfd.readouterr())
-    logging.disable(logging.NOTSET)
+    return lambda *flags: (main(["check", PATIENT, *map(str, flags)]), *capfd.readouterr())
 
 
 def test_a_sick_gpu_is_named_with_its_reason_and_next_step():
