@@ -106,7 +106,7 @@ def test_gpus_fail_and_a_job_gets_the_two_that_are_left(nomad):
     nomad.play(*({"gpu": gpu, "error": GPU_IS_LOST} for gpu in range(4)))
     lost = dict.fromkeys(UUIDS[:4], "lost: the GPU has fallen off the bus; action: reboot_node")
     wait_for(lambda: unhealthy(nomad) == lost, "Nomad to hear, long before the next fingerprint period")
-    wait_for(lambda: nomad.stats()[UUIDS[0]]["Summary"]["StringVal"] == "N/A", "the old figure to go")
+    wait_for(lambda: nomad.stats().get(UUIDS[0], {}).get("Summary", {}).get("StringVal") == "N/A", "the figure to go")
     assert "[WARN]  client.device_mgr.nvgpu-nomad-plugin: GPU 0 is failed" in nomad.log
 
     seen = nomad.folder / "seen"
