@@ -34,6 +34,9 @@ _USAGE = Usage(
     groups={"What": "--gpu --note", "Where": "--state.dir"},
     operand="--gpu",
 )
+_NO_PERMISSION = 4  # an exit status of nvidia-smi
+_FABRIC_MANAGER = "nv-fabricmanage"
+"""Its name as the kernel cuts it. It must keep running: without it, an A100 on an NVSwitch cannot be reset alone."""
 
 
 class ResetSettings(SamplerSettings):
@@ -99,6 +102,18 @@ def _reset(nvidia_smi: str, gpu: GpuHistory, settings: ResetSettings) -> None:
         raise RefusedError(f"cannot run {nvidia_smi}: {error.strerror}") from None
     if done.returncode:
         said = " ".join(f"{done.stdout} {done.stderr}".split())[:1000]
-        users = programs_using(settings.path_procfs, gpu.minor_number)
-        held = f" These programs have it open: {', '.join(users)}. Stop them, and try again." if users else ""
-        raise RefusedError(f"nvidia-smi exited with {done.returncode}: {said}{held}")
+        advice = _what_to_try(done.returncode, gpu, settings)
+        raise RefusedError(f"nvidia-smi exited with {done.returncode}: {said.rstrip('.')}. {advice}")
+
+
+def _what_to_try(exit_status: int, gpu: GpuHistory, settings: ResetSettings) -> str:
+    if exit_status == _NO_PERMISSION:
+        return (
+            "A reset needs root with CAP_SYS_ADMIN. In a container that cannot have it, run `nvgpu-ctl release`, then "
+            f"`nvidia-smi --gpu-reset -i {gpu.uuid}` on the node, then `nvgpu-exporter clear {gpu.index}` and "
+            "`nvgpu-ctl resume`."
+        )
+    programs = programs_using(settings.path_procfs, gpu.minor_number)
+    if in_the_way := [program for program in programs if not program.startswith(_FABRIC_MANAGER)]:
+        return f"These programs have it open: {', '.join(in_the_way)}. Stop them, and try again."
+    return "If you cannot remove the cause, reboot the node."

@@ -56,13 +56,14 @@ def test_it_refuses_while_a_job_is_on_the_gpu_and_names_it(broken):
 
 
 def test_a_reset_that_fails_records_nothing_and_says_what_holds_the_gpu(broken):
-    process = broken.folder / "proc/812"
-    (process / "fd").mkdir(parents=True)
-    (process / "fd/7").symlink_to(f"/dev/nvidia{GPUS[1]['minor_number']}")
-    (process / "comm").write_text("dcgm-exporter\n")
+    for pid, name in ((811, "nv-fabricmanage"), (812, "dcgm-exporter")):  # the first must keep running
+        process = broken.folder / f"proc/{pid}"
+        (process / "fd").mkdir(parents=True)
+        (process / "fd/7").symlink_to(f"/dev/nvidia{GPUS[1]['minor_number']}")
+        (process / "comm").write_text(f"{name}\n")
     done = broken.reset(1, "echo In use by another client; exit 255", f"--path.procfs={broken.folder}/proc")
     assert (done.returncode, "In use by another client" in done.stderr) == (1, True)
-    assert ("dcgm-exporter (pid 812)" in done.stderr, broken.failed()) == (True, {1, 2})
+    assert ("open: dcgm-exporter (pid 812). Stop" in done.stderr, broken.failed()) == (True, {1, 2})
 
 
 def test_the_driver_is_released_meanwhile_and_taken_back_even_if_reset_is_killed(broken):
