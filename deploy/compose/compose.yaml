@@ -23,13 +23,13 @@ services:
     command:
       - --exit-after-driver-down=2m
       - --path.rootfs=/host
-      - --kernel-log.path=/run/kernel-log/kmsg
       # Only this machine can connect, but from inside the container its browser and Prometheus look like strangers.
       # Remove this line if you publish the port on another address.
       - --workloads.labels=user,command,container,namespace,pod,slurm_job
     environment:
       # How advice names the command. Resetting a GPU takes privileges that the exporter lacks.
       NVGPU_HEALTH_COMMAND: docker compose exec --privileged --user 0 nvgpu-exporter nvgpu-exporter
+      NVGPU_KERNEL_LOG_PATH: /run/kernel-log/kmsg # a variable, so that `check` in the container reads it too
     read_only: true
     ports: ["127.0.0.1:9445:9445"]
     uts: host # the node is named after the host, not the container

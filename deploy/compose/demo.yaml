@@ -8,6 +8,7 @@ services:
     command: [--demo, "--demo.fault=${NVGPU_DEMO_FAULT:-}"]
     environment:
       NVIDIA_VISIBLE_DEVICES: void # for an engine whose default runtime is NVIDIA's
+      NVGPU_KERNEL_LOG_PATH: !reset null
     pid: !reset null
     volumes: !reset []
     deploy: !reset null

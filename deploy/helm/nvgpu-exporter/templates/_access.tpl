@@ -40,9 +40,7 @@ args:
   {{- if $allocations }}
   - --kubelet.socket=/run/pod-resources/kubelet.sock
   {{- end }}
-  {{- if $kernelLog }}
-  - --kernel-log.path=/run/kernel-log/{{ ternary "kmsg" (base .Values.kernelLog.path) $logDevice }}
-  {{- else }}
+  {{- if not $kernelLog }}
   - --no-kernel-log
   {{- end }}
   {{- with .Values.compat }}
@@ -59,6 +57,11 @@ env:
     valueFrom: { fieldRef: { fieldPath: metadata.name } }
   - name: NVGPU_HEALTH_COMMAND
     value: kubectl -n {{ .Release.Namespace }} exec $(POD_NAME){{ if $logDevice }} -c host-access{{ end }} -- nvgpu-exporter
+  {{- if $kernelLog }}
+  {{- /* A variable, so that `check` in the pod reads the same log. */}}
+  - name: NVGPU_KERNEL_LOG_PATH
+    value: /run/kernel-log/{{ ternary "kmsg" (base .Values.kernelLog.path) $logDevice }}
+  {{- end }}
   {{- if .Values.demo }}
   - { name: NVIDIA_VISIBLE_DEVICES, value: void }
   {{- end }}
