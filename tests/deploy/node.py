@@ -3,6 +3,7 @@
 import os
 
 from tests.support import stub
+from tests.support.sick_gpu import NVIDIA_SMI, held_open
 
 NAME = "gpu-node-7"
 
@@ -18,6 +19,7 @@ class Node:
         for folder in ("var/log/containers", "var/log/pods", "dev"):
             (root / folder).mkdir(parents=True)
         (root / "var/log/pods").chmod(0o750)
+        self.device = self.write("dev/nvidia0", "", 0o666)
         os.mkfifo(root / "dev/kmsg", 0o600)
         self.kmsg = (root / "dev/kmsg").open("r+b", buffering=0)
         """Write the kernel's records to this, and close it at the end."""
@@ -35,11 +37,16 @@ class Node:
 
     def driver_options(self):
         """What the toolkit adds."""
-        variables = stub.environment("/driver", pids=self.pids)
-        return [f"--volume={self._library}:/driver/{stub.LIBRARY_NAME}:ro", *_variables(variables)]
+        variables = stub.environment("/driver", pids=self.pids) | held_open()
+        return [
+            f"--volume={self._library}:/driver/{stub.LIBRARY_NAME}:ro",
+            f"--volume={NVIDIA_SMI}:/usr/bin/nvidia-smi:ro",
+            f"--volume={self.device}:/dev/nvidia0",
+            *_variables(variables),
+        ]
 
     def pod_options(self, release, secrets=None, container=None):
-        """`privileged` is left out: the node's devices are made up, and this machine's are not ours to open."""
+        """`privileged` gives only capabilities: the node's devices are made up, and this machine's are not ours."""
         pod, container = release.pod, container or release.container
         limits = container["securityContext"]
         user = pod["securityContext"] | limits
@@ -53,6 +60,7 @@ class Node:
             f"--memory={container['resources']['limits']['memory'].replace('Mi', 'm')}",
             f"--read-only={limits['readOnlyRootFilesystem']}",
             *([] if limits.get("allowPrivilegeEscalation", True) else ["--security-opt=no-new-privileges"]),
+            *(["--cap-add=SYS_ADMIN,SYS_PTRACE"] if limits["privileged"] else []),
             *(f"--cap-{verb}={name}" for verb, names in limits.get("capabilities", {}).items() for name in names),
             *(
                 f"--volume={volumes[mount['name']]}:{mount['mountPath']}:{'ro' if mount.get('readOnly') else 'rw'}"

@@ -144,7 +144,10 @@ class Kubelet(Server):
             "resolvConf": "",
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"memory.available": "1Mi"},
-            "address": "127.0.0.1",
+            # For `kubectl exec`. Nothing outside this network namespace can reach the address.
+            "address": _API_ADDRESS,
+            "authentication": {"anonymous": {"enabled": True}},
+            "authorization": {"mode": "AlwaysAllow"},
         }
         (self.folder / "config.json").write_text(json.dumps(config))
         self.launch(require("kubelet"), "--config=config.json", f"--kubeconfig={self._cluster.kubeconfig}",
@@ -184,7 +187,7 @@ def _device_plugin(device_ids):
 def real_node(folder, archives, device_ids):
     """Gives the `Kubernetes` of a cluster whose one node is NODE."""
     _hide_the_machine(folder)
-    cluster = Kubernetes(at=(_API_ADDRESS, 443))
+    cluster = Kubernetes("--kubelet-preferred-address-types=InternalIP", at=(_API_ADDRESS, 443))
     controllers = "--controllers=daemonset,serviceaccount,root-ca-cert-publisher,nodelifecycle"
     with ExitStack() as stack:
         for part in (

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from nvgpu_exporter.host.pid_namespace import shows_host_pids
 from tests.deploy.containers import Container, Engine, LogCopier, SystemdContainer
 from tests.deploy.node import NAME, Node
 from tests.deploy.rendered import RESTRICTED, UNITS, Release, compose_project, on, scrape_job
@@ -21,12 +22,22 @@ from tests.support.certificates import Authority
 from tests.support.exporter import get
 from tests.support.programs import ROOT
 from tests.support.prometheus import Prometheus
+from tests.support.sick_gpu import (
+    ALL_OK,
+    FIRST_GPU,
+    NVIDIA_SMI,
+    WAS_RESET,
+    advised_reset,
+    documented,
+    held_open,
+    verdict,
+    xid_48,
+)
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(900)
 
 CONFINED = ["--read-only", "--cap-drop=all", "--security-opt=no-new-privileges"]
-FIRST_GPU = "GPU-00000000-0000-4000-8000-00000000c0de"
 XID_79 = "4,1001,5000000,-;NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\n"
 SYS_ADMIN, SYSLOG = 1 << 21, 1 << 34
 
@@ -173,8 +184,10 @@ def test_the_default_pod_names_owners_and_allocations_and_remembers_a_fault(run_
     assert metrics.by("pod", "allocation_info", uuid=FIRST_GPU) == {"train": 1}
     assert privileges(container) == (0, 0, 0)
     assert metrics.value("node_info", node=NAME) == 1
-    assert set(metrics.by("source", "source_up").values()) == {1}
-    assert " WARN" not in container.log
+    # Where the tests have a pid namespace of their own, the pod gets that one, and rightly warns of it.
+    down = [] if shows_host_pids(Path("/proc")) else ["processes"]
+    assert [source for source, up in metrics.by("source", "source_up").items() if not up] == down
+    assert container.log.count(" WARN") == len(down)
     # The new pod is not root, and its copy of the log is empty, so it knows of the fault from the history alone.
     new = fails_and_is_restarted(container, node, lambda: run_pod(Release({"allocations": {"enabled": False}})))
     assert privileges(new) == (65534, 0, 0)
@@ -209,6 +222,31 @@ def test_the_runbooks_reach_this_pods_exporter_alone_although_it_has_the_hosts_p
     container, bystander = run_pod(release), run_pod(release)
     follow_the_runbooks(container)
     assert "letting go" not in bystander.log
+
+
+def shell(container, command):
+    return container.execute("sh", "-c", command)
+
+
+def test_a_sick_gpu_is_reset_in_host_access_once_its_pod_is_gone(run, run_copier, node, kubelet):
+    node.pids.clear()
+    kubelet.reply = kubelet_server.pod("train", kubelet_server.devices(FIRST_GPU))
+    release = Release({"extraArgs": ["--read-timeout=60s"]})
+    (other,) = release.others
+    host_access = run_copier([*node.pod_options(release, None, other), *node.driver_options()], other["command"])
+    exporter = run([*node.pod_options(release), *node.driver_options()], *release.container["args"])
+    exporter.scrape_until(lambda metrics: metrics.find("allocation_info"))
+    node.kmsg.write(xid_48().encode())
+    place, reset = advised_reset(lambda: exporter.execute("nvgpu-exporter", "check").stdout).split(" -- ")
+    assert place.endswith(f"-c {other['name']}")
+    assert "/train" in shell(host_access, reset).stderr
+    kubelet.reply = b""
+    exporter.scrape_until(lambda metrics: not metrics.find("allocation_info"))
+
+    # The exporter's own container may not reset a GPU, as in a pod that has no host-access.
+    assert f"`nvidia-smi --gpu-reset -i {FIRST_GPU}` on the node" in shell(exporter, reset).stderr
+    assert shell(host_access, reset).stdout == WAS_RESET
+    assert verdict(lambda: exporter.execute("nvgpu-exporter", "check").stdout) == ALL_OK
 
 
 def test_a_pod_without_workloads_reports_no_broken_source(run_pod):
@@ -335,18 +373,22 @@ def test_composes_demo_needs_no_driver(run, node):
     run(node.service_options(service), *service["command"]).scrape_until(gpus_up(8))
 
 
-def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, servers, node, library):
+def test_systemd_runs_the_unit_in_its_sandbox_from_a_hung_nvidia_smi_to_a_reset(engine, servers, node, library):
     settings = "NVGPU_WEB_LISTEN_ADDRESS=127.0.0.1:9446\nNVGPU_WEB_CONFIG_FILE=/run/web.yml\n"
     settings += "NVGPU_KERNEL_LOG_PATH=/etc/kern.log\n"
+    settings += "".join(f"{key}={value}\n" for key, value in held_open().items())
+    smi = '#!/bin/sh\n[ "$1" = --gpu-reset ] && exec /usr/lib/smi "$@"\nid -u >>/run/smi-uid\nexec sleep infinity\n'
     kernel_log = node.write("kern.log", "")
     mounts = {
         kernel_log: "/etc/kern.log",
         UNITS / "nvgpu-exporter.service": "/lib/systemd/system/nvgpu-exporter.service",
         node.write("settings", settings): "/etc/default/nvgpu-exporter",
-        node.write("smi", "#!/bin/sh\nid -u >>/run/smi-uid\nexec sleep infinity\n", 0o755): "/usr/bin/nvidia-smi",
+        node.write("smi", smi, 0o755): "/usr/bin/nvidia-smi",
+        NVIDIA_SMI: "/usr/lib/smi",
         library: f"/usr/lib/{stub.LIBRARY_NAME}",
     }
-    host = servers.enter_context(SystemdContainer(engine, [f"--volume={at}:{to}:ro" for at, to in mounts.items()]))
+    volumes = [f"--volume={node.device}:/dev/nvidia0", *(f"--volume={at}:{to}:ro" for at, to in mounts.items())]
+    host = servers.enter_context(SystemdContainer(engine, volumes))
 
     def systemctl(*arguments):
         done = host.execute("systemctl", *arguments, "nvgpu-exporter")
@@ -369,12 +411,25 @@ def test_systemd_runs_the_unit_in_its_sandbox_although_nvidia_smi_hangs(engine, 
     as_the_service = ["nsenter", f"--target={pid}", "--mount", f"--setuid={uid}", f"--setgid={uid}"]
     assert host.execute(*as_the_service, "cat", "/proc/1/comm").stdout == "systemd\n"
 
+    def as_root(command):
+        return shell(host, f"PATH=/sbin:/bin:/usr/sbin:/usr/bin; {command}")  # the PATH of Red Hat's sudo
+
+    as_root(documented("ln -s", page="workstation.md"))
+    check = documented("check --exporter", "localhost:9446")
+    kernel_log.write_text(xid_48())
+    reset = advised_reset(lambda: as_root(check).stdout)
+    assert reset == documented("sudo nvgpu-exporter reset")
+    assert as_root("nvidia-smi --gpu-reset").stdout == "In use by another client\n"
+    assert as_root(reset).stdout == WAS_RESET
+    assert verdict(lambda: as_root(check).stdout) == ALL_OK
+
     follow_the_runbooks(host, "localhost:9446", "/opt/nvgpu-exporter/bin/")
     systemctl("kill", "--kill-who=main", "--signal=USR1")
     scrape_until(lambda metrics: metrics.value("driver_released") == 1)
     systemctl("kill", "--kill-who=main", "--signal=USR2")
     scrape_until(gpus_up(2))
-    kernel_log.write_text(XID_79)
+    with kernel_log.open("a") as log:
+        log.write(XID_79)
     scrape_until(has_failed)
     kernel_log.write_text("")
     systemctl("restart")

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,8 +12,21 @@ import pytest
 from nvgpu_exporter import Monitor
 from nvgpu_exporter.host import slurm as slurm_module
 from nvgpu_exporter.host.slurm_files import running_jobs
+from tests.support import stub
+from tests.support.exporter import Exporter, environment
 from tests.support.programs import ROOT
-from tests.support.slurm import Slurm
+from tests.support.sick_gpu import (
+    ALL_OK,
+    FIRST_GPU,
+    NVIDIA_SMI,
+    WAS_RESET,
+    advised_reset,
+    documented,
+    held_open,
+    verdict,
+    xid_48,
+)
+from tests.support.slurm import NODE, Slurm
 from tests.support.waiting import wait_for
 
 SCRIPT = ROOT / "deploy/slurm/gpu-mapping.sh"
@@ -110,6 +125,68 @@ def test_an_array_on_ranges_of_files_gets_its_gpus_account_and_partition(start_m
         assert {uuid: (job.account, job.partition, job.array_task) for uuid, job in jobs.items()} == {
             uuid: ("physics", "all", f"{array}_{task}") for task, uuid in enumerate(("GPU-1a", "GPU-2a", "GPU-0a"), 5)
         }
+
+
+class ExporterBeside(Exporter):
+    """An exporter in the network of a Slurm that has started."""
+
+    def __init__(self, slurm, *flags, **options):
+        super().__init__(*flags, **options)
+        self._slurm = slurm
+
+    def launch(self, *command, env=None):
+        super().launch(*self._slurm.enter, *command, env=env)
+
+
+def test_the_manual_leads_from_a_sick_gpu_to_the_next_job(servers, tmp_path):
+    slurm = node(
+        "gpu:1", "Name=gpu File={folder}/nvidia0", "HealthCheckProgram={folder}/check", "HealthCheckInterval=1"
+    )
+    write(
+        slurm.folder / "proc/driver/nvidia/gpus/0000:01:00.0/information", f"GPU UUID: {FIRST_GPU}\nDevice Minor: 0\n"
+    )
+    kernel_log, checks, device = (tmp_path / name for name in ("kmsg", "checks", "nvidia0"))
+    for file in (kernel_log, checks):
+        file.touch()
+    variables = stub.environment(stub.build(tmp_path).parent) | {
+        "PATH": f"{NVIDIA_SMI.parent}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "SLURM_CONF": str(slurm.folder / "slurm.conf"),
+        "STATE_DIRECTORY": str(tmp_path / "state"),
+        "NVGPU_KERNEL_LOG_PATH": str(kernel_log),
+        "NVGPU_READ_TIMEOUT": "60s",
+    }
+    exporter = ExporterBeside(slurm, f"--slurm.mapping-dir={slurm.folder}/jobs", env=variables | held_open(device))
+    settings = [f"{key}={value}" for key, value in (variables | {"NVGPU_SLURM_EXPORTER": exporter.address}).items()]
+    one_at_a_time = ["flock", "--nonblock", str(checks), "env", *settings, str(ROOT / "deploy/checks/slurm.sh")]
+    write(slurm.folder / "check", f"#!/bin/sh\n{shlex.join(one_at_a_time)} && echo >>{checks}\n", 0o755)
+    (slurm.folder / "jobs").mkdir()
+    for server in (slurm, exporter):
+        servers.enter_context(server)
+
+    def shell(command):
+        env = environment(variables | held_open(device))
+        return subprocess.run([*slurm.enter, "sh", "-c", command], env=env, capture_output=True, text=True, timeout=120)
+
+    job = slurm.submit("sleep 600", "--gres=gpu:1")
+    wait_for((slurm.folder / f"slurm-{job}.out").exists, "the job to run")
+    check = documented("check --exporter", exporter.address)
+    assert verdict(lambda: shell(check).stdout) == ALL_OK
+    kernel_log.write_text(xid_48())
+    wait_for(lambda: slurm.node_state() == "draining")
+    assert slurm.node_reason() == "FAILED: GPU 0 xid_48 (reset_gpu)"
+    reset = advised_reset(lambda: shell(check).stdout)
+    assert shell(documented("state=drain", NODE)).returncode == 0
+    assert f"in use by job {job} (root)" in shell(reset).stderr
+    shell(documented("scancel").replace("48213", job))
+    wait_for(lambda: slurm.node_state() == "drained")
+    assert shell(reset).stdout == WAS_RESET
+    assert verdict(lambda: shell(check).stdout) == ALL_OK
+    assert shell(documented("state=resume", NODE)).returncode == 0
+
+    passed = checks.stat().st_size
+    job = slurm.submit("sleep 600", "--gres=gpu:1")
+    wait_for(lambda: slurm.jobs()[job] == "RUNNING" and checks.stat().st_size > passed + 1, "a job and a whole check")
+    assert slurm.node_state() == "mixed"
 
 
 def written_for(slurm, places):
