@@ -16,6 +16,8 @@ class SideSource(NamedTuple):
     """Empty while it works. None for a source that is only read once."""
     why_unread: Callable[[], str] | None = None
     """Empty once all that it held at the start has been taken up. None if no fault can be waiting in it."""
+    notes: Callable[[], Iterable[str]] = tuple
+    """A sentence for each thing that it lacks although it works."""
 
 
 def unknown_past(sources: Sequence[SideSource]) -> str:
@@ -34,5 +36,5 @@ def check_sources(sources: Sequence[SideSource], notes: Iterable[str]) -> tuple[
             is_up[source.name] = not cause
             if cause:
                 line_by_cause.setdefault(cause, f"{source.loss}: {cause}")
-    lines = dict.fromkeys((*line_by_cause.values(), *notes))
+    lines = dict.fromkeys((*line_by_cause.values(), *(note for each in sources for note in each.notes()), *notes))
     return is_up, tuple(f"{line[0].upper()}{line[1:].rstrip('.')}." for line in lines)

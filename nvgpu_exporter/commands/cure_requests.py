@@ -26,7 +26,7 @@ def open_history(settings: SamplerSettings) -> tuple[StateFolder, NodeHistory]:
     with Monitor.from_settings(settings.model_copy(update={"gpu_sleep": False})) as monitor:
         monitor.snapshot()
         history = monitor.history()
-    if not history.gpus or (settings.state_dir is None and settings.source != "nvml"):
+    if not history.gpus or not settings.has_state_folder:
         raise UserError(f"there is no history in {folder.path}; start the exporter, or give its --state.dir")
     return StateFolder(settings.state_dir or folder_to_write()), history
 

@@ -12,6 +12,11 @@ from .workloads import WorkloadSettings
 class SamplerSettings(StateSettings, WorkloadSettings, HealthSettings, DemoSettings, ReadingSettings):
     """The settings for reading this machine. Those of every command that does so derive from this."""
 
+    @property
+    def has_state_folder(self) -> bool:
+        """A demo or a replay has none by default, so that it never mixes with this machine's history."""
+        return self.state_dir is not None or self.source == "nvml"
+
 
 class SchemeSettings(CompatSettings, SamplerSettings):
     """The settings for reading this machine, with the choice of metric names."""

@@ -2,7 +2,7 @@
 
 | file | holds |
 |---|---|
-| `history.json` | the `History`. It is replaced by rename, so a reader sees the old one or the new one |
+| `history.json` | the `History`. It is replaced by rename, and locked for as long as that fails |
 | `history.json.new` | the next one, while it is being written. If it is whole, it counts |
 | `books.sqlite` | the use and the readings, which the package `books` keeps |
 | `address` | where that exporter listens, for users who may not read the history |
@@ -16,6 +16,7 @@ from __future__ import annotations
 import fcntl
 import io
 import json
+import math
 import os
 import socket
 import time
@@ -46,9 +47,12 @@ class NewerHistoryError(UserError):
 def _default_folders() -> list[Path]:
     """systemd's, the system's, and the user's. Nodes can share a home folder, so that one has the host's name."""
     systemd = os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
+    return [*([Path(systemd)] if systemd else []), SYSTEM_FOLDER, *_users_folders()]
+
+
+def _users_folders() -> list[Path]:
     state_home = os.environ.get("XDG_STATE_HOME", "")
-    users = _folders_under(state_home if state_home.startswith("/") else "~/.local/state")
-    return [*([Path(systemd)] if systemd else []), SYSTEM_FOLDER, *users]
+    return _folders_under(state_home if state_home.startswith("/") else "~/.local/state")
 
 
 def _folders_under(state_home: str) -> list[Path]:
@@ -78,9 +82,19 @@ def folder_to_read() -> Path:
             if StateFolder(folder).is_in_use():
                 return folder
         with suppress(OSError):
-            if not os.access(folder, os.R_OK | os.X_OK) or any(folder.glob("*.json")):
-                written[folder] = (folder.stat() if os.access(folder, os.F_OK) else folder.lstat()).st_mtime
+            if folder.is_symlink() and _is_refused(folder):  # systemd's, whose exporter may well be running
+                written[folder] = math.inf
+            elif not os.access(folder, os.R_OK | os.X_OK) or any(folder.glob("*.json")):
+                written[folder] = folder.stat().st_mtime
     return max(written, key=written.__getitem__, default=_default_folders()[0])
+
+
+def _is_refused(path: Path) -> bool:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 class StateFolder:
@@ -91,6 +105,7 @@ class StateFolder:
         self._history, self._draft = path / HISTORY_FILE, path / f"{HISTORY_FILE}.new"
         self._lock_file = path / "lock"
         self._lock: io.FileIO | None = None
+        self._mark: io.FileIO | None = None
         self._writer = HistoryWriter()
 
     def load(self, boot_id: str = "") -> History | None:
@@ -151,6 +166,7 @@ class StateFolder:
         return True
 
     def release_lock(self) -> None:
+        self.clear_mark()
         if self._lock is not None:
             self._lock.close()
             self._lock = None
@@ -169,14 +185,35 @@ class StateFolder:
             return (self.path / "address").read_text(encoding="ascii")
         return ""
 
-    def exporter_to_ask(self) -> str | None:
-        try:
-            os.close(os.open(self._history, os.O_RDONLY | os.O_NONBLOCK))
-        except PermissionError:
-            return self.address() or "localhost"
-        except OSError:
-            pass
-        return None
+    def may_read_history(self) -> bool:
+        return not _is_refused(self._history)
+
+    def mark_as_behind(self) -> None:
+        """Says that the history on disk lacks something. It takes a lock, since that works on a full disk too."""
+        with suppress(OSError):
+            if not (self._mark and os.path.samestat(os.fstat(self._mark.fileno()), self._history.stat())):
+                self.clear_mark()
+                self._mark = close_in_forks(io.FileIO(self._history))
+            fcntl.flock(self._mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def clear_mark(self) -> None:
+        if self._mark is not None:
+            self._mark.close()
+            self._mark = None
+
+    def is_behind(self) -> bool:
+        """Whether a running exporter cannot save what it knows."""
+        return is_locked(self._history)
+
+    def lost_faults(self) -> list[str]:
+        """A sentence for each other history of this node, whose faults are not in this one."""
+        lines = [
+            f"Earlier faults were lost with a damaged history. Check the GPUs, then delete {path}"
+            for path in sorted(self.path.glob(f"{HISTORY_FILE}.damaged-*"))[-1:]
+        ]
+        if self.path in _users_folders() and _is_refused(SYSTEM_FOLDER / HISTORY_FILE):
+            lines.append(f"The faults that are remembered in {SYSTEM_FOLDER} are missed, since only root may read them")
+        return lines
 
     def add_request(self, request: CureRequest) -> Path:
         """All may read the file, since the exporter's user is seldom the one who asks."""
@@ -198,11 +235,11 @@ class StateFolder:
 
 def is_locked(path: Path) -> bool:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         pass
     return False
 

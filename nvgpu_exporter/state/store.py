@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import TimeoutError as Late
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..model import Health
 from ..runtime.errors import UserError
@@ -34,38 +34,42 @@ _RENEW_SECONDS = 600.0
 """How long the times and figures that change at every read wait for a write."""
 
 
-def exporter_to_ask(path: Path | None) -> str | None:
-    """The address of this machine's exporter, if its history is there and this user may not read it."""
-    with suppress(Late):
-        return start_or_run(lambda: StateFolder(path or folder_to_read()).exporter_to_ask(), "history").result(1.0)
-    return None
+class SavedHistory(NamedTuple):
+    """What `read_history` found."""
+
+    folder: StateFolder
+    exists: bool
+    is_behind: bool
+    lost_faults: Sequence[str]
 
 
-def read_history(path: Path | None, tracker: Tracker) -> tuple[StateFolder, bool]:
+def read_history(path: Path | None, tracker: Tracker) -> SavedHistory:
     """For a command that only reads. Gives the tracker the history, and the requests that no exporter has taken yet.
 
-    Returns the folder, and whether it has a history. Raises UserError.
+    Raises UserError.
     """
 
-    def read() -> tuple[StateFolder, History | None, list[CureRequest]]:
+    def read() -> tuple[SavedHistory, History | None, list[CureRequest]]:
         folder = StateFolder(path or folder_to_read())
         try:
             requests = folder.requests()  # first, since the exporter deletes a request once it has saved its effect
-            return folder, folder.load(tracker.boot_id), list(requests.values())
+            history = folder.load(tracker.boot_id)
+            saved = SavedHistory(folder, history is not None, folder.is_behind(), folder.lost_faults())
+            return saved, history, list(requests.values())
         except PermissionError:
             raise UserError(f"this user may not read the history in {folder.path}; run this as root") from None
         except OSError as error:
             raise UserError(f"cannot read the history in {folder.path}: {error.strerror}") from None
 
     try:
-        folder, history, requests = start_or_run(read, "history").result(HUNG_SECONDS)
+        saved, history, requests = start_or_run(read, "history").result(HUNG_SECONDS)
     except Late:
         raise UserError(f"the disk with the history did not answer within {HUNG_SECONDS:g} s") from None
     if history:
         tracker.merge(history)
     for request in requests:
         tracker.carry_out(request)
-    return folder, history is not None
+    return saved
 
 
 class HistoryStore:
@@ -77,6 +81,7 @@ class HistoryStore:
     def __init__(self, path: Path | None, tracker: Tracker, address: str = "") -> None:
         self.path, self._tracker, self._address = path, tracker, address
         self.has_loaded = False
+        self.lost_faults: Sequence[str] = ()
         self.on_release_wanted: Callable[[StateFolder], None] | None = None
         """It is called while `reset` waits for the driver, and must not block."""
         self._error = ""
@@ -131,8 +136,11 @@ class HistoryStore:
                 if self._error:
                     log.info("the history is saved in %s again", folder.path)
                 self._error = ""
+                folder.clear_mark()
             except Exception as error:
                 self._complain(error, folder)
+                if self.is_writer:
+                    folder.mark_as_behind()
                 is_last |= isinstance(error, NewerHistoryError)  # which is left untouched
             self._busy_since_at = None
             self._tried.set()
@@ -154,6 +162,8 @@ class HistoryStore:
     def _step(self, folder: StateFolder, is_last: bool) -> None:
         if not (self.is_writer and folder.has_lock()):
             self._lock_and_load(folder)
+        elif self.lost_faults:
+            self.lost_faults = folder.lost_faults()
         requests = folder.requests()
         for request in requests.values():
             self._tracker.carry_out(request)
@@ -195,7 +205,7 @@ class HistoryStore:
             self._load(folder)
         except DamagedHistoryError as error:
             log.error("%s. It is now %s, and a new history begins", error, folder.set_aside().name)
-        self._on_disk, self.is_locked_out = None, False
+        self._on_disk, self.is_locked_out, self.lost_faults = None, False, folder.lost_faults()
         self.is_writer = self.has_loaded = True
         folder.save_address(self._address)
         log.info("the history is kept in %s", folder.path)

@@ -57,7 +57,7 @@ def _close_log(past: Future[KernelLog | None]) -> None:
 def _learn_the_past(settings: SamplerSettings, tracker: Tracker) -> KernelLog | None:
     """Most users may read neither the history nor the kernel log."""
     is_real = settings.source == "nvml"
-    if is_real or settings.state_dir:
+    if settings.has_state_folder:
         with suppress(UserError):
             read_history(settings.state_dir, tracker)
     if not settings.kernel_log or not (is_real or "kernel_log_path" in settings.model_fields_set):

@@ -20,7 +20,7 @@ from ..state.folder import StateFolder
 from ..state.log import log_remembered
 from ..state.records import StateConfig
 from ..state.release import serve_release
-from ..state.store import HistoryStore, exporter_to_ask, read_history
+from ..state.store import HistoryStore, read_history
 from ..state.tracker import Tracker
 from .workloads import accounting_limits
 
@@ -49,15 +49,16 @@ def attach_history(
     """Loads the history, and keeps saving it if this command does."""
     source = SideSource("history", "A restart would forget faults, since the history is not saved")
     path, use = settings.state_dir, settings.history_use
-    if path is None and (settings.source != "nvml" or use is HistoryUse.WRITE_IF_GIVEN):
+    if not settings.has_state_folder or (path is None and use is HistoryUse.WRITE_IF_GIVEN):
         return source, None
     if use is HistoryUse.READ:
         try:
-            read_history(path, tracker)
+            saved = read_history(path, tracker)
         except UserError as error:
             log.warning("%s", cause := str(error))
             return source._replace(why_unread=lambda: cause), None
-        return source, None
+        cause = "the exporter cannot save its history; see its log" if saved.is_behind else ""
+        return source._replace(why_unread=lambda: cause, notes=lambda: saved.lost_faults), None
     store = HistoryStore(path, tracker, settings.local_address)
     stack.callback(store.close)
     store.wait_until_loaded()
@@ -65,19 +66,14 @@ def attach_history(
     if not tracker.boot_id:
         log.warning("cannot read the boot id under --path.procfs, so a reboot will not clear any problem")
     source = source._replace(why_down=lambda: store.cause, why_unread=lambda: "" if store.has_loaded else store.cause)
-    return source, store
-
-
-def local_exporter(settings: SamplerSettings) -> str | None:
-    """For a user who may not read the history: the address of the exporter that keeps it."""
-    return exporter_to_ask(settings.state_dir) if settings.state_dir or settings.source == "nvml" else None
+    return source._replace(notes=lambda: store.lost_faults), store
 
 
 def load_history(path: Path | None) -> tuple[StateFolder, NodeHistory | None]:
     """The history as it was last saved, for a command that reads no GPU. Raises UserError."""
     tracker = Tracker(StateConfig())
-    folder, has_history = read_history(path, tracker)
-    return folder, tracker.history() if has_history else None
+    saved = read_history(path, tracker)
+    return saved.folder, tracker.history() if saved.exists else None
 
 
 def serve_resets(store: HistoryStore, sampler: Sampler) -> None:

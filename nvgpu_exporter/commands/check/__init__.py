@@ -27,7 +27,7 @@ from ...settings.help import Usage
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
 from ...settings.remote import RemoteSettings
-from ...wiring.state import local_exporter
+from ...wiring.local_exporter import local_exporter
 from .. import print_error
 from .formats import as_json, as_text
 from .second_look import SLOWDOWN_SECONDS, seconds_to_watch
@@ -115,7 +115,7 @@ def _check(settings: CheckSettings) -> dict[str, NodeHealth]:
     deadline = time.monotonic() + settings.wait_seconds
     if settings.exporter:
         return _check_exporters(settings, settings.exporter, deadline)
-    if address := local_exporter(settings):
+    if settings.has_state_folder and (address := local_exporter(settings.state_dir)):
         (node,) = _check_exporters(settings, [address], deadline).values()
         if node.snapshot and node.snapshot.source == settings.source:
             return {"": node}

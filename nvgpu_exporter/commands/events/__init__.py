@@ -27,7 +27,7 @@ from ...settings.help import Usage
 from ...settings.history import StateSettings
 from ...settings.remote import RemoteSettings
 from ...settings.values import Addresses
-from ...state.store import exporter_to_ask
+from ...wiring.local_exporter import local_exporter
 from ...wiring.state import load_history
 from .. import print_error
 from ..report.periods import parse_time, time_zone
@@ -102,7 +102,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _readers(settings: EventsSettings) -> list[Future[NodeHistory]]:
-    local = None if settings.exporter else exporter_to_ask(settings.state_dir)
+    local = None if settings.exporter else local_exporter(settings.state_dir)
     if addresses := [Address.parse(text) for text in ([local] if local else settings.exporter)]:
         client = settings.client()
         return [start_or_run(partial(client.history, address)) for address in addresses]

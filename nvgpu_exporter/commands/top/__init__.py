@@ -10,8 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import TimeoutError as Late
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import NoReturn
 
@@ -28,8 +27,7 @@ from ...settings.help import Usage
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
 from ...settings.remote import RemoteSettings
-from ...state.folder import StateFolder, folder_to_read
-from ...wiring.state import local_exporter
+from ...wiring.local_exporter import local_exporter
 from .. import RATE_SECONDS, print_error
 from ..table import Cell, Line, Screen, paragraph
 from .cluster.api import Cluster
@@ -140,26 +138,13 @@ def _open_use(settings: TopSettings, stack: ExitStack) -> Callable[[], list[Node
         return Exporters(settings.client(), [*map(Address.parse, settings.exporter), *listed]).read
     if not settings.reads_use:
         return None
-    if address := local_exporter(settings) or _exporter_with_details(settings):
+    # Only a running exporter knows how long a tenant has been idle. But it shows owners by its own flags.
+    wants_details = settings.details and not settings.model_fields_set & {"workloads_labels", "collector_processes"}
+    if settings.has_state_folder and (address := local_exporter(settings.state_dir, even_if_saved=wants_details)):
         read = Exporters(settings.client(), [Address.parse(address)]).read
         if read()[0].source == settings.source:
             return read
     return _this_machine(stack.enter_context(Monitor.from_settings(settings)))
-
-
-def _exporter_with_details(settings: TopSettings) -> str | None:
-    """Only a running exporter knows how long a tenant has been idle. It shows owners by its own flags."""
-    has_own_flags = settings.model_fields_set & {"workloads_labels", "collector_processes"}
-    if not settings.details or has_own_flags or not (settings.state_dir or settings.source == "nvml"):
-        return None
-
-    def ask() -> str | None:
-        folder = StateFolder(settings.state_dir or folder_to_read())
-        return (folder.path / "address").read_text(encoding="ascii") if folder.is_in_use() else None
-
-    with suppress(Late, OSError, ValueError):
-        return start_or_run(ask, "history").result(1.0)
-    return None
 
 
 def _this_machine(monitor: Monitor) -> Callable[[], list[Node]]:

@@ -22,11 +22,12 @@ from ....model import Owner
 from ....runtime.errors import UserError
 from ....runtime.threads import start_or_run
 from ....state.folder import StateFolder, folder_to_read
+from ....wiring.local_exporter import USUAL_ADDRESS, local_exporter
 
 T = TypeVar("T")
 
 _OTHER_SOURCES = "start the exporter, or give --state.dir, --exporter or --prometheus"
-_WAIT_FOR_WRITE_SECONDS = 2.0
+_QUICK_SECONDS = 2.0
 
 
 class NodeBooks(Protocol):
@@ -41,11 +42,16 @@ class ExporterBooks:
 
     def __init__(self, client: Client, address: Address) -> None:
         self._client, self._address = client, replace(address, path=address.path.removesuffix("/metrics"))
+        self._is_up_to_date = False
 
     def __str__(self) -> str:
         return str(self._address).partition("://")[2]
 
     def ask(self, topic: str, given: Mapping[str, str]) -> object:
+        if not self._is_up_to_date:  # its last read can be half a minute old, and this route makes it read
+            self._is_up_to_date = True
+            with suppress(RemoteError):
+                replace(self._client, timeout_seconds=_QUICK_SECONDS).get_json(self._address, "/healthz", {})
         try:
             return self._client.get_json(self._address, f"/api/v1/{topic}", given)
         except RemoteError as error:
@@ -100,14 +106,16 @@ def local_books(state_dir: Path | None, client: Client) -> NodeBooks:
 def _find(state_dir: Path | None, client: Client) -> NodeBooks:
     folder = StateFolder(state_dir or folder_to_read())
     path = folder.path / BOOKS_FILE
+    if address := local_exporter(state_dir):
+        return _OnlyByExporter(client, Address.parse(address), path)
     with suppress(OSError, UserError):  # a running exporter writes its latest reads when it is asked anything
         if folder.is_in_use() and (address := folder.address()):
-            quick = replace(client, timeout_seconds=_WAIT_FOR_WRITE_SECONDS)
+            quick = replace(client, timeout_seconds=_QUICK_SECONDS)
             ExporterBooks(quick, Address.parse(address)).ask("usage", {"last": "1"})
     try:
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     except PermissionError:
-        return _OnlyByExporter(client, Address.parse(folder.address() or "localhost"), path)
+        return _OnlyByExporter(client, Address.parse(folder.address() or USUAL_ADDRESS), path)
     except OSError:
         raise UserError(f"there are no books in {folder.path}; {_OTHER_SOURCES}") from None
     return FileBooks(path, client.timeout_seconds)
