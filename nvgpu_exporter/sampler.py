@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _LEAST_PAUSE_SECONDS = 1.0
 """Between two reads for Xids, so that a storm of them does not keep the driver busy."""
+_LAST_READ_SECONDS = 1.0
 
 
 def driver_budget_seconds(read_timeout_seconds: float) -> float:
@@ -84,6 +85,10 @@ class Sampler:
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         return self.request(max_age_seconds).result()
+
+    def read_for_the_last_time(self) -> None:
+        """So that the books have the time since the last read. A driver that hangs does not delay the exit for long."""
+        wait([self.request(_LAST_READ_SECONDS)], _LAST_READ_SECONDS)
 
     def history(self) -> NodeHistory:
         return self._tracker.history()

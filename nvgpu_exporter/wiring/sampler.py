@@ -96,6 +96,8 @@ def open_sampler(settings: SamplerSettings) -> Iterator[Sampler]:
         )
         if store:
             serve_resets(store, sampler)
+        if store and books:
+            stack.callback(sampler.read_for_the_last_time)
         interval_seconds = settings.read_interval if isinstance(settings, RecordingSettings) else None
         stack.callback(BackgroundReads(sampler, tracker, interval_seconds).close)
         yield sampler

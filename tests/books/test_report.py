@@ -235,3 +235,17 @@ def test_the_demo_has_a_week_with_a_gap_an_idle_holder_and_faults(exporters):
     assert max(rows, key=lambda row: row["reclaimable_gpu_hours"] or 0)["labels"] == {"user": "jovyan"}
     assert not (demo.folder / "default-state").exists()
     assert demo.get("/api/v1/usage?by=salary").status == 400
+
+
+def test_with_no_scrape_the_bill_runs_up_to_the_question_and_up_to_the_stop(start_exporter, tmp_path):
+    def billed_seconds():
+        bill = report("--state.dir", tmp_path, "--from=1h", "--by=node", "--allow-partial", "--format=json").json()
+        return bill["fleet"]["gpu_hours"] * 3600 / 8
+
+    exporter = start_exporter("--demo", "--state.dir", tmp_path, "--read-interval=0", "--read-timeout=60s")
+    exporter.scrape()
+    before = wait_for(lambda: (seconds := billed_seconds()) > 1 and seconds)
+    asked_at = time.monotonic()
+    wait_for(lambda: time.monotonic() > asked_at + 2)
+    exporter.stop()
+    assert billed_seconds() > before + 1.5

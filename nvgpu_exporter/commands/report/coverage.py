@@ -47,7 +47,7 @@ class Coverage:
     @classmethod
     def of(cls, period: Period, nodes: Mapping[str, NodeData]) -> Coverage:
         holes = period.without(part for node in nodes.values() for part in node.periods)
-        gaps = [gap for gap in holes if gap.seconds > _SHORTEST_GAP_SECONDS or gap == period]
+        gaps = _gaps(period, holes)
         missing, expected_seconds = {}, 0
         for name, node in nodes.items():
             expected = node.expected(period)
@@ -87,3 +87,11 @@ class Coverage:
         if not self.is_empty and (nodes := self.missing_seconds_by_node):
             some = listed([f"{node} for {length_text(seconds)}" for node, seconds in nodes.items()])
             yield f"While other nodes have data, these have none: {some}. The node or its exporter was probably down."
+
+
+def _gaps(period: Period, holes: Sequence[Period]) -> list[Period]:
+    """A short hole is no gap if it is at an end of the period, or if all the others, such as restarts, are few."""
+    short = {hole for hole in holes if hole.seconds <= _SHORTEST_GAP_SECONDS and hole != period}
+    inside = {hole for hole in short if period.start < hole.start and hole.end < period.end}
+    are_many = total_seconds(inside) > max(_SHORTEST_GAP_SECONDS, (1 - _LEAST_NODE_RATIO) * period.seconds)
+    return [hole for hole in holes if hole not in short or (are_many and hole in inside)]
