@@ -20,9 +20,10 @@ _SYMBOLS = {"$": "USD CAD AUD NZD SGD HKD TWD MXN BRL", "€": "EUR", "£": "GBP
 _CURRENCIES = " ".join([*_SYMBOLS.values(), "CHF SEK NOK DKK PLN CZK HUF RON RUB TRY ILS AED SAR ZAR KRW"]).split()
 _UNIT_WORDS = re.compile(r"1|20\d\d|per|a|an|in|each|gpu|gpuh|h|hrs?|hours?|hourly|net|gross|(ex|in)cl|vat|credits?|su")
 """What may stand beside a currency in a price's unit."""
+_UNIT_COLUMNS = ("currency", "ccy", "unit", "uom", "per", "period", "interval")
 _OTHER_PERIOD = re.compile(
-    r"(?:\D*(?:\bper |/ ?))?(?:second|minute|day|week|month|year)(?: ?\(.*)?"
-    r"|(?:# ?)?(?:dai|week|month|year)ly(?: prices?\b.*)?",
+    r"(?:\D*(?:\bper |/ ?)|gpu[- ])?(?:second|sec|minute|min|day|week|month|mo|quarter|year|yr|annum)s?(?: ?\(.*)?"
+    r"|(?:# ?)?(?:(?:dai|week|month|quarter|year|annual)ly|annual)(?: prices?\b.*)?",
     re.IGNORECASE,
 )
 """A remark such as `month`, `Prices per day` or `Monthly prices`. `1800/month` is only a second price."""
@@ -122,7 +123,7 @@ def read_prices(path: Path | None, flags: Iterable[str], per_kwh: str) -> Prices
     """From a file, and from flags written as `[MODEL=]PRICE`, which win. Raises UserError."""
     prices: dict[ModelName, Price] = {}
     currencies: dict[str, str] = {}  # where each was first named
-    keys, units = dict.fromkeys(("model", "gpu", "name"), "model"), ("currency", "unit", "per", "period")
+    keys, units = dict.fromkeys(("model", "gpu", "name"), "model"), _UNIT_COLUMNS
     rows = read_sheet(path, keys, "price", units) if path else []
     if path and not rows:
         raise UserError(f"{path} has no prices")

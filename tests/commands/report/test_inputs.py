@@ -4,6 +4,7 @@ from datetime import datetime, timezone
 
 import pytest
 
+from nvgpu_exporter.commands.report.coverage import Coverage, NodeData
 from nvgpu_exporter.commands.report.periods import Period, parse_month, parse_time, time_zone
 from nvgpu_exporter.commands.report.prices import read_prices
 from nvgpu_exporter.commands.report.source import GpuUsage
@@ -70,6 +71,14 @@ def test_a_month_follows_the_clocks_of_its_zone():
 
 def test_the_parts_of_a_period_that_others_leave():
     assert Period(0, 10).without([Period(8, 20), Period(-5, 1), Period(3, 6), Period(4, 5)]) == [(1, 3), (6, 8)]
+
+
+@pytest.mark.parametrize(("restarts", "is_partial"), [(1, False), (4, True)])
+def test_short_holes_add_up_to_a_partial_bill(restarts, is_partial):
+    whole = Period(0, 3600)
+    holes = [Period(0, 50), Period(3550, 3600), *(Period(600 * at, 600 * at + 20) for at in range(1, restarts + 1))]
+    coverage = Coverage.of(whole, {"node": NodeData(whole.without(holes))})
+    assert (coverage.is_partial, coverage.gaps) == (is_partial, holes[2:] * is_partial)
 
 
 def saved(folder, text, encoding="utf-8"):
@@ -145,6 +154,11 @@ def test_the_closest_name_sets_the_price_and_a_flag_wins(tmp_path):
         ("model,price [cents/h]\nH100,250\n", "the unit 'cents/h' is not known"),
         ("model,price,unit\nH100,24,node-hour\n", "the unit 'node-hour' is not known"),
         ("model,price,billed\nH100,1500,per month\n", "the unit 'per month' is not known"),
+        ("model,price,billing\nH100,1500,annual\n", "the unit 'annual' is not known"),
+        ("model,price,billing\nH100,1500,USD/mo\n", "the unit 'USD/mo' is not known"),
+        ("model,price,interval\nH100,1500,mo\n", "the unit 'mo' is not known"),
+        ("model,price,note\nH100,0.05,GPU-minute\n", "the unit 'GPU-minute' is not known"),
+        ("model,price,ccy\nL4,1,usd\nH100,450,jpy\n", "line 3 is in JPY"),
         ("Monthly prices 2026\nmodel,price\nH100,1500\n", "the unit 'Monthly prices 2026' is not known"),
         ("# EUR/day\nmodel,price\nH100,60\n", "the unit '# EUR/day' is not known"),
         ("model,price,ccy\nL4,1,EUR\nH100,3,USD\n", "line 3 is in USD"),
