@@ -18,7 +18,7 @@ from pathlib import Path
 from ..model import Owner
 from ..runtime.errors import UserError
 from ..state.folder import give_to_owner_of
-from .entries import HOUR_MS, READINGS, USAGE, Batch, BookedGpu, BookedOwner, PeriodTable
+from .entries import FIRST_STEP_MS, HOUR_MS, READINGS, USAGE, Batch, BookedGpu, BookedOwner, PeriodTable
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ BOOKS_FILE = "books.sqlite"
 FORMAT = 1
 MAX_BYTES = 500 * 10**6
 KEPT_HOURS = 400 * 24
-STEP_MS_BY_AGE_HOURS = {3: 180_000, 27: 900_000, 8 * 24: HOUR_MS}
+STEP_MS_BY_AGE_HOURS = {3: FIRST_STEP_MS, 27: 900_000, 8 * 24: HOUR_MS}
 """An hour's age is the number of hours that were written after it. So a wrong clock ages nothing."""
 BEFORE_FAULT_MS, AFTER_FAULT_MS = 600_000, 60_000
 CHARTED = ("utilization_ratio", "memory_used_bytes", "power_watts", "temperature_celsius")

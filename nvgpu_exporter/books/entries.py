@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from ..billing.work import RECLAIMABLE_AFTER_SECONDS
 from ..health.rules.heat import is_cool
 from ..model import Event, EventKind, Gpu, Owner, SlurmJob, Snapshot, Verdict
 from ..model.pci import slot_of
@@ -14,6 +16,8 @@ from ..model.redaction import redact_owner
 HOUR_MS = 3_600_000
 LONGEST_ROW_MS = 2 * HOUR_MS
 """A row is at most an hour of reads, and the last of them may have come after an hour."""
+FIRST_STEP_MS = 180_000
+"""Rows are first joined in steps of this length."""
 NO_VERDICT = -1
 MAX_ROWS = 10_000
 """Of each kind, in memory. While the disk takes none, they are first joined by the hour, and then dropped."""
@@ -199,10 +203,11 @@ class Entries:
                 batch.add(READINGS, Entry(card, end - 1, end, [*[None] * len(sums), *readings]))
             else:
                 batch.add(READINGS, Entry(card, start, end, [*sums, *readings]))
-            for owner, gpu_instance, values in _usage(gpu, totals):
+            for owner, gpu_instance, values, idle_seconds in _usage(gpu, totals):
                 owner = redact_owner(owner, self._labels)
                 job = next((each for each in gpu.slurm_jobs if each.slurm_job == owner.slurm_job), None)
-                batch.add(USAGE, Entry(BookedOwner(card, gpu_instance, owner, job), start, end, values))
+                for row in _dated(Entry(BookedOwner(card, gpu_instance, owner, job), start, end, values), idle_seconds):
+                    batch.add(USAGE, row)
         for event in snapshot.events:
             is_fault = event.kind in (EventKind.PROBLEM, EventKind.XID)
             if is_fault and event.id not in self._event_ids and len(batch.faults) < MAX_ROWS // 10:
@@ -213,6 +218,7 @@ class Entries:
 
 
 _LIMITS = ("memory_total_bytes", "power_limit_watts", "clock_max_hertz.sm")
+_WASTED, _RECLAIMABLE = map(list(USAGE.columns).index, ("wasted", "reclaimable"))
 _THROTTLE_KEYS = [(f"clock_event_seconds_total.{each}", f"clock_event_active.{each}") for each in THROTTLE_REASONS]
 
 
@@ -233,7 +239,7 @@ def _readings(gpu: Gpu, totals: _Totals, seconds: float) -> Values:
     utilization = get("utilization_ratio", gpu.rates.get("graphics_active_seconds_total"))
     clock = get("clock_hertz.sm")
     rates = ((totals.rate(counter, get(counter), seconds), flag) for counter, flag in _THROTTLE_KEYS)
-    throttled = [get(flag) if rate is None else rate for rate, flag in rates]
+    throttled = [rate or get(flag, rate) for rate, flag in rates]  # a counter can lag behind its flag
     has_thermal_alarm = any(throttled[:2])
     return (
         utilization,
@@ -247,8 +253,8 @@ def _readings(gpu: Gpu, totals: _Totals, seconds: float) -> Values:
     )
 
 
-def _usage(gpu: Gpu, totals: _Totals) -> Iterator[tuple[Owner, int | None, Values]]:
-    """Time that was allocated and never used is waste, and could have been given back."""
+def _usage(gpu: Gpu, totals: _Totals) -> Iterator[tuple[Owner, int | None, Values, float | None]]:
+    """Each with how long the tenant has been idle. Time that was allocated and never used is reclaimable waste."""
     tenant_bytes: dict[int | None, float] = {}
     for each in gpu.workloads:
         if each.tenant is not None and each.memory_used_bytes is not None:
@@ -260,11 +266,31 @@ def _usage(gpu: Gpu, totals: _Totals) -> Iterator[tuple[Owner, int | None, Value
         if any(growth):
             held, sm_ratio = growth[0] or 0.0, rates.get(each.gpu_instance, {}).get("sm_active_seconds_total")
             sm_active = None if sm_ratio is None else held * sm_ratio
-            yield each.owner, each.gpu_instance, (*growth, held, sm_active, tenant_bytes.get(each.tenant))
+            values = (*growth, held, sm_active, tenant_bytes.get(each.tenant))
+            yield each.owner, each.gpu_instance, values, each.idle_duration_seconds
     for given in gpu.allocation_totals:
         _, unused, failed, joules = totals.growth(
             (given.owner, given.gpu_instance, "allocation"),
             *(given.allocated_seconds, given.unused_seconds, given.unused_failed_seconds, given.unused_energy_joules),
         )
         if unused or joules:
-            yield given.owner, given.gpu_instance, (unused, 0, unused, unused, failed, joules, None, 0, None, None)
+            values = (unused, 0, unused, unused, failed, joules, None, 0, None, None)
+            yield given.owner, given.gpu_instance, values, None
+
+
+def _dated(row: Entry, idle_seconds: float | None) -> Iterator[Entry]:
+    """The first 15 minutes of an idle stretch become reclaimable at their end. They are entered when they happened."""
+    wasted, reclaimable = row.values[_WASTED] or 0.0, row.values[_RECLAIMABLE] or 0.0
+    began = row.end - min(round((idle_seconds or RECLAIMABLE_AFTER_SECONDS) * 1000), HOUR_MS)
+    if reclaimable - wasted < 1e-3 or began >= row.start:
+        yield row
+        return
+    yield row._replace(values=_with_reclaimable(row.values, wasted))
+    edges = [began, *range((began // FIRST_STEP_MS + 1) * FIRST_STEP_MS, row.start, FIRST_STEP_MS), row.start]
+    for start, end in pairwise(edges):
+        seconds = (reclaimable - wasted) * (end - start) / (row.start - began)
+        yield Entry(row.subject, start, end, _with_reclaimable([None] * len(row.values), seconds))
+
+
+def _with_reclaimable(values: Values, seconds: float) -> Values:
+    return [*values[:_RECLAIMABLE], seconds, *values[_RECLAIMABLE + 1 :]]

@@ -55,6 +55,25 @@ def test_a_restart_and_a_return_count_nothing_twice(lab):
     assert lab.hours() == {"ada": 3}
 
 
+def test_idle_time_is_reclaimable_in_the_minutes_in_which_it_happened(lab):
+    def minutes(since, until):
+        (row,) = lab.ask("usage", 60 * since, 60 * until)["rows"]
+        return round(60 * row["reclaimable_gpu_hours"], 3), round(60 * row["wasted_gpu_hours"], 3)
+
+    lab.run(600)
+    lab.faults["a"]["utilization_ratio"] = 0.0
+    lab.run(1800)
+    for _ in ("as written", "once the rows are joined"):
+        assert [minutes(0, 9), minutes(12, 21), minutes(21, 30), minutes(0, 39)] == [(0, 0), (9, 9), (9, 9), (29, 29)]
+        lab.run(5 * HOUR, step=600)
+
+
+def test_a_slowdown_counts_while_its_counter_does_not_move(lab):
+    lab.faults["a"] |= {"clock_event_active.sw_thermal_slowdown": 1, "clock_event_seconds_total.sw_thermal_slowdown": 0}
+    lab.run(600)
+    assert lab.writer.connection.execute("SELECT min(sw_thermal_slowdown) FROM readings").fetchone() == (1,)
+
+
 def test_a_batch_that_is_written_again_counts_once(lab):
     batch = Batch()
     lab.entries.enter(*lab.snapshot(360), batch)

@@ -191,7 +191,7 @@ def _of_kind(asked: _Asked, kind: type[A]) -> Iterator[tuple[str, A]]:
 
 
 def _with_reclaimable_capped(usage: GpuUsage) -> GpuUsage:
-    """The first 15 minutes of a pause are counted at their end, so they can be from before the period."""
+    """The first 15 minutes of an idle stretch are spread evenly, although the tenant's share can have changed."""
     hours = usage.reclaimable_gpu_hours
     return usage._replace(reclaimable_gpu_hours=hours and min(hours, usage.wasted_gpu_hours or 0.0))
 
