@@ -12,6 +12,8 @@ from .work import WORKING_ABOVE_RATIO, Load, load_of_instance
 
 Key = tuple[Owner, int | None]
 """An owner or a tenant, and the GPU instance that it is on."""
+_WINDOWS_BYTES = 2**30
+"""A browser or an editor holds less."""
 
 
 class Share(NamedTuple):
@@ -47,7 +49,7 @@ class _Device(NamedTuple):
     size: float
     memory_total_bytes: float | None
     is_handed_out: bool
-    """By a scheduler. If not, those who run on it hold all of it, evenly."""
+    """By a scheduler. If not, those who run on it hold all of it."""
 
 
 @dataclass(slots=True)
@@ -132,9 +134,7 @@ def _tenant_uses(
 ) -> dict[Owner, TenantUse]:
     kernels, video = _kernel_ratios(tenants, load), _video_ratios(tenants, processes, load)
     used = {name: _busiest(kernels[name], video[name]) for name in tenants}
-    held = {name: 1 / len(tenants) for name in tenants}
-    if device.is_handed_out:
-        held = _held_ratios(tenants, used, device.memory_total_bytes)
+    held = (_held_ratios if device.is_handed_out else _even_ratios)(tenants, used, device.memory_total_bytes)
     # The GPU's own utilization is of one moment, and misses a service's short requests.
     had_burst = load.had_burst and not load.is_spinning and all(each.utilization_ratio is None for each in processes)
 
@@ -184,6 +184,21 @@ def _busiest(kernel_ratio: float | None, video_ratio: float | None) -> float | N
     if kernel_ratio is None or video_ratio is None:
         return None
     return min(max(kernel_ratio, video_ratio), 1.0)
+
+
+def _even_ratios(
+    tenants: Mapping[Owner, Tenancy], used: Mapping[Owner, float | None], total_bytes: float | None
+) -> dict[Owner, float]:
+    """On a GPU that nobody hands out. Beside others, a tenant that only draws windows holds only what it uses."""
+    small = {}
+    for name, tenant in tenants.items():
+        used_bytes = sum_if_known([process.memory_used_bytes for process in tenant.processes])
+        only_draws = all("graphics" in process.kinds for process in tenant.processes)
+        if only_draws and total_bytes and used_bytes is not None and used_bytes < _WINDOWS_BYTES:
+            small[name] = min(max(used_bytes / total_bytes, used[name] or 0.0), 1 / len(tenants))
+    if len(small) == len(tenants):
+        small = {}
+    return {name: small.get(name, (1 - sum(small.values())) / (len(tenants) - len(small))) for name in tenants}
 
 
 def _held_ratios(

@@ -40,16 +40,23 @@ def test_without_utilization_per_process_a_sole_tenants_programs_share_the_gpus_
         (run(0.0, 2**20, ("graphics",), user="bob", command="xwaylandvideobr"), False),
         (run(0.0, 2**20, ("graphics",), user="sddm", command="greeter"), False),
         (run(0.0, 30 * 2**20, user="root", command="nvidia-cuda-mps-server"), False),
-        (run(0.0, 2**20, ("graphics",), user="bob", command="blender"), True),
+        (run(0.0, 2 * GIB, ("graphics",), user="bob", command="blender"), True),
         (run(0.0, 2**20, user="bob", command="Xorg"), True),
         (run(0.0, 40 * GIB, ("compute", "graphics"), user="bob", command="Xorg"), True),
-        (run(0.0, 2**20, ("graphics",), user="bob", command="Xorg", slurm_job="7"), True),
+        (run(0.0, 2 * GIB, ("graphics",), user="bob", command="Xorg", slurm_job="7"), True),
     ],
 )
 def test_only_a_desktops_own_processes_hold_nothing(process, holds):
     assert Node().minute(process).gpu.is_held() is holds
     beside = Node().minute(process, run(1.0, user="alice")).bill("user")["alice"]
     assert beside[:3] == ((30, 30, 0) if holds else (60, 60, 0))
+
+
+def test_a_browser_beside_a_training_run_pays_only_for_its_memory():
+    browser = run(0.0, 0.4 * GIB, ("compute", "graphics"), user="bob", command="firefox")
+    bill = Node().minute(browser, run(1.0, user="alice")).bill("user")
+    assert (bill["alice"][0], bill["bob"][0]) == pytest.approx((59.7, 0.3))
+    assert Node().minute(browser).bill("user")["bob"][0] == 60
 
 
 def test_a_desktop_holds_nothing_when_its_name_is_hidden():
