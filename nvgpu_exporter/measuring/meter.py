@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ..health.job_advice import JobFault, JobRun, advice
 from ..health.problems import Now
+from ..host.kernel_reader import FILE_POLL_SECONDS
 from ..model.messages import Wanted
 from ..model.raw import DriverState, RawGpu, RawRead, Status
 from ..state.reads import Observation
@@ -20,8 +21,8 @@ from .process_tree import ProcessTree
 from .result import Ending, MeasuredFault, MeasuredGpu, Measurement
 from .totals import RunTotals
 
-_LATE_XID_SECONDS = 0.3
-"""A program can die of a fault before the driver has reported it."""
+_LATE_XID_SECONDS = FILE_POLL_SECONDS + 0.3
+"""A program can die of a fault before the driver has reported it, and before we have looked at the log again."""
 _NOTABLE_GAP_SECONDS = 2.0
 _SHORTEST_ADVISED_SECONDS = 1.0
 _MOST_NOTES = 5

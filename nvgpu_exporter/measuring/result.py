@@ -32,6 +32,8 @@ class MeasuredGpu:
     utilization_ratio: float | None = None
     utilization_ratios: tuple[float | None, ...] = ()
     """In equal parts of the run."""
+    spinning_ratio: float | None = None
+    """The share of the run in which its kernels only waited, which `utilization_ratio` includes."""
     peak_utilization_ratio: float | None = None
     sm_active_ratio: float | None = None
     tensor_active_ratio: float | None = None

@@ -69,10 +69,13 @@ def _names(gpus: Sequence[MeasuredGpu]) -> str:
 
 def _activity(gpu: MeasuredGpu, unicode: bool) -> str:
     ratios = {"peak": gpu.peak_utilization_ratio, "SM": gpu.sm_active_ratio, "tensor": gpu.tensor_active_ratio}
+    if gpu.spinning_ratio:
+        ratios = {"spinning": gpu.spinning_ratio, "SM": gpu.sm_active_ratio}
     others = "".join(f", {name} {ratio:.0%}" for name, ratio in ratios.items() if ratio is not None)
     if gpu.utilization_ratio is None:
         return f"utilization unknown{others}"
-    return f"{sparkline(gpu.utilization_ratios, unicode=unicode)} {gpu.utilization_ratio:4.0%} busy{others}"
+    busy_ratio = max(gpu.utilization_ratio - (gpu.spinning_ratio or 0), 0)
+    return f"{sparkline(gpu.utilization_ratios, unicode=unicode)} {busy_ratio:4.0%} busy{others}"
 
 
 def _memory(gpus: Sequence[MeasuredGpu]) -> str:

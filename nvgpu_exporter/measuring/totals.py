@@ -300,6 +300,7 @@ class RunTotals:
             shared=None if as_a_whole else self.has_neighbours or bool(self.mig_profile),
             utilization_ratio=_rounded(self._utilization.value),
             utilization_ratios=self._utilization.parts(seconds) if self._utilization.seconds else (),
+            spinning_ratio=_rounded(self._spinning.value),
             peak_utilization_ratio=self._peaks.get("utilization_peak_ratio"),
             sm_active_ratio=_rounded(self._activity.get((self._instance, _SM), Mean()).value),
             tensor_active_ratio=_rounded(self._activity.get((self._instance, _TENSOR), Mean()).value),

@@ -128,6 +128,7 @@ def test_a_run_that_hangs_until_it_is_killed_is_told_so():
     spinning = {"utilization_ratio": 1, "memory_utilization_ratio": 0, "power_watts": 110}
     run = measured(200, lambda at: spinning if 30 < at < 200 else {})
     assert "as a hung job does" in run.advice[0]
+    assert " 9% busy, spinning 89%" in repr(run)  # it is judged every 10 s
 
 
 def test_a_driver_that_lists_nobody_while_the_memory_fills_gives_the_whole_gpu():

@@ -81,6 +81,17 @@ sys.exit(1)
     assert "peak at least 8.0 GiB of 80.0 GiB (10%)" in text
 
 
+def test_an_xid_that_reaches_only_the_log_as_the_run_dies_is_found(measure, tmp_path):
+    (log := tmp_path / "kern.log").touch()
+    code = f"""
+Context(0, 8)
+Path({str(log)!r}).write_text("NVRM: Xid (PCI:0001:00:00): 79, GPU has fallen off the bus.\\n")
+os._exit(1)
+"""
+    found = measure(code, "--kernel-log", f"--kernel-log.path={log}", status=1)
+    assert [(fault["reason"], fault["blame"]) for fault in found["faults"]] == [("xid_79", "hardware")]
+
+
 def test_what_failed_before_the_run_or_on_another_gpu_does_not_excuse_the_code(measure, tmp_path):
     (tmp_path / "lost-2").touch()
     code = """
