@@ -9,6 +9,8 @@ from ..model.raw import Owner
 from .base import Flag, Settings
 from .values import Duration, Words, duration
 
+USUAL_SLURM_FOLDER = "run/nvgpu-slurm"
+
 
 class WorkloadSettings(Settings):
     """How GPU processes get their owners, and how much of an owner is shown."""
@@ -57,7 +59,12 @@ class WorkloadSettings(Settings):
     ] = None
     slurm_mapping_dir: Annotated[
         Path | None,
-        Flag("--slurm.mapping-dir", "Where Slurm's prolog writes which job was given which GPU.", "FOLDER"),
+        Flag(
+            "--slurm.mapping-dir",
+            f"Where Slurm's prolog writes which job was given which GPU. Without it: /{USUAL_SLURM_FOLDER}, if it is "
+            "there at the start.",
+            "FOLDER",
+        ),
     ] = None
     slurm_max_age: Annotated[
         Duration,

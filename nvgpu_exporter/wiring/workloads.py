@@ -1,12 +1,13 @@
 """Wires the attribution of GPUs to their owners."""
 
+import os
 from contextlib import ExitStack, closing
 
 from ..billing.totals import AccountingLimits
 from ..host.owners import HostOwners
 from ..model.owner_facts import OwnerSource
 from ..settings.monitor import SamplerSettings
-from ..settings.workloads import WorkloadSettings
+from ..settings.workloads import USUAL_SLURM_FOLDER, WorkloadSettings
 
 
 def accounting_limits(settings: WorkloadSettings) -> AccountingLimits:
@@ -22,9 +23,12 @@ def build_host_owners(settings: WorkloadSettings) -> HostOwners:
     return HostOwners(settings.path_procfs, settings.path_rootfs, settings.kubelet_socket)
 
 
-def with_slurm(owners: OwnerSource, settings: WorkloadSettings, stack: ExitStack) -> OwnerSource:
-    """The source with Slurm's allocations added, if a mapping folder is set."""
-    if not (folder := settings.slurm_mapping_dir):
+def with_slurm(owners: OwnerSource, settings: SamplerSettings, stack: ExitStack) -> OwnerSource:
+    """The source with Slurm's allocations added, if there is a mapping folder."""
+    folder = settings.slurm_mapping_dir
+    if not folder and settings.source == "nvml" and os.path.isdir(settings.path_rootfs / USUAL_SLURM_FOLDER):  # noqa: PTH112
+        folder = settings.path_rootfs / USUAL_SLURM_FOLDER
+    if not folder:
         return owners
     from ..host.slurm import SlurmAllocations
 
