@@ -49,7 +49,7 @@ def why_not_reset(snapshot: Snapshot, uuid: str) -> str:
     """Empty unless a job is known to be on the GPU. Where its processes cannot be listed, nvidia-smi decides."""
     for gpu in snapshot.gpus:
         if gpu.uuid == uuid and gpu.is_held():
-            return f"it is in use by {describe_victims(gpu.occupants) or 'a job'}; stop that first, or drain the node"
+            return f"it is in use by {describe_victims(gpu.occupants) or 'a job'}; stop that first"
     return ""
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
@@ -139,3 +139,8 @@ class SnapshotSource(Protocol):
 
     def snapshot(self, max_age_seconds: float = 0.0) -> Snapshot:
         """`request`, and wait for it."""
+
+
+def unique_name(gpu: Gpu, all_gpus: Iterable[Gpu]) -> str:
+    """Its index, or its UUID where a GPU that is gone shares that index with the one that moved up."""
+    return gpu.uuid if any(each.index == gpu.index and each is not gpu for each in all_gpus) else str(gpu.index)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from ..health.problems import since_when
 from ..model import DriverState, Gpu, Health, NextStep, Owner, Problem, Snapshot, Verdict, describe_victims
+from ..model.snapshot import unique_name
 from ..runtime.logs import printable
 from ..runtime.wording import length_text, listed
 
@@ -71,8 +72,11 @@ def _subjects(snapshot: Snapshot, told: Mapping[str, Told]) -> Iterator[tuple[st
         detail = f"The driver is down: {driver.cause.rstrip('.') or driver.reason}."
         step = NextStep("check_logs", driver.cure or "Read the exporter's log.")
         verdict = Verdict(Health.FAILED, (Problem("driver_down", step.action, Health.FAILED, detail),), (step,))
+    if verdict and verdict.health is Health.FAILED:
+        verdict = replace(verdict, victims=tuple(owner for gpu in snapshot.gpus for owner in gpu.occupants))
     yield _NODE, "The node", verdict, True
-    yield from ((gpu.uuid, f"GPU {gpu.index}", gpu.verdict, True) for gpu in snapshot.gpus)
+    for gpu in snapshot.gpus:
+        yield gpu.uuid, f"GPU {as_plain_text(unique_name(gpu, snapshot.gpus).removeprefix('GPU-'))}", gpu.verdict, True
     for key in told.keys() - {_NODE, *(gpu.uuid for gpu in snapshot.gpus)}:
         yield key, told[key].title, Verdict(Health.OK) if driver.state is DriverState.UP else None, False
 

@@ -21,6 +21,7 @@ from ..model import Driver, DriverState, Event, EventKind, Gpu, Health, Problem,
 from ..model.owner_facts import OwnerFacts
 from ..model.pci import PciDevice
 from ..model.raw import RawRead
+from ..model.snapshot import unique_name
 from .counters import add_readings
 from .cures import note_reload, note_signs_of_reset
 from .events import add_events, events_for_snapshot, finished_events, name_victims, owners_now, recent_owners
@@ -177,7 +178,7 @@ def _snapshot(
         for gpu in gpus
     ]
     verdicts = [
-        _verdict(record.problems, not doubt, command, str(gpu.index), now)
+        _verdict(record.problems, not doubt, command, unique_name(gpu, gpus), now)
         for gpu, record, doubt in zip(gpus, records, doubts, strict=True)
     ]
     obstacle = node_obstacle(node_verdict, verdicts)

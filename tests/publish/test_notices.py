@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from nvgpu_exporter.model import DriverState, Owner, Status
+from nvgpu_exporter.model.raw import LoggedFault
 from nvgpu_exporter.publish import chat as chat_module
 from nvgpu_exporter.publish.chat import Chat, NoticeSender
 from nvgpu_exporter.publish.notices import Conversation, with_news
@@ -49,6 +50,24 @@ def test_a_failure_says_what_since_when_who_and_what_to_do_and_its_end_is_told()
     node.reset("b")
     assert chat.hear(3, DriverState.RELEASED) == []
     assert chat.hear(3) == ["`node-a`: GPU 1 has recovered."]
+
+
+def test_a_gpu_that_shares_its_index_with_a_missing_one_is_named_by_its_uuid():
+    node = started()
+    chat = Listener(node)
+    del node.slots["a"]
+    node.xid("b", 48)
+    told = "\n".join(chat.hear(3))
+    assert all(words in told for words in ("GPU a has failed", "GPU b has failed", "nvgpu-exporter reset b")), told
+
+
+def test_a_failed_node_names_everyone_on_it():
+    node = started()
+    node.owners, chat = {"a": [Owner("erin")], "c": [Owner("ada")]}, Listener(node)
+    assert chat.hear() == []
+    node.report(LoggedFault("nvswitch_fatal", "0000:85:00.0", node.now.unix_seconds))
+    (paragraph,) = chat.hear(3)
+    assert ("The node has failed" in paragraph, "erin" in paragraph, "ada" in paragraph) == (True, True, True)
 
 
 def test_a_fault_that_flaps_for_a_day_makes_few_messages_and_the_last_is_true():

@@ -112,7 +112,7 @@ class FleetGpu:
     steps: dict[str, float] = field(default_factory=dict)
     """The place of each action among the exporter's next steps."""
     advice: dict[str, str] = field(default_factory=dict)
-    """The exporter's words for each. Prometheus has none."""
+    """The words for each, with this GPU's own command."""
     since_seconds: dict[str, float] = field(default_factory=dict)
     """By reason, the Unix time at which a problem began or was first noticed."""
     why_not_free: dict[int | None, str] = field(default_factory=dict)

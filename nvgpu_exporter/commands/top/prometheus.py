@@ -7,6 +7,7 @@ from functools import partial
 
 from ...catalogue import PREFIX
 from ...clients.prometheus import Labels, Prometheus, Vector, exported_label, exported_owner
+from ...health.actions import advice
 from ...model import ALLOCATION_LABELS, Allocation, Health, Owner, Workload
 from ...runtime.threads import start_or_run
 from .fleet import ASLEEP, DRIVER_DOWN, MIG_ACTIVITY, MODES, READINGS, RELEASED, UNREACHABLE, FleetGpu, Node, Slice
@@ -150,7 +151,8 @@ def _describe(gpu: FleetGpu, name: str, labels: Labels, value: float) -> None:
     elif name == _SINCE:
         gpu.since_seconds[exported_label(labels, "reason")] = value
     elif name == "next_step":
-        gpu.steps[exported_label(labels, "action")] = value
+        gpu.steps[action := exported_label(labels, "action")] = value
+        gpu.advice[action] = advice(action, gpu=gpu.uuid)
     elif name == "free":
         gpu.why_not_free[_number(labels.get("gpu_instance"))] = "" if value else exported_label(labels, "reason")
     elif name == "owners_known":
