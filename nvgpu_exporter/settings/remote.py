@@ -6,13 +6,42 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, SecretStr, model_validator
 
-from ..clients.http import Client, basic_authorization, tls_context
+from ..clients.http import Address, Client, basic_authorization, tls_context
 from ..runtime.errors import UserError
-from ..runtime.files import read_secret
+from ..runtime.files import read_saved_text, read_secret
 from .base import Flag, Settings
-from .values import Duration, Secret, duration
+from .values import Duration, Secret, Words, duration, split_commas
 
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[ -~\t]+", re.ASCII)
+_MAX_FILE_BYTES = 2**20
+
+
+def _exporters(given: object) -> object:
+    for text in given if isinstance(given, list | tuple) else [str(given)]:
+        if "@" in text and "," in text:  # a piece of the password could pass for an address, and be shown
+            raise ValueError("a URL with a login must stand alone; write a comma in a password as %2C")
+    if given and not split_commas(given):
+        raise ValueError("there is no address in it")
+    return given
+
+
+ExporterList = Annotated[Words, BeforeValidator(_exporters)]
+
+
+def read_addresses(path: Path) -> list[Address]:
+    """Addresses apart by lines, spaces or commas. `#` starts a comment."""
+    addresses = []
+    for number, line in enumerate(read_saved_text(path, _MAX_FILE_BYTES).split("\n"), 1):
+        for word in line.replace(",", " ").split():
+            if word.startswith("#"):
+                break
+            try:
+                addresses.append(Address.parse(word.strip("\"'")))
+            except UserError as error:
+                raise UserError(f"{path}, line {number}: {error}") from None
+    if not addresses:
+        raise UserError(f"{path} names no exporter; write one address on each line")
+    return addresses
 
 
 def _headers(value: object) -> object:

@@ -22,12 +22,11 @@ from ...runtime.errors import UserError
 from ...settings.base import flags, load
 from ...settings.help import Usage
 from ...settings.history import StateSettings
-from ...settings.remote import RemoteSettings
+from ...settings.remote import RemoteSettings, read_addresses
 from ...settings.values import Duration, duration
 from .. import print_error
 from ..table import Line, Screen
-from ..top.exporters import read_addresses
-from ..top.terminal import Output
+from ..terminal import Output
 from .bill import HIDDEN_NAMES, BillRequest, read_bill
 from .bill_formats import bill_csv, bill_json, bill_table
 from .job_formats import story_csv, story_json, story_page

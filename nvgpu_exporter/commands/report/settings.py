@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from ...settings.base import Flag, Settings
+from ...settings.remote import ExporterList
 from ...settings.values import Words
-from ..top.settings import ExporterList
 
 _LABEL = re.compile(r"[a-zA-Z][a-zA-Z0-9_]{0,99}")
 _POD_LABEL = re.compile(r"label:[a-zA-Z0-9][a-zA-Z0-9_./-]{0,316}")

@@ -26,19 +26,19 @@ from ...settings.base import load
 from ...settings.help import Usage
 from ...settings.logs import LogSettings
 from ...settings.monitor import SamplerSettings
-from ...settings.remote import RemoteSettings
+from ...settings.remote import RemoteSettings, read_addresses
 from ...wiring.local_exporter import local_exporter
 from .. import RATE_SECONDS, print_error
 from ..table import Cell, Line, Screen, paragraph
+from ..terminal import Frame, Output
 from .cluster.api import Cluster
-from .exporters import Exporters, read_addresses
+from .exporters import Exporters
 from .filters import Filters
 from .fleet import Fleet, Node
 from .join import join
 from .prometheus import read_nodes
 from .settings import TopSourceSettings, TopViewSettings
 from .snapshots import node_of
-from .terminal import Frame, Output
 from .views.document import document
 from .views.page import View, page
 

@@ -7,33 +7,14 @@ import resource
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from ...clients.http import Address, Client, RemoteError, tls_context
 from ...runtime.errors import UserError
-from ...runtime.files import read_saved_text
 from ...runtime.threads import start_or_run
 from .fleet import UNREACHABLE, Node
 from .snapshots import node_of
 
 MAX_EXPORTERS = 2000
-_MAX_FILE_BYTES = 2**20
-
-
-def read_addresses(path: Path) -> list[Address]:
-    """Addresses apart by lines, spaces or commas. `#` starts a comment."""
-    addresses = []
-    for number, line in enumerate(read_saved_text(path, _MAX_FILE_BYTES).split("\n"), 1):
-        for word in line.replace(",", " ").split():
-            if word.startswith("#"):
-                break
-            try:
-                addresses.append(Address.parse(word.strip("\"'")))
-            except UserError as error:
-                raise UserError(f"{path}, line {number}: {error}") from None
-    if not addresses:
-        raise UserError(f"{path} names no exporter; write one address on each line")
-    return addresses
 
 
 class Exporters:

@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, model_validator
 
 from ...settings.base import Flag, Settings
-from ...settings.values import OptionalDuration, Words, split_commas
+from ...settings.remote import ExporterList
+from ...settings.values import OptionalDuration, Words
 
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(?:([mgt])i?b?)?", re.IGNORECASE)
 _FACTORS = {"m": 2**20, "g": 2**30, "t": 2**40}
@@ -20,18 +21,6 @@ def _size_bytes(value: object) -> float | None:
     if not (parts := _SIZE.fullmatch(str(value).strip())):
         raise ValueError(f"{value!r:.40} is not a size; write it like 40GiB or 512MiB")
     return float(parts[1]) * _FACTORS[(parts[2] or "g").lower()]
-
-
-def _exporters(given: object) -> object:
-    for text in given if isinstance(given, list | tuple) else [str(given)]:
-        if "@" in text and "," in text:  # a piece of the password could pass for an address, and be shown
-            raise ValueError("a URL with a login must stand alone; write a comma in a password as %2C")
-    if given and not split_commas(given):
-        raise ValueError("there is no address in it")
-    return given
-
-
-ExporterList = Annotated[Words, BeforeValidator(_exporters)]
 
 
 class TopSourceSettings(Settings):

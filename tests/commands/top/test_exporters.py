@@ -9,8 +9,9 @@ import bcrypt
 import pytest
 
 from nvgpu_exporter.clients.http import Address, Client
-from nvgpu_exporter.commands.top.exporters import MAX_EXPORTERS, Exporters, read_addresses
+from nvgpu_exporter.commands.top.exporters import MAX_EXPORTERS, Exporters
 from nvgpu_exporter.runtime.errors import UserError
+from nvgpu_exporter.settings.remote import read_addresses
 from tests.commands.top.objects import rows
 from tests.support.certificates import Authority
 from tests.support.exporter import run

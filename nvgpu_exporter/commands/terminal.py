@@ -19,8 +19,8 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from ...runtime.threads import start_or_run
-from ..table import Line, Screen, plain_text
+from ..runtime.threads import start_or_run
+from .table import Line, Screen, plain_text
 
 Frame = Callable[[Screen], list[Line]]
 """One reading, which can be laid out for any screen."""
