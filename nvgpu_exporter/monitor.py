@@ -14,7 +14,7 @@ from .model import NodeHistory, Snapshot, SnapshotSource
 from .model.public_view import PublicView
 from .model.redaction import redact, redact_history
 from .runtime.errors import ClosedError
-from .runtime.threads import WorkerThread, running_future
+from .runtime.threads import WorkerThread, all_or_nothing, running_future
 from .settings.base import load_keywords
 from .settings.monitor import MonitorSettings, SamplerSettings
 from .settings.publish import PublishSettings
@@ -37,7 +37,7 @@ class Monitor:
     """
 
     def __init__(self, **settings: object) -> None:
-        self._open(load_keywords(MonitorSettings, settings), ())
+        all_or_nothing(partial(self._open, load_keywords(MonitorSettings, settings), ()), self.close)
 
     @classmethod
     def from_settings(cls, settings: SamplerSettings, collectors: Sequence[Collector] = ()) -> Monitor:

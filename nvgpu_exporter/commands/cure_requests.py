@@ -11,6 +11,7 @@ from ..runtime.errors import UserError
 from ..settings.monitor import SamplerSettings
 from ..state.cures import CureRequest
 from ..state.folder import StateFolder, folder_to_write
+from ..wiring.local_exporter import USUAL_ADDRESS, is_on_the_usual_port
 from ..wiring.state import load_history
 
 _WAIT_SECONDS = 15.0
@@ -19,6 +20,11 @@ _WAIT_SECONDS = 15.0
 def open_history(settings: SamplerSettings) -> tuple[StateFolder, NodeHistory]:
     """Where no exporter has run yet, the driver says which GPUs there are, as it does for `check`."""
     folder, history = load_history(settings.state_dir)
+    with writing_to(folder):
+        if not settings.state_dir and settings.has_state_folder and not folder.is_in_use() and is_on_the_usual_port():
+            raise UserError(
+                f"the exporter on {USUAL_ADDRESS} does not use {folder.path}; give the --state.dir that its log names"
+            )
     if history and history.gpus:
         return folder, history
     from ..monitor import Monitor

@@ -18,6 +18,8 @@ _WAIT_MILLISECONDS = 500  # also the longest that listening delays a shutdown
 _LONGEST_SILENCE_SECONDS = 5.0
 _CREATE_SECONDS = 0.25
 _BATCH_SECONDS = 0.1
+_NVLINK_ERROR, _LOG_FIRST_SECONDS = 74, 0.6
+"""Only the kernel's line says whether this Xid is harmless, so the line gets time to be read first."""
 _MOST_PER_BATCH = 500  # bounds the CPU that a storm can take; the rest wait in the driver's queue
 
 
@@ -99,9 +101,13 @@ class XidListener:
             if not (event := self._next(0)):
                 break
             counts[event] = counts.get(event, 0) + 1
-        for (address, code), times in counts.items():
+        seconds, has_waited = time.time(), False
+        for (address, code), times in sorted(counts.items(), key=lambda item: item[0][1] == _NVLINK_ERROR):
+            if code == _NVLINK_ERROR and not has_waited:
+                self._stopping.wait(_LOG_FIRST_SECONDS)
+                has_waited = True
             if gpu := self._gpus.get(address):
-                self._report(XidEvent(code, times, time.time(), "xid_events", *gpu))
+                self._report(XidEvent(code, times, seconds, "xid_events", *gpu))
 
     def _next(self, timeout_milliseconds: int) -> tuple[int, int] | None:
         began = self._heard_at = time.monotonic()

@@ -12,7 +12,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
@@ -99,6 +99,25 @@ def start_or_run(call: Callable[[], T], name: str = "call") -> Future[T]:
         future: Future[T] = running_future()
         _run(call, future)
         return future
+
+
+def all_or_nothing(call: Callable[[], object], undo: Callable[[], object]) -> None:
+    """Runs the call on a thread, where Ctrl-C cannot cut it short. If our wait is interrupted, it is then undone."""
+    future = running_future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        start_thread(run, "open")
+        future.result()
+    except BaseException:
+        wait([future], JOIN_SECONDS)
+        future.add_done_callback(lambda _: future.exception() or undo())
+        raise
 
 
 class WorkerThread:

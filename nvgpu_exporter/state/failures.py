@@ -19,7 +19,10 @@ _MAX_FAILURES = 100
 _OFF_THE_BUS = ("xid_79", "fell_off_bus", "lost", "gone")
 _UNTIL_A_RESET = ("reset_required", "recovery_reset", "recovery_reboot", "ecc_uncorrectable")
 """The driver shows these until a reset. So when one has ended there was a reset, even if nobody told us."""
+_WHILE_STARTING = ("gone", "unreadable")
 _TOGETHER_SECONDS = 15.0
+_COUNT_LAG_SECONDS = 60.0
+"""How long after its Xid an error may reach the GPU's counts."""
 _NOTE_SECONDS = 120.0
 """How long after an unplugging or a resume its failure can come, or be noticed."""
 _EVIDENCE = frozenset(key for rule in RULES if rule.health is Health.FAILED for key in rule.needs)
@@ -78,10 +81,13 @@ def note_answer(record: GpuRecord, readings: Mapping[str, float], now: Now) -> G
         return record
     if not _failed(record.problems):
         return _ended(record, now.at)
-    if (failure := record.failures[-1]).readings:
-        return record
+    failure = record.failures[-1]
     evidence = {key: value for key, value in readings.items() if key in _EVIDENCE or key in record.error_counts}
-    return _with_last(record, failure._replace(readings=evidence))
+    if failure.readings:
+        is_new = failure.boot_id == record.boot_id and now.at - failure.began_at <= _COUNT_LAG_SECONDS
+        risen = {key: count for key, count in record.error_counts.items() if count > failure.readings.get(key, count)}
+        evidence = {**failure.readings, **(risen if is_new else {})}
+    return record if evidence == failure.readings else _with_last(record, failure._replace(readings=evidence))
 
 
 def _ended(record: GpuRecord, at: float) -> GpuRecord:
@@ -146,6 +152,18 @@ def _circumstance(state: TrackerState, record: GpuRecord, all_failures: Sequence
                 return "The node had just woken from sleep."
             if failure.reason in _OFF_THE_BUS:
                 return "The GPU was unplugged."
+    unbound = (each.slot for each in state.node_facts.pci_devices if each.driver != "nvidia")
+    if failure.reason == "gone" and record.slot in unbound:
+        return "The GPU was taken from the driver."
+    if failure.reason in _WHILE_STARTING and failure.ended_at is not None:
+        was_repaired = any(at > failure.began_at for at in state.cures_of(record).values())
+        if failure.ended_at - failure.began_at <= _NOTE_SECONDS and not was_repaired:
+            return "The GPU was only late."
+    others = (each for each in all_failures if each.reason != failure.reason)
+    if failure.reason == "recovery_reboot" and any(
+        abs(each.began_at - failure.began_at) <= _NOTE_SECONDS for each in others
+    ):
+        return "Another GPU's fault made the driver ask for a reboot."
     switch_faults = (burst for reports in state.node.unplaced.values() for burst in reports.get("nvswitch_fatal", ()))
     if any(
         each.first_at - _TOGETHER_SECONDS <= failure.began_at <= each.last_at + _NOTE_SECONDS for each in switch_faults

@@ -26,11 +26,12 @@ def take_inventory(
 ) -> tuple[TrackerState, Listing]:
     """Every GPU that the node should have, by index. `bus` is None while the PCI bus has not answered."""
     found, without_uuid = _split_by_uuid(read.gpus)
+    devices = {device.slot: device for device in bus or ()}
+    state = _expect_those_that_left(state, devices)
     has_shifted = _indexes_have_shifted(_expected(state), read.gpus)
     for uuid in found.keys() - _expected(state).keys():
         if stand_in := _nearest_stand_in(_expected(state), found[uuid], found):
             state = take_out(state, stand_in, REMOVED, "The GPU has given its UUID.", now)
-    devices = {device.slot: device for device in bus or ()}
     listed = {uuid: _listed(state, uuid, raw, devices, now) for uuid, raw in found.items()}
     state = state._replace(gpus={**state.gpus, **listed})
 
@@ -46,6 +47,7 @@ def take_inventory(
             listing.append((Gpu(uuid, raw.index, status=Status.UNREAD), raw))
         else:
             state, answers[uuid] = state.with_gpu(GpuRecord(Gpu(uuid, raw.index))), raw
+    state = _locate_the_lost_gpu(state, answers, devices)
 
     shows_absences = answers.keys() != _expected(state).keys() and _shows_absences(read, state.gpus)
     if shows_absences and bus is not None:
@@ -76,6 +78,30 @@ def take_out(state: TrackerState, record: GpuRecord, absence: str, why: str, now
 
 def _expected(state: TrackerState) -> Records:
     return {uuid: record for uuid, record in state.gpus.items() if not record.absence}
+
+
+def _expect_those_that_left(state: TrackerState, devices: Mapping[str, PciDevice]) -> TrackerState:
+    """A GPU is only hidden for as long as it is on the bus."""
+    for record in state.gpus.values() if devices else ():
+        if record.absence == HIDDEN and not record.is_removable and record.last_slot not in ("", *devices):
+            state = state.with_gpu(record._replace(absence=""))
+    return state
+
+
+def _locate_the_lost_gpu(
+    state: TrackerState, answers: Mapping[str, RawGpu], devices: Mapping[str, PciDevice]
+) -> TrackerState:
+    """A GPU that was lost before our first read gives no address. If one address is silent too, it is that one."""
+    lost = [uuid for uuid, raw in answers.items() if raw.status is Status.LOST and not state.gpus[uuid].last_slot]
+    if len(lost) != 1:
+        return state
+    silent = {slot for slot, each in devices.items() if not each.responds}
+    silent -= {record.last_slot for record in _expected(state).values()}
+    if len(silent) != 1:
+        return state
+    record, slot = state.gpus[lost[0]], silent.pop()
+    identity = replace(record.identity, info={**record.identity.info, "pci_bus_id": f"{slot.upper():0>14}.0"})
+    return state.with_gpu(record._replace(identity=identity, slot=slot))
 
 
 def _listed(state: TrackerState, uuid: str, raw: RawGpu, devices: Mapping[str, PciDevice], now: Now) -> GpuRecord:

@@ -27,7 +27,7 @@ from .cures import note_reload, note_signs_of_reset
 from .events import add_events, events_for_snapshot, finished_events, name_victims, owners_now, recent_owners
 from .failures import note_answer
 from .inventory import take_inventory
-from .problems import update_gpu, update_node, with_victims
+from .problems import excuse, update_gpu, update_node, with_victims
 from .records import GpuRecord, StateConfig, TrackerState
 from .reports import place_reports, started_after_all
 
@@ -153,7 +153,9 @@ def _judge(
     if found or record.problems or record.reports:
         state = update_gpu(state, config, record, now, found, results.undecided)
         record = state.gpus[gpu.uuid]
-    return state.with_gpu(note_answer(record, gpu.readings, now) if is_judged else record), results.errors
+    answered = note_answer(record, gpu.readings, now) if is_judged else record
+    state = state.with_gpu(answered)
+    return (state if answered is record else excuse(state, now)), results.errors
 
 
 def _with_readings(record: GpuRecord, gpu: Gpu) -> GpuRecord:

@@ -33,18 +33,16 @@ def local_exporter(state_dir: Path | None, *, even_if_saved: bool = False) -> st
 
     with suppress(Late, OSError):
         address, is_settled = start_or_run(look, "history").result(_DISK_SECONDS)
-        return address if is_settled or state_dir else _another_users()
+        # Root does not ask a stranger, since any user can listen on that port, and root's verdict can drain the node.
+        if not (is_settled or state_dir) and os.geteuid() and is_on_the_usual_port():
+            return USUAL_ADDRESS
+        return address
     return None
 
 
-def _another_users() -> str | None:
-    """An exporter that was started by hand has its folder in its user's home, where nobody else looks.
-
-    Root does not ask, since any user can listen on that port, and root's verdict can drain the node.
-    """
+def is_on_the_usual_port() -> bool:
+    """An exporter that was started by hand has its folder in its user's home, where nobody else looks."""
     with suppress(RemoteError):
-        if os.geteuid():
-            snapshot = Client().snapshot(Address.parse(USUAL_ADDRESS))
-            if (snapshot.source, snapshot.node) == ("nvml", socket.gethostname()):  # not a demo, nor a tunnel
-                return USUAL_ADDRESS
-    return None
+        snapshot = Client().snapshot(Address.parse(USUAL_ADDRESS))
+        return (snapshot.source, snapshot.node) == ("nvml", socket.gethostname())  # not a demo, nor a tunnel
+    return False

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import json
 import os
 import signal
 import time
@@ -239,8 +240,8 @@ def test_the_demo_has_a_week_with_a_gap_an_idle_holder_and_faults(exporters):
 
 def test_with_no_scrape_the_bill_runs_up_to_the_question_and_up_to_the_stop(start_exporter, tmp_path):
     def billed_seconds():
-        bill = report("--state.dir", tmp_path, "--from=1h", "--by=node", "--allow-partial", "--format=json").json()
-        return bill["fleet"]["gpu_hours"] * 3600 / 8
+        bill = report("--state.dir", tmp_path, "--from=1h", "--by=node", "--allow-partial", "--format=json")
+        return json.loads(bill.out)["fleet"]["gpu_hours"] * 3600 / 8
 
     exporter = start_exporter("--demo", "--state.dir", tmp_path, "--read-interval=0", "--read-timeout=60s")
     exporter.scrape()

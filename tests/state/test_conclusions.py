@@ -150,3 +150,11 @@ def test_a_vital_reading_that_only_root_may_take_is_named_beside_the_verdict(mac
             assert monitor.snapshot().blind_spots == (
                 "The SRAM error threshold is not watched, because the driver shows it only to root.",
             )
+
+
+def test_an_old_reading_does_not_tell_of_a_reset_that_has_not_happened():
+    node = started()
+    node.faults["a"] = {"row_remap_pending": 1}
+    node.read()
+    (problem,) = node.read(DriverState.RELEASED).gpus[0].verdict.problems
+    assert problem.detail.endswith("UTC: A bad memory row was still in use, and waited for a reset.")

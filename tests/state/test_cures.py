@@ -364,6 +364,26 @@ def test_a_trip_to_a_virtual_machine_cures_nothing():
     assert node.problems() == {"b": ["xid_79"]}
 
 
+def test_a_hidden_card_that_leaves_the_bus_is_missing():
+    node = started()
+    del node.slots["c"]
+    node.bus = tuple(map(on_the_bus, range(3)))
+    node.reboot()
+    assert node.problems() == {}
+    node.bus = node.bus[:2]
+    assert node.problems() == {"c": ["missing"]}
+
+
+def test_a_gpu_that_was_lost_before_the_first_read_fails_once_and_has_its_xid():
+    node = Node()
+    node.faults["b"], node.bus = Status.LOST, (on_the_bus(0), on_the_bus(1, responds=False), on_the_bus(2))
+    node.xid("b", REBOOT, is_live=False)
+    assert {uuid: set(reasons) for uuid, reasons in node.problems().items()} == {"unknown-1": {"lost", "xid_79"}}
+    assert node.read().verdict.problems == ()
+    lost = node.gpus["unknown-1"]
+    assert (lost.info["pci_bus_id"], sum(lost.faults_total.values())) == ("00000000:02:00.0", 1)
+
+
 def test_a_removable_card_may_be_absent():
     node = Node()
     node.bus = (on_the_bus(2, is_removable=True),)

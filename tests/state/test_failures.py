@@ -5,7 +5,7 @@ import pytest
 from nvgpu_exporter.health.config import HealthConfig
 from nvgpu_exporter.model import Health, Status
 from nvgpu_exporter.model.raw import LoggedFault
-from tests.state.node import DAY, Node, started
+from tests.state.node import DAY, Node, on_the_bus, started
 
 
 def fail_and_repair(node, times, code=48, repair=Node.reset, days=1):
@@ -133,8 +133,40 @@ def all_failed(node):
         node.xid(name, 74)
 
 
+def listed_late_after_a_reload(node):
+    node.note("driver_loaded")
+    slot = node.slots.pop("a")
+    node.read()
+    node.slots["a"] = slot
+
+
+def readable_late(node):
+    node.faults["a"] = Status.ERROR
+    node.read()
+    del node.faults["a"]
+
+
+def unbound_on_its_way_to_a_virtual_machine(node):
+    slot = node.slots.pop("a")
+    node.bus = (on_the_bus(slot, driver=""),)
+    node.read()
+    node.wait(600)
+    node.slots["a"], node.bus = slot, ()
+
+
+def told_to_reboot_for_a_neighbour(node):
+    node.xid("bc"[node.boots % 2], 79)
+    node.faults["a"] = {"recovery_action": 2}
+    node.read()
+    node.faults["a"] = {"recovery_action": 0}
+
+
 @pytest.mark.parametrize(
-    "story", [unplugged, unplugged_and_logged_later, resumed, listed_late, switch_failed, all_failed]
+    "story",
+    [
+        *(unplugged, unplugged_and_logged_later, resumed, listed_late, listed_late_after_a_reload, readable_late),
+        *(unbound_on_its_way_to_a_virtual_machine, told_to_reboot_for_a_neighbour, switch_failed, all_failed),
+    ],
 )
 def test_a_failure_that_was_not_the_cards_fault_makes_no_offender(story):
     node = started()
@@ -144,6 +176,27 @@ def test_a_failure_that_was_not_the_cards_fault_makes_no_offender(story):
         node.reboot()
         assert node.problems() == {}
     assert sum(node.gpus["a"].faults_total.values()) == 4
+
+
+def test_a_gpu_that_needs_a_reset_to_be_read_again_is_not_only_late():
+    node = started()
+    for _ in range(3):
+        node.faults["a"] = Status.ERROR
+        node.read()
+        node.reset("a")
+        del node.faults["a"]
+        node.read()
+    assert node.problems() == {"a": ["repeat_offender"]}
+
+
+def test_errors_that_are_counted_just_after_their_xid_are_its_evidence_and_later_ones_are_not():
+    node = started()
+    node.xid("a", 48)
+    for errors, seconds in ((0, 0), (2, 0), (9, 600)):
+        node.wait(seconds)
+        node.faults["a"] = {"ecc_errors_total.uncorrected.volatile": errors}
+        node.read()
+    assert node.state.gpus["a"].failures[0].readings == {"ecc_errors_total.uncorrected.volatile": 2}
 
 
 def test_a_failure_keeps_the_readings_of_its_own_time():

@@ -70,6 +70,13 @@ def test_another_users_exporter_is_asked(start_exporter, tmp_path, monkeypatch, 
     assert module.local_exporter(None) == (exporter.address if is_asked else None)
 
 
+@pytest.mark.parametrize("command", ["clear", "reset"])
+def test_a_cure_that_would_not_reach_the_running_exporter_is_refused(home, monkeypatch, capsys, command):
+    monkeypatch.setattr("nvgpu_exporter.commands.cure_requests.is_on_the_usual_port", lambda: True)
+    assert main([command, "1"]) == 2
+    assert f"does not use {home}; give the --state.dir" in capsys.readouterr().err
+
+
 def test_while_the_disk_is_full_the_exporter_is_asked_and_its_saved_history_gives_no_ok(machine, monkeypatch, capsys):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -279,6 +279,22 @@ def test_an_interrupt_while_a_monitor_opens_leaves_no_thread_and_no_lock(machine
     assert not StateFolder(machine.state).is_in_use()
 
 
+def test_ctrl_c_while_a_monitor_starts_a_thread_leaves_no_thread_and_no_lock(machine, monkeypatch):
+    real_start, before = threading.Thread.start, set(threading.enumerate())
+
+    def start(thread):
+        real_start(thread)
+        if threading.current_thread() is threading.main_thread():  # only that one gets signals
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr(threading.Thread, "start", start)
+        with pytest.raises(KeyboardInterrupt):
+            machine.monitor()
+    wait_for(lambda: set(threading.enumerate()) <= before)
+    assert not StateFolder(machine.state).is_in_use()
+
+
 def test_a_user_who_may_not_read_the_history_is_answered_by_the_exporter(machine, start_exporter, command, monkeypatch):
     exporter = start_exporter(*machine.flags, "--demo.fault=xid79:3")
     exporter.scrape_until(lambda metrics: metrics.find("health_problem"))
@@ -296,3 +312,12 @@ def test_a_user_who_may_not_read_the_history_is_answered_by_the_exporter(machine
     exporter.stop()
     status, said, _ = command("check", *machine.flags, "--log.level=error")
     assert (status, "may not read the history" in said) == (3, True)
+
+
+def test_an_xid_74_from_nvml_waits_for_its_line_and_holds_up_no_other_xid(start_exporter):
+    exporter = start_exporter(*DEMO, "--no-kernel-log", "--read-timeout=60s", script={})
+    exporter.scrape_until(lambda metrics: set(metrics.by("uuid", "xid_watched").values()) == {1})
+    at = time.time()
+    exporter.play({"gpu": 0, "xid": 74, "at": at}, {"gpu": 1, "xid": 48, "at": at})
+    wait_for(lambda: "GPU 0 is failed" in exporter.log)
+    assert exporter.log.index("GPU 1 is failed") < exporter.log.index("GPU 0 is failed")

@@ -22,7 +22,8 @@ _UNIT_WORDS = re.compile(r"1|20\d\d|per|a|an|in|each|gpu|gpuh|h|hrs?|hours?|hour
 """What may stand beside a currency in a price's unit."""
 _UNIT_COLUMNS = ("currency", "ccy", "unit", "uom", "per", "period", "interval")
 _OTHER_PERIOD = re.compile(
-    r"(?:\D*(?:\bper |/ ?)|gpu[- ])?(?:second|sec|minute|min|day|week|month|mo|quarter|year|yr|annum)s?(?: ?\(.*)?"
+    r"(?:(?:\D*|#? ?[a-z].*\(\D*)(?:\bper |/ ?)|gpu[- ])?"
+    r"(?:second|sec|minute|min|day|week|month|mo|quarter|year|yr|annum)s?(?: ?[()].*)?"
     r"|(?:# ?)?(?:(?:dai|week|month|quarter|year|annual)ly|annual)(?: prices?\b.*)?",
     re.IGNORECASE,
 )

@@ -77,7 +77,12 @@ def reliability_page(found: Reliability, screen: Screen) -> list[Line]:
     def model_row(model: str | None) -> list[str]:
         figures = _figures(found, model)
         shares = (f"{figure(100 * (figures[f'{state}_ratio'] or 0), 2)}%" for state in STATES)
-        return [model or "ALL", figure(figures["gpu_hours"], 0), *shares, *counts(figures)]
+        return [
+            "ALL" if model is None else model or "unknown",
+            figure(figures["gpu_hours"], 0),
+            *shares,
+            *counts(figures),
+        ]
 
     def reason_row(figures: dict[str, Any]) -> list[str]:
         seconds = figures["median_repair_seconds"]

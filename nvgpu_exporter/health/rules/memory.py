@@ -25,11 +25,7 @@ def uncorrectable_errors(*, contained: bool) -> Finder:
         if not count or _was_contained(given) != contained:
             return None
         errors = f"Uncorrectable ECC errors since the driver loaded: {count:.0f}."
-        return (
-            f"{errors} They were contained (Xid 94), so the reset can wait until the GPU is idle."
-            if contained
-            else errors
-        )
+        return f"{errors} They were contained (Xid 94), so the reset can wait for an idle GPU." if contained else errors
 
     return find
 

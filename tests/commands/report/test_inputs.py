@@ -159,6 +159,7 @@ def test_the_closest_name_sets_the_price_and_a_flag_wins(tmp_path):
         ("model,price,interval\nH100,1500,mo\n", "the unit 'mo' is not known"),
         ("model,price,note\nH100,0.05,GPU-minute\n", "the unit 'GPU-minute' is not known"),
         ("model,price,ccy\nL4,1,usd\nH100,450,jpy\n", "line 3 is in JPY"),
+        ("Price list 2026 (USD per month)\nmodel,price\nH100,1500\n", "the unit 'Price list 2026"),
         ("Monthly prices 2026\nmodel,price\nH100,1500\n", "the unit 'Monthly prices 2026' is not known"),
         ("# EUR/day\nmodel,price\nH100,60\n", "the unit '# EUR/day' is not known"),
         ("model,price,ccy\nL4,1,EUR\nH100,3,USD\n", "line 3 is in USD"),
