@@ -53,6 +53,11 @@ def node_problems(
     return _one_for_each_reason(found + unlisted), undecided
 
 
+def is_of_address(slot: str, found: OpenProblem) -> bool:
+    """Whether it is the problem of an unlisted GPU at this address."""
+    return found.problem.reason in UNLISTED_REASONS and found.problem.detail.startswith(f"At {slot}:")
+
+
 def _seen_now(reason: str, action: str, health: Health, detail: str, now: Now, age_seconds: float = 0) -> OpenProblem:
     times = now.unix_seconds - age_seconds, bool(age_seconds), now.unix_seconds
     return OpenProblem(Problem(reason, action, health, detail, (), *times), now.at - age_seconds, now.at)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
+from ..health.node_rules import is_of_address
 from ..health.problems import Now
 from ..health.reports import (
     HARMLESS,
@@ -23,7 +25,7 @@ from ..model.redaction import redact_line
 from .cures import note_reload
 from .events import add_events, place_events, recent_owners
 from .failures import excuse_last
-from .problems import excuse, update_gpu, update_node
+from .problems import end_node_problems, excuse, update_gpu, update_node
 from .records import HIDDEN, GpuRecord, Note, StateConfig, TrackerState
 
 MAX_UNPLACED = 256
@@ -161,6 +163,7 @@ def place_reports(state: TrackerState, config: StateConfig, now: Now) -> Tracker
             continue
         unplaced = {other: each for other, each in state.node.unplaced.items() if other != address}
         state = place_events(state._replace(node=state.node._replace(unplaced=unplaced)), record)
+        state = end_node_problems(state, partial(is_of_address, address), "It is a listed GPU's.", now)
         if "clear" in state.node.cures:  # while they were the node's own problem
             after_at = state.node.cures["clear"]
             reports = {reason: bursts for reason, bursts in reports.items() if bursts[-1].last_at > after_at}

@@ -275,7 +275,7 @@ STEPS = [name for name in vars(World) if not name.startswith("_")] + [
 ]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 973])
 def test_no_sick_card_is_ok_and_no_healthy_one_is_blamed(seed):
     world = World(seed)
     for step in [*world.dice.choices(STEPS, k=40), "read"]:
