@@ -108,7 +108,8 @@ class Snapshot:
     gpus: tuple[Gpu, ...] = ()
     """By index. A GPU that is gone keeps its last index, which another may now have."""
     sources: Mapping[str, bool] = field(default_factory=dict)
-    """Whether each source in use works, by the labels of the metric `source_up`."""
+    """Whether each source in use works: `xid_events`, `kernel_log`, `processes`, `kubelet`, `slurm`, `history`,
+    `books`."""
     worker_restarts: int = 0
     """How often the child process that reads the driver has been replaced."""
     worker_errors: int = 0

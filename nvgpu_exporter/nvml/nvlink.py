@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import uuid
 from itertools import product
 from typing import Any
 
@@ -120,8 +121,7 @@ def read_fabric(read: GpuRead) -> None:
     store_members(read, info, {"fabric_clique_id": "cliqueId"})
     # A fabric within one machine gives a UUID of zeros, and one that is not ready gives nothing of use.
     if readings.get("fabric_ready") and any(cluster := bytes(info.clusterUuid)):
-        groups = (cluster[:4], cluster[4:6], cluster[6:8], cluster[8:10], cluster[10:])
-        names = {"fabric_cluster_uuid": "-".join(map(bytes.hex, groups)), "fabric_clique_id": str(info.cliqueId)}
+        names = {"fabric_cluster_uuid": str(uuid.UUID(bytes=cluster)), "fabric_clique_id": str(info.cliqueId)}
         read.parts["info"] = read.parts["info"] | names
     for key, member in (("fabric_health", "healthSummary"), ("fabric_health_mask", "healthMask")):
         if value := getattr(info, member, 0):  # 0 is "not supported"

@@ -52,6 +52,11 @@ def test_only_a_desktops_own_processes_hold_nothing(process, holds):
     assert beside[:3] == ((30, 30, 0) if holds else (60, 60, 0))
 
 
+@pytest.mark.parametrize("owner", [{"command": "blender"}, {"command": "Xorg", "slurm_job": "7"}])
+def test_a_small_graphics_program_that_is_not_the_desktops_holds_the_gpu(owner):
+    assert Node().minute(run(0.0, 2**20, ("graphics",), user="bob", **owner)).gpu.is_held() is True
+
+
 def test_a_browser_beside_a_training_run_pays_only_for_its_memory():
     browser = run(0.0, 0.4 * GIB, ("compute", "graphics"), user="bob", command="firefox")
     bill = Node().minute(browser, run(1.0, user="alice")).bill("user")

@@ -2,13 +2,13 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
 from tests.support.exporter import run
+from tests.support.programs import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs/reference/json.md"
+PAGE = ROOT / "docs/reference/json.md"
 
 
 def field_names(data):

@@ -65,7 +65,7 @@ def test_the_docs_name_every_field():
         re.findall(r"`(\w+)`", (ROOT / "docs/reference/json.md").read_text().partition("## The history")[0])
     )
     paths = [path for path in places(to_json(SNAPSHOT)) if path and isinstance(path[-1], str)]
-    fields = {path[-1] for path in paths if not {"info", "readings", "rates", "sources"} & set(path[:-1])}
+    fields = {path[-1] for path in paths if not {"info", "readings", "rates"} & set(path[:-1])}
     assert fields - documented == set()
     assert {status.value for status in m.Status} <= documented
 
