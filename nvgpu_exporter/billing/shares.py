@@ -196,9 +196,10 @@ def _even_ratios(
         only_draws = all("graphics" in process.kinds for process in tenant.processes)
         if only_draws and total_bytes and used_bytes is not None and used_bytes < _WINDOWS_BYTES:
             small[name] = min(max(used_bytes / total_bytes, used[name] or 0.0), 1 / len(tenants))
-    if len(small) == len(tenants):
-        small = {}
-    return {name: small.get(name, (1 - sum(small.values())) / (len(tenants) - len(small))) for name in tenants}
+    if not 0 < len(small) < len(tenants):
+        return {name: 1 / len(tenants) for name in tenants}
+    even_ratio = (1 - sum(small.values())) / (len(tenants) - len(small))
+    return dict.fromkeys(tenants, even_ratio) | small
 
 
 def _held_ratios(

@@ -101,13 +101,18 @@ class XidListener:
             if not (event := self._next(0)):
                 break
             counts[event] = counts.get(event, 0) + 1
-        seconds, has_waited = time.time(), False
-        for (address, code), times in sorted(counts.items(), key=lambda item: item[0][1] == _NVLINK_ERROR):
-            if code == _NVLINK_ERROR and not has_waited:
-                self._stopping.wait(_LOG_FIRST_SECONDS)
-                has_waited = True
+        seconds, delayed = time.time(), []
+        for (address, code), times in counts.items():
             if gpu := self._gpus.get(address):
-                self._report(XidEvent(code, times, seconds, "xid_events", *gpu))
+                xid = XidEvent(code, times, seconds, "xid_events", *gpu)
+                if code == _NVLINK_ERROR:
+                    delayed.append(xid)
+                else:
+                    self._report(xid)
+        if delayed:
+            self._stopping.wait(_LOG_FIRST_SECONDS)
+        for xid in delayed:
+            self._report(xid)
 
     def _next(self, timeout_milliseconds: int) -> tuple[int, int] | None:
         began = self._heard_at = time.monotonic()

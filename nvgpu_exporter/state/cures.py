@@ -16,14 +16,12 @@ from ..health.rules.memory import CONTAINED, UNCORRECTED
 from ..health.rules.rule import Baseline
 from ..model import Event, EventKind, Gpu, Status
 from .events import add_events
-from .failures import REPEAT_OFFENDER
+from .failures import COUNT_LAG_SECONDS, REPEAT_OFFENDER
 from .inventory import take_out
 from .problems import end_gpu_problems, end_node_problems
 from .records import EMPTY, HIDDEN, REMOVED, GpuRecord, NodeRecord, TrackerState
 
 _UPTIME_ERROR_SECONDS = 10.0
-_ECC_LAG_SECONDS = 60.0
-"""How long after its Xid an error may reach the ECC count."""
 
 
 class CureRequest(NamedTuple):
@@ -121,7 +119,7 @@ def note_signs_of_reset(state: TrackerState, record: GpuRecord, gpu: Gpu, now: N
     if errors is not None and CONTAINED in record.reports:
         if errors < record.error_counts.get(UNCORRECTED, 0):
             cures = _with(cures, "ecc_zero", max(record.live.judged_at, record.reports[CONTAINED][0].last_at))
-        elif not errors and record.reports[CONTAINED][-1].last_at < now.at - _ECC_LAG_SECONDS:
+        elif not errors and record.reports[CONTAINED][-1].last_at < now.at - COUNT_LAG_SECONDS:
             cures = _with(cures, "ecc_zero", record.reports[CONTAINED][-1].last_at)
     if (uptime := gpu.readings.get("uptime_seconds")) is None:
         return state if cures == record.cures else state.with_gpu(record._replace(cures=cures))

@@ -15,14 +15,14 @@ from .records import Failure, GpuRecord, TrackerState
 
 REPEAT_OFFENDER = "repeat_offender"
 REPEAT_WINDOW_DAYS = 28
+COUNT_LAG_SECONDS = 60.0
+"""How long after its Xid an error may reach the GPU's counts."""
 _MAX_FAILURES = 100
 _OFF_THE_BUS = ("xid_79", "fell_off_bus", "lost", "gone")
 _UNTIL_A_RESET = ("reset_required", "recovery_reset", "recovery_reboot", "ecc_uncorrectable")
 """The driver shows these until a reset. So when one has ended there was a reset, even if nobody told us."""
 _WHILE_STARTING = ("gone", "unreadable")
 _TOGETHER_SECONDS = 15.0
-_COUNT_LAG_SECONDS = 60.0
-"""How long after its Xid an error may reach the GPU's counts."""
 _NOTE_SECONDS = 120.0
 """How long after an unplugging or a resume its failure can come, or be noticed."""
 _EVIDENCE = frozenset(key for rule in RULES if rule.health is Health.FAILED for key in rule.needs)
@@ -82,11 +82,12 @@ def note_answer(record: GpuRecord, readings: Mapping[str, float], now: Now) -> G
     if not _failed(record.problems):
         return _ended(record, now.at)
     failure = record.failures[-1]
-    evidence = {key: value for key, value in readings.items() if key in _EVIDENCE or key in record.error_counts}
-    if failure.readings:
-        is_new = failure.boot_id == record.boot_id and now.at - failure.began_at <= _COUNT_LAG_SECONDS
-        risen = {key: count for key, count in record.error_counts.items() if count > failure.readings.get(key, count)}
-        evidence = {**failure.readings, **(risen if is_new else {})}
+    if not failure.readings:
+        evidence = {key: value for key, value in readings.items() if key in _EVIDENCE or key in record.error_counts}
+    elif failure.boot_id == record.boot_id and now.at - failure.began_at <= COUNT_LAG_SECONDS:
+        evidence = {key: max(value, record.error_counts.get(key, value)) for key, value in failure.readings.items()}
+    else:
+        return record
     return record if evidence == failure.readings else _with_last(record, failure._replace(readings=evidence))
 
 

@@ -97,6 +97,11 @@ def _is_refused(path: Path) -> bool:
     return False
 
 
+def _is_at(file: io.FileIO | None, path: Path) -> bool:
+    """Whether this open file is still the one with that name."""
+    return file is not None and os.path.samestat(os.fstat(file.fileno()), path.stat())
+
+
 class StateFolder:
     """The folder with the history. Any process may read it and add requests; only the one with the lock may save."""
 
@@ -142,8 +147,7 @@ class StateFolder:
     def has_lock(self) -> bool:
         """False also if the lock file was deleted, since another exporter can then make a new one."""
         try:
-            held = self._lock
-            return held is not None and os.path.samestat(os.fstat(held.fileno()), self._lock_file.stat())
+            return _is_at(self._lock, self._lock_file)
         except FileNotFoundError:
             return False
 
@@ -191,7 +195,7 @@ class StateFolder:
     def mark_as_behind(self) -> None:
         """Says that the history on disk lacks something. It takes a lock, since that works on a full disk too."""
         with suppress(OSError):
-            if not (self._mark and os.path.samestat(os.fstat(self._mark.fileno()), self._history.stat())):
+            if not (self._mark and _is_at(self._mark, self._history)):
                 self.clear_mark()
                 self._mark = close_in_forks(io.FileIO(self._history))
             fcntl.flock(self._mark, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -124,13 +124,13 @@ def read_prices(path: Path | None, flags: Iterable[str], per_kwh: str) -> Prices
     """From a file, and from flags written as `[MODEL=]PRICE`, which win. Raises UserError."""
     prices: dict[ModelName, Price] = {}
     currencies: dict[str, str] = {}  # where each was first named
-    keys, units = dict.fromkeys(("model", "gpu", "name"), "model"), _UNIT_COLUMNS
-    rows = read_sheet(path, keys, "price", units) if path else []
+    keys = dict.fromkeys(("model", "gpu", "name"), "model")
+    rows = read_sheet(path, keys, "price", _UNIT_COLUMNS) if path else []
     if path and not rows:
         raise UserError(f"{path} has no prices")
     for place, cells, unit, remarks in rows:
         meant = (text for text in remarks if text in (*_CURRENCIES, *_SYMBOLS) or _OTHER_PERIOD.fullmatch(text[:200]))
-        for text in (unit, *(cells.get(column, "") for column in units), *meant):
+        for text in (unit, *(cells.get(column, "") for column in _UNIT_COLUMNS), *meant):
             _check_unit(text, place, currencies)
         amount = _number(cells.get("price", ""), place, currencies)
         if "model" not in cells:
